@@ -1,0 +1,11 @@
+# For the pr suite on 1,000 photos or more. A margin that is too tight for the number of photos
+# leaves good models inconclusive: docs/gate.md has a table to choose from.
+format_version: 1
+confidence: 0.95
+on_inconclusive: block
+checks:
+  - {metric: clean/top1, max_drop: 4%}
+  - {metric: corruption/top1, max_drop: 3%}
+  - {metric: corruption/*/top1, max_drop: 10%, on_inconclusive: warn}  # 300 photos each
+  - {metric: system/top1, max_drop: 4%}
+  - {metric: attack/worst/small/top1, max_drop: 10%}  # 200 photos

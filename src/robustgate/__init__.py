@@ -1,0 +1,39 @@
+"""A model registry and CI robustness gate for image classifiers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from robustgate import telemetry
+from robustgate.errors import RobustgateError
+
+if TYPE_CHECKING:
+    from robustgate.gates.statistics import paired_test
+    from robustgate.gates.verdict import Verdict
+    from robustgate.noise.corruptions import corrupt
+    from robustgate.project.judging import gate
+    from robustgate.project.measuring import evaluate
+    from robustgate.results.results import Results
+
+__all__ = ["Results", "RobustgateError", "Verdict", "corrupt", "evaluate", "gate", "paired_test"]
+
+telemetry.opt_out()
+
+# Loaded on first use, so that importing the package costs nothing.
+_HOMES = {
+    "Results": "results.results",
+    "Verdict": "gates.verdict",
+    "corrupt": "noise.corruptions",
+    "evaluate": "project.measuring",
+    "gate": "project.judging",
+    "paired_test": "gates.statistics",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

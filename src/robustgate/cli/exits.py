@@ -1,0 +1,56 @@
+"""Exit codes, assigned here and nowhere else."""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+from robustgate.errors import RobustgateError, gist
+
+if TYPE_CHECKING:
+    from robustgate.gates.verdict import Verdict
+
+COULD_NOT_JUDGE = 2
+OUTCOMES = {"pass": 0, "regressed": 1, "inconclusive": 3}
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Show the library's log, and turn any error into one message and exit code 2.
+
+    Python's own code for a crash is 1, which here means that the model regressed.
+    """
+    logger, handler = logging.getLogger("robustgate"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        if os.environ.get("ROBUSTGATE_DEBUG"):
+            traceback.print_exc()
+        print(f"Error: {_message(error)}", file=sys.stderr)
+        sys.exit(COULD_NOT_JUDGE)
+    finally:
+        logger.removeHandler(handler)
+
+
+def conclude(verdict: "Verdict") -> NoReturn:
+    from robustgate.reports.terminal import print_verdict
+
+    print_verdict(verdict)
+    sys.exit(OUTCOMES[verdict.outcome])
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, RobustgateError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror}. Check the path, its permissions and the free space."
+    return (
+        f"robustgate crashed ({type(error).__name__}: {gist(error)}). "
+        "Set ROBUSTGATE_DEBUG=1 to see where."
+    )

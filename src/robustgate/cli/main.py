@@ -1,0 +1,106 @@
+"""`robustgate`: the commands that people type."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from robustgate.cli import stage
+from robustgate.cli.exits import command, conclude
+
+app = Typer(
+    help="A model registry and CI robustness gate for image classifiers.",
+    epilog="Exit codes: 0 done or passed, 1 regressed, 2 could not judge, 3 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(stage.app, name="stage")
+
+
+@app.command()
+def evaluate(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A card's path, or a source such as timm:resnet18.")
+    ],
+    data: Annotated[
+        str, Option(metavar="SOURCE", help="A folder with a subfolder for each class, or 'sample'.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the results.")],
+    suite: Annotated[str, Option(metavar="NAME|FILE", help="smoke, pr, full or a file.")] = "pr",
+    only: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Keep matching conditions. Repeatable.")
+    ] = None,
+    images: Annotated[int | None, Option(help="Size of the seeded subset.  [default: all]")] = None,
+    seed: Annotated[int, Option(help="Decides the subset and the noise.")] = 0,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], Option(help="auto is cuda where there is a GPU.")
+    ] = "auto",
+    runtime: Annotated[Literal["onnx", "torch"], Option(help="What scores the model.")] = "onnx",
+    batch_size: Annotated[int | None, Option(help="[default: 8 on cpu, 64 on cuda]")] = None,
+    workers: Annotated[
+        int | None, Option(help="Threads that make noise.  [default: one for each core]")
+    ] = None,
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Neither reuse nor keep exports and shards.")
+    ] = False,
+) -> None:
+    """Measure one model under a suite's conditions.
+
+    \b
+    Example:
+      robustgate evaluate timm:resnet18.a1_in1k --data sample --suite smoke --out r18
+    """
+    with command():
+        from robustgate.project import measuring
+        from robustgate.reports.terminal import print_results
+
+        results = measuring.evaluate(
+            model,
+            data,
+            out=out,
+            suite=suite,
+            only=only or (),
+            images=images,
+            seed=seed,
+            device=device,
+            runtime=runtime,
+            batch_size=batch_size,
+            workers=workers,
+            cache=not no_cache,
+        )
+        print_results(results)
+
+
+@app.command()
+def gate(
+    candidate: Annotated[Path, Argument(metavar="CANDIDATE_DIR", help="The candidate's results.")],
+    policy: Annotated[Path, Option(metavar="FILE", help="The policy to apply.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the verdict and reports.")],
+    baseline: Annotated[
+        Path | None, Argument(metavar="[BASELINE_DIR]", help="The baseline's results.")
+    ] = None,
+) -> None:
+    """Judge a candidate's results against a baseline's.
+
+    \b
+    Example:
+      robustgate gate r50 r18 --policy gates/sample.yaml --out verdict
+    """
+    with command():
+        from robustgate.project import judging
+
+        conclude(judging.gate(candidate, baseline, policy, out=out))
+
+
+@app.command()
+def register() -> None:
+    """Record the pipeline's models and results in MLflow.
+
+    Run it from the project's root. Repeating it adds nothing.
+    """
+    with command():
+        from robustgate.project import recording
+
+        recording.register()

@@ -1,0 +1,1 @@
+"""Photos: where they come from, how they are labelled, and how they are decoded."""

@@ -1,0 +1,138 @@
+"""The three decoders, under one rule for orientation and colour.
+
+The rule: turn the photo upright by its EXIF tag, scale 16 bits to 8, drop alpha, and ignore colour
+profiles. Without it, system noise would measure each library's defaults, not its decoder.
+"""
+
+from collections.abc import Callable
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from robustgate.errors import RobustgateError, gist
+from robustgate.spec.arrays import Pixels
+
+MAX_PIXELS = 150_000_000
+MAX_ASPECT_RATIO = 100  # resizing the short side of a thinner strip takes gigabytes
+
+# Pillow's name for each format that we read, and FFmpeg's name for its demuxer.
+_FORMATS = {
+    "JPEG": "jpeg_pipe",
+    "PNG": "png_pipe",
+    "WEBP": "webp_pipe",
+    "BMP": "bmp_pipe",
+    "GIF": "gif_pipe",
+    "TIFF": "tiff_pipe",
+    "PPM": "image2pipe",
+    "AVIF": "avif",
+}
+
+# EXIF orientation: whether to transpose, and which axes to flip after that.
+_ORIENTATIONS: dict[int, tuple[bool, tuple[int, ...]]] = {
+    2: (False, (1,)),
+    3: (False, (0, 1)),
+    4: (False, (0,)),
+    5: (True, ()),
+    6: (True, (1,)),
+    7: (True, (0, 1)),
+    8: (True, (0,)),
+}
+
+
+class UnreadableImageError(RobustgateError):
+    """The message says what is wrong; the caller knows which file it was."""
+
+
+def verify(path: Path) -> None:
+    """Decode as cheaply as still proves the file whole: a JPEG at an eighth of its size."""
+    if path.stat().st_size == 0:
+        raise UnreadableImageError("the file is empty")
+    with path.open("rb") as file:
+        image = _open(file)
+        image.draft(None, (1, 1))
+        _load(image)
+
+
+def decode_pillow(content: bytes) -> Pixels:
+    image = _open(BytesIO(content))
+    _load(image)
+    if image.mode.startswith("I"):  # convert() would clip 16 bits to white
+        grey = (np.asarray(image) >> 8).astype(np.uint8)
+        pixels = np.dstack([grey] * 3)
+    else:
+        image.info.pop("transparency", None)
+        pixels = np.asarray(image.convert("RGB"))
+    # Loading a TIFF turns it upright and removes the tag, so the tag is read afterwards.
+    return _upright(pixels, image)
+
+
+def decode_opencv(content: bytes) -> Pixels:
+    header = _open(BytesIO(content))
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    try:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error as error:
+        raise UnreadableImageError(gist(error)) from None
+    if pixels is None:
+        raise UnreadableImageError("OpenCV cannot decode it")
+    decoded = np.asarray(pixels, np.uint8)
+    # OpenCV turns a TIFF upright whatever the flags say.
+    return decoded if header.format == "TIFF" else _upright(decoded, header)
+
+
+def decode_ffmpeg(content: bytes) -> Pixels:
+    import av
+
+    header = _open(BytesIO(content))
+    demuxer = _FORMATS["JPEG" if header.format == "MPO" else str(header.format)]
+    try:
+        with av.open(BytesIO(content), "r", format=demuxer) as container:
+            frame = next(container.decode(video=0))
+            pixels = frame.to_ndarray(format="rgb24")
+    except (av.FFmpegError, StopIteration, IndexError) as error:
+        raise UnreadableImageError(gist(error)) from None
+    return _upright(np.asarray(pixels, np.uint8), header)
+
+
+DECODERS: dict[str, Callable[[bytes], Pixels]] = {
+    "pillow": decode_pillow,
+    "opencv": decode_opencv,
+    "ffmpeg": decode_ffmpeg,
+}
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    """Read the header only, and refuse what is past the limits."""
+    too_large = UnreadableImageError(f"it has more than {MAX_PIXELS:,} pixels; scale it down")
+    try:
+        image = Image.open(file, formats=list(_FORMATS))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise UnreadableImageError(f"it is none of {', '.join(_FORMATS)}") from None
+    except (OSError, ValueError) as error:
+        raise UnreadableImageError(gist(error)) from None
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large
+    if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
+        raise UnreadableImageError(f"one side is over {MAX_ASPECT_RATIO} times the other; crop it")
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise UnreadableImageError("its pixels have no fixed range; save it with 8 or 16 bits")
+    return image
+
+
+def _load(image: Image.Image) -> None:
+    try:
+        image.load()
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise UnreadableImageError(gist(error)) from None
+
+
+def _upright(pixels: Pixels, header: Image.Image) -> Pixels:
+    orientation = header.getexif().get(ExifTags.Base.Orientation, 1)
+    transpose, flips = _ORIENTATIONS.get(orientation, (False, ()))
+    return np.ascontiguousarray(np.flip(pixels.swapaxes(0, 1) if transpose else pixels, flips))

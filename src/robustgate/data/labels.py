@@ -1,0 +1,53 @@
+"""Matching a source's labels to a model's classes: by name, never by position."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from robustgate.errors import RobustgateError, listing
+from robustgate.spec.imagenet import imagenet_classes, imagenet_words
+
+
+def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> dict[str, int]:
+    """Each label's index among `classes`. Numbers are indices unless classes have such names."""
+    distinct = sorted(set(labels))
+    index = {_composed(name): position for position, name in enumerate(classes)}
+    unknown = [label for label in distinct if _composed(label) not in index]
+    if not unknown:
+        return {label: index[_composed(label)] for label in distinct}
+    if unknown == distinct and all(label.isdecimal() for label in distinct):
+        return _as_indices(distinct, len(classes), source)
+    others = f" The same goes for {listing(unknown[1:])}." if unknown[1:] else ""
+    raise RobustgateError(
+        f"{source} has photos labelled '{unknown[0]}', but the model has no such class; "
+        f"the nearest is {_nearest(unknown[0], classes)}.{others} "
+        "Name the folders after the model's classes, or list the classes in its card."
+    )
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent in a folder's name as a character of its own."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _as_indices(labels: Sequence[str], classes: int, source: str) -> dict[str, int]:
+    indices = {label: int(label) for label in labels}
+    low, high = min(indices.values()), max(indices.values())
+    if high >= classes:
+        remedy = (
+            "They seem to count from 1: subtract 1 from each."
+            if low >= 1 and high == classes
+            else "Check that this data belongs to this model."
+        )
+        raise RobustgateError(
+            f"{source} has labels from {low} to {high}, "
+            f"but the model's classes run from 0 to {classes - 1}. {remedy}"
+        )
+    return indices
+
+
+def _nearest(label: str, classes: Sequence[str]) -> str:
+    shown = {name.casefold(): f"'{name}'" for name in classes}
+    if tuple(classes) == imagenet_classes():
+        shown |= {word.casefold(): f"'{id_}' ({word})" for id_, word in imagenet_words().items()}
+    return shown[get_close_matches(label.casefold(), shown, n=1, cutoff=0)[0]]

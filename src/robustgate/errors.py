@@ -1,0 +1,34 @@
+"""The one error that users see, and helpers for wording it."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class RobustgateError(Exception):
+    """Something the user can fix. The message names the cause and the remedy."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else the choices."""
+    by_folded = {choice.casefold(): choice for choice in known}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    return f"Choose from {listing(list(by_folded.values()), limit=12)}."
+
+
+def listing(items: Sequence[str], limit: int = 5) -> str:
+    """The first few items, and a count of the rest."""
+    shown = ", ".join(items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def gist(error: BaseException) -> str:
+    """The first line of another library's error, for quoting in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".:") if lines else type(error).__name__
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 photo`, `1,000 photos`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Measuring a model: plan the work into shards, run them, and cache the rows."""

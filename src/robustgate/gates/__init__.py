@@ -1,0 +1,1 @@
+"""Judging results: policies, paired statistics and verdicts."""

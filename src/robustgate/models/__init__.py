@@ -1,0 +1,1 @@
+"""Models: from a card to a checkpoint, an ONNX file and a runtime that scores it."""

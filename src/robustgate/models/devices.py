@@ -1,0 +1,39 @@
+"""Choosing the device, without importing torch or ONNX Runtime."""
+
+import ctypes
+import os
+import sys
+from functools import cache
+
+from robustgate.errors import RobustgateError
+from robustgate.spec.params import Device, DeviceChoice
+
+
+def resolve_device(choice: DeviceChoice) -> Device:
+    if choice == "cpu":
+        return "cpu"
+    if gpu_count():
+        return "cuda"
+    if choice == "cuda":
+        raise RobustgateError(
+            "The device is cuda, but no CUDA GPU is visible. "
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or set the device to cpu."
+        )
+    return "cpu"
+
+
+@cache
+def gpu_count() -> int:
+    """Ask the driver. ONNX Runtime lists CUDA as available even where there is no GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on; in a container, often fewer than the host has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

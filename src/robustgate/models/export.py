@@ -1,0 +1,93 @@
+"""Exporting a network to ONNX, and proving that the file agrees with it."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from torch import nn
+
+from robustgate.errors import RobustgateError, gist
+from robustgate.files import replacing
+from robustgate.models.runtime import INPUT, OUTPUT, onnx_scorer
+from robustgate.spec.arrays import Batch
+
+# Set by us, since onnx's defaults run ahead of what ONNX Runtime accepts.
+OPSET = 18
+IR_VERSION = 10
+
+PARITY_BATCH_SIZES = (1, 3, 8)
+PARITY_PHOTOS = sum(PARITY_BATCH_SIZES)
+# As a share of the logits' range. Reordered float32 arithmetic gives about 1e-6.
+PARITY_TOLERANCE = 1e-3
+
+_MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+
+
+def export_onnx(network: nn.Module, photos: Batch, path: Path, title: str) -> None:
+    """Write one file with a dynamic batch. It appears only if it matches torch on `photos`."""
+    if sum(tensor.nbytes for tensor in network.state_dict().values()) > _MAX_BYTES:
+        raise RobustgateError(f"{title} has over 2 GB of weights, more than one ONNX file holds.")
+    try:
+        with _quiet_exporter():
+            program = torch.onnx.export(
+                network,
+                (torch.from_numpy(photos[:2]),),  # an example of one would freeze the batch size
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RobustgateError(
+            f"{title} cannot be exported to ONNX: {gist(error.__cause__ or error)}. "
+            "Check that preprocess.size in its card suits it."
+        ) from None
+    assert program is not None
+    # The metadata has this machine's paths. Without it, equal models export to equal bytes.
+    ClearMetadataAndDocStringPass()(program.model)
+    proto = program.model_proto
+    proto.ir_version = IR_VERSION
+    with replacing(path) as partial:
+        onnx.save_model(proto, partial, format="protobuf")
+        check_parity(network, partial, photos, title)
+
+
+def check_parity(network: nn.Module, path: Path, photos: Batch, title: str) -> None:
+    score = onnx_scorer(path, "cpu")
+    for batch in np.split(photos, np.cumsum(PARITY_BATCH_SIZES))[:-1]:
+        with torch.no_grad():
+            expected = network(torch.from_numpy(batch)).numpy()
+        if not np.isfinite(expected).all():
+            raise RobustgateError(
+                f"{title} gives NaN or infinite logits. Check its weights and preprocessing."
+            )
+        actual = score(batch)
+        gap = np.abs(actual - expected).max() if actual.shape == expected.shape else np.inf
+        allowed = PARITY_TOLERANCE * np.ptp(expected)
+        if not gap <= allowed:
+            raise RobustgateError(
+                f"The ONNX export of {title} does not match torch: at batch size {len(batch)} the "
+                f"logits differ by {gap:.3g}, and {allowed:.3g} is allowed. Look for layers "
+                "that are random or that depend on the batch size."
+            )
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """The exporter warns about torch's own internals. Parity is the test that counts."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,42 @@
+"""From a decoded photo to a model's input. The geometry is timm's, to the pixel."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from robustgate.spec.arrays import Batch, Pixels
+from robustgate.spec.cards import Preprocess
+
+# (pixels, height, width) -> pixels
+Resizer = Callable[[Pixels, int, int], Pixels]
+
+
+def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixels:
+    height, width = (math.floor(side / preprocess.crop) for side in preprocess.size)
+    if preprocess.mode == "center":
+        height, width = covering(pixels, height, width)
+    return centre_crop(resize(pixels, height, width), *preprocess.size)
+
+
+def covering(pixels: Pixels, height: int, width: int) -> tuple[int, int]:
+    """The smallest size of the photo's own shape that covers `height` x `width`."""
+    rows, columns = pixels.shape[:2]
+    if height == width:  # torchvision's rule, which truncates
+        short = min(rows, columns)
+        return height * rows // short, width * columns // short
+    ratio = min(rows / height, columns / width)  # timm's rule, which rounds
+    return round(rows / ratio), round(columns / ratio)
+
+
+def centre_crop(pixels: Pixels, height: int, width: int) -> Pixels:
+    # round() takes halves to the even side, as torchvision's does.
+    top, left = round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
+    return np.ascontiguousarray(pixels[top : top + height, left : left + width])
+
+
+def to_batch(images: Sequence[Pixels]) -> Batch:
+    batch = np.empty((len(images), 3, *images[0].shape[:2]), np.float32)
+    for slot, image in zip(batch, images, strict=True):
+        np.divide(image.transpose(2, 0, 1), 255, out=slot, dtype=np.float32)
+    return batch

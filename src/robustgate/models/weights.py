@@ -1,0 +1,104 @@
+"""Reading a weights file, and loading it strictly."""
+
+import argparse
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load as load_safetensors
+from torch import Tensor, nn
+
+from robustgate.errors import RobustgateError, gist, listing, suggest
+
+StateDict = dict[str, Tensor]
+
+# What DistributedDataParallel, torch.compile and Lightning put before every key.
+_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+_CONVERT = "Where you trust it, load it and save model.state_dict() alone."
+
+
+def load_weights(module: nn.Module, path: Path, key: str | None, origin: str) -> None:
+    """`key` picks one set of weights from a file that has several. `origin` is for messages."""
+    expected = module.state_dict()
+    state = _unwrapped(_pick(_read(path, origin), key, origin), expected)
+    misshapen = [
+        f"{name} is {list(tensor.shape)}, not {list(expected[name].shape)}"
+        for name, tensor in state.items()
+        if name in expected and tensor.shape != expected[name].shape
+    ]
+    # Batch norm's step counter plays no part in inference, and older files lack it.
+    missing = [n for n in expected if n not in state and not n.endswith("num_batches_tracked")]
+    extra = [name for name in state if name not in expected]
+    faults = {"missing": missing, "extra": extra, "misshapen": misshapen}
+    if found := "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names):
+        raise RobustgateError(
+            f"{origin} does not fit the model ({found}). "
+            "Check the card's source, and that its classes has a name for each output."
+        )
+    module.load_state_dict(expected | state)
+
+
+def _read(path: Path, origin: str) -> Any:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise RobustgateError(f"{origin} is a Git LFS pointer, not weights. Run git lfs pull.")
+    try:
+        if start[8:9] == b"{":  # safetensors: eight bytes of length, then JSON
+            return load_safetensors(path.read_bytes())
+        with torch.serialization.safe_globals([argparse.Namespace]), path.open("rb") as file:
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except (
+        pickle.UnpicklingError,
+        SafetensorError,
+        EOFError,
+        LookupError,
+        OSError,
+        RuntimeError,
+    ) as error:
+        if pickled := re.search(r"GLOBAL (\S+)", str(error)):
+            raise RobustgateError(
+                f"{origin} holds a pickled {pickled[1]}, and loading one can run code. {_CONVERT}"
+            ) from None
+        reason = "" if isinstance(error, pickle.UnpicklingError) else f" ({gist(error)})"
+        raise RobustgateError(
+            f"{origin} is not a whole safetensors or torch file{reason}. Save or fetch it again."
+        ) from None
+
+
+def _is_state_dict(value: object) -> bool:
+    return (
+        isinstance(value, Mapping)
+        and len(value) > 0
+        and all(isinstance(tensor, Tensor) for tensor in value.values())
+    )
+
+
+def _pick(content: Any, key: str | None, origin: str) -> StateDict:
+    if _is_state_dict(content):
+        if key is not None:
+            raise RobustgateError(f"{origin} has one set of weights. Remove weights_key.")
+        return dict(content)
+    entries = content.items() if isinstance(content, Mapping) else ()
+    sets = {str(name): dict(value) for name, value in entries if _is_state_dict(value)}
+    if not sets:
+        raise RobustgateError(f"{origin} holds no state dict. {_CONVERT}")
+    if key is None and len(sets) > 1:
+        raise RobustgateError(
+            f"{origin} holds several sets of weights: {listing(list(sets))}. "
+            f"Say which in the card, such as `weights_key: {next(iter(sets))}`."
+        )
+    if key is not None and key not in sets:
+        raise RobustgateError(f"{origin} has no weights under '{key}'. {suggest(key, sets)}")
+    return sets[key or next(iter(sets))]
+
+
+def _unwrapped(state: StateDict, expected: StateDict) -> StateDict:
+    for prefix in _WRAPPER_PREFIXES:
+        if not state.keys() & expected.keys() and all(name.startswith(prefix) for name in state):
+            return _unwrapped({n.removeprefix(prefix): t for n, t in state.items()}, expected)
+    return state

@@ -1,0 +1,1 @@
+"""The noises, as plain functions of pixels."""

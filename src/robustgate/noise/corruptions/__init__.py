@@ -1,0 +1,56 @@
+"""The ImageNet-C corruptions (Hendrycks and Dietterich, arXiv 1903.12261).
+
+Each is a function of (uint8 pixels, severity, generator) that returns grey levels, not yet clipped.
+To add one, write it in its group's file and list it in that file's `CORRUPTIONS`.
+"""
+
+from numbers import Integral
+
+import numpy as np
+
+from robustgate.errors import RobustgateError, suggest
+from robustgate.noise.corruptions import blur, digital, sensor, weather
+from robustgate.noise.corruptions.filters import Corruption, jpeg_round_trip, to_pixels
+from robustgate.noise.seeding import content_hash, generator
+from robustgate.spec.arrays import Pixels
+
+CORRUPTIONS: dict[str, Corruption] = {
+    corruption.__name__: corruption
+    for group in (sensor, blur, weather, digital)
+    for corruption in group.CORRUPTIONS
+}
+
+CANVAS = 224
+CANVAS_SHORT_SIDE = 256
+_SIDES = range(16, 4097)
+_RELEASE_QUALITY = 85
+
+
+def corrupt(image: Pixels, name: str, severity: int, *, seed: int = 0) -> Pixels:
+    """Corrupt an RGB image: uint8 HWC in and out, before ImageNet-C's JPEG step.
+
+    Lengths, such as a blur's radius, are in pixels, and are meant for a 224 x 224 image.
+    The draws depend on the seed, the pixels, the name and the severity alone.
+    """
+    if name not in CORRUPTIONS:
+        raise RobustgateError(f"There is no corruption '{name}'. {suggest(name, CORRUPTIONS)}")
+    if not isinstance(severity, Integral) or not 1 <= severity <= 5:
+        raise RobustgateError(f"The severity is {severity!r}. Give a whole number from 1 to 5.")
+    pixels = np.ascontiguousarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+        raise RobustgateError(
+            f"The image is {pixels.dtype} of shape {pixels.shape}. "
+            "Give RGB as uint8, of shape (height, width, 3)."
+        )
+    if not all(side in _SIDES for side in pixels.shape[:2]):
+        raise RobustgateError(
+            f"The image is {pixels.shape[0]} x {pixels.shape[1]}. "
+            f"Resize it so that each side is {_SIDES[0]} to {_SIDES[-1]} pixels."
+        )
+    rng = generator(int(seed), content_hash(pixels), f"corruption/{name}/{severity}")
+    return to_pixels(CORRUPTIONS[name](pixels, int(severity), rng))
+
+
+def as_released(corrupted: Pixels) -> Pixels:
+    """The JPEG step that every file of the released ImageNet-C went through."""
+    return jpeg_round_trip(corrupted, _RELEASE_QUALITY)

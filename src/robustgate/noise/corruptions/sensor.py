@@ -1,0 +1,47 @@
+"""ImageNet-C's noise group: independent errors in each channel value."""
+
+from functools import cache
+
+import numpy as np
+from numpy.random import Generator
+
+from robustgate.noise.corruptions.filters import Corruption, Levels, to_pixels
+from robustgate.spec.arrays import Pixels
+
+_QUANTILES = 4096
+
+
+def gaussian_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
+    sigma = (0.08, 0.12, 0.18, 0.26, 0.38)[severity - 1]
+    return pixels + rng.standard_normal(pixels.shape, np.float32) * (255 * sigma)
+
+
+def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
+    photons = (60, 25, 12, 5, 3)[severity - 1]
+    draws = rng.integers(_QUANTILES, size=pixels.shape, dtype=np.uint16)
+    return _poisson_quantiles(photons).take(pixels.astype(np.int32) * _QUANTILES + draws)
+
+
+@cache
+def _poisson_quantiles(photons: int) -> Pixels:
+    """Poisson(photons * x) / photons for each of the 256 levels, at evenly spaced quantiles.
+
+    Drawing from this table is several times faster than sampling, and each probability in it is
+    within 1/4096 of the exact one.
+    """
+    means = np.arange(256)[:, None] / 255 * photons
+    # P(k) = P(k - 1) * mean / k. Counts from `photons` up all clip to white.
+    ratios = np.hstack([np.exp(-means), means / np.arange(1, photons)])
+    cumulative = ratios.cumprod(axis=1).cumsum(axis=1)
+    quantiles = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    counts = np.stack([np.searchsorted(row, quantiles) for row in cumulative])
+    return to_pixels(counts / photons * 255)
+
+
+def impulse_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
+    share = (0.03, 0.06, 0.09, 0.17, 0.27)[severity - 1]
+    draws = rng.random(pixels.shape, np.float32)
+    return np.where(draws < share, (draws < share / 2) * np.uint8(255), pixels)
+
+
+CORRUPTIONS: tuple[Corruption, ...] = (gaussian_noise, shot_noise, impulse_noise)

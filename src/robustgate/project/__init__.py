@@ -1,0 +1,1 @@
+"""What joins the layers: the Python entry points and the DVC stages."""

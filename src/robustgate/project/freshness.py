@@ -1,0 +1,66 @@
+"""The verdict of the last `dvc repro`, provided that it is about the project as it is now."""
+
+from collections.abc import Iterator
+
+from robustgate.data.manifest import pull_manifest
+from robustgate.errors import RobustgateError, listing
+from robustgate.evaluation.versions import family_version
+from robustgate.gates.decide import decide
+from robustgate.gates.verdict import Verdict
+from robustgate.project import layout
+from robustgate.project.layout import REPRO, Role
+from robustgate.project.planning import Request, read_request
+from robustgate.project.stages import collected_results
+from robustgate.reports import VERDICT
+from robustgate.results.provenance import Provenance
+from robustgate.results.results import Results
+from robustgate.spec.conditions import FAMILIES
+
+
+def current_verdict() -> Verdict:
+    """Nothing that a stage wrote about its own inputs is trusted: the results' provenance is
+    compared with the cards, params and photos, and the verdict is decided again from the tables.
+    """
+    request = read_request()
+    params = request.params
+    root = layout.data_root(params.data)
+    data = pull_manifest(params.data, root, params.images, params.seed, decode=False).summary()
+    path = layout.GATE / VERDICT
+    stored = Verdict.read(path, REPRO)
+    results = collected_results()
+
+    changed = list(_changed_models(request, results))
+    for side in results.values():
+        changed += _changed_settings(request, side.provenance)
+        if side.provenance.data != data:
+            changed.append("the photos")
+    if (stored.policy, stored.policy_sha256) != (request.policy_path, request.policy.digest()):
+        changed.append("the policy")
+    if changed:
+        raise RobustgateError(
+            f"The verdict is out of date: {listing(list(dict.fromkeys(changed)), limit=10)} "
+            f"changed since it was made. {REPRO}"
+        )
+    again = decide(results["candidate"], results.get("baseline"), request.policy, stored.policy)
+    if stored != again:
+        raise RobustgateError(f"{path} does not follow from the results beside it. {REPRO}")
+    return stored
+
+
+def _changed_models(request: Request, results: dict[Role, Results]) -> Iterator[str]:
+    for role, declared in request.models.items():
+        measured = results[role].provenance.model.card_sha256 if role in results else None
+        if measured != (declared.sha256 if declared else None):
+            yield f"the {role}"
+
+
+def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]:
+    params = request.params
+    if (provenance.suite, provenance.families) != (params.suite, request.families):
+        yield "the suite"
+    if provenance.seed != params.seed:
+        yield "the seed"
+    if params.device not in ("auto", provenance.device):
+        yield "the device"
+    if any(provenance.code[f] != family_version(f) for f in FAMILIES if f in provenance.code):
+        yield "robustgate or its libraries"

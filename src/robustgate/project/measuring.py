@@ -1,0 +1,108 @@
+"""`robustgate.evaluate`: pull, export and measure one model, in any folder."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from pydantic import Field
+
+from robustgate.data.labels import match_labels
+from robustgate.data.manifest import pull_manifest
+from robustgate.data.sources import source_root
+from robustgate.errors import RobustgateError
+from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.run import Settings, run_evaluation
+from robustgate.evaluation.subject import export_model
+from robustgate.files import cache_home
+from robustgate.models.devices import resolve_device
+from robustgate.results.results import Results
+from robustgate.spec.cards import declare
+from robustgate.spec.config import validate
+from robustgate.spec.numbers import Whole
+from robustgate.spec.params import DeviceChoice, Runtime
+from robustgate.spec.records import Record
+
+Location = str | os.PathLike[str]
+
+
+class _Options(Record):
+    images: Annotated[Whole, Field(ge=1)] | None
+    seed: Whole
+    device: DeviceChoice
+    runtime: Runtime
+    batch_size: Annotated[Whole, Field(ge=1)] | None
+    workers: Annotated[Whole, Field(ge=1, le=256)] | None
+
+
+def evaluate(
+    model: Location,
+    data: Location,
+    *,
+    out: Location | None = None,
+    suite: Location = "pr",
+    only: str | Sequence[str] = (),
+    images: int | None = None,
+    seed: int = 0,
+    device: DeviceChoice = "auto",
+    runtime: Runtime = "onnx",
+    batch_size: int | None = None,
+    workers: int | None = None,
+    cache: bool = True,
+) -> Results:
+    """Measure a model under a suite's conditions.
+
+    Args:
+        model: a card's path, or a source such as `timm:resnet18.a1_in1k`.
+        data: a folder with a subfolder of photos for each class, or `sample`.
+        out: a folder to save the results in.
+        suite: `smoke`, `pr`, `full`, or a suite file.
+        only: glob patterns; other conditions are left out. `clean` always runs.
+        images: the size of the seeded subset. All photos by default.
+        seed: decides the subset and the noise.
+        device: `auto` is CUDA where there is a GPU.
+        runtime: what scores the model. Gradients always come from torch.
+        batch_size: images in one forward pass.
+        workers: threads that decode photos and make noise.
+        cache: whether to reuse and keep exports and finished shards.
+    """
+    if not isinstance(model, str | os.PathLike):
+        raise RobustgateError(
+            f"The model is a {type(model).__name__}. Give a card's path or a source; "
+            "a card can name a file of your own weights."
+        )
+    given = {"images": images, "seed": seed, "device": device, "runtime": runtime}
+    options = validate(given | {"batch_size": batch_size, "workers": workers}, _Options, "evaluate")
+    patterns = (only,) if isinstance(only, str) else tuple(only)
+    source, suite = os.fspath(data), os.fspath(suite)
+
+    # Cheapest first, so that a mistake costs as little as it can.
+    plans = plan_suite(suite, patterns)
+    resolved_device = resolve_device(options.device)
+    declared = declare(os.fspath(model))
+    root = source_root(source)
+    manifest = pull_manifest(source, root, options.images, options.seed)
+
+    from robustgate.models.checkpoints import pull_checkpoint
+
+    checkpoint, weights = pull_checkpoint(declared)
+    match_labels((photo.label for photo in manifest.photos), checkpoint.classes, source)
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+
+    with nullcontext(cache_home()) if cache else TemporaryDirectory() as home:
+        settings = Settings(
+            seed=options.seed,
+            device=resolved_device,
+            cache=Path(home),
+            runtime=options.runtime,
+            batch_size=options.batch_size,
+            workers=options.workers,
+        )
+        files = export_model(checkpoint, weights, settings.cache)
+        results = run_evaluation(files, manifest, root, plans, settings, suite=suite, only=patterns)
+    if out is not None:
+        results.save(out)
+    return results

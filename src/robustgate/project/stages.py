@@ -1,0 +1,131 @@
+"""The DVC stages up to the verdict. Each reads only what `dvc.yaml` says it depends on."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from robustgate.data.manifest import Manifest, pull_manifest
+from robustgate.errors import RobustgateError, counted
+from robustgate.evaluation.run import Settings, run_evaluation
+from robustgate.evaluation.subject import ModelFiles, export_model
+from robustgate.files import cache_home, replacing
+from robustgate.project import layout
+from robustgate.project.judging import gate
+from robustgate.project.layout import REPRO, ROLES, Role
+from robustgate.project.planning import (
+    CollectPart,
+    FamilyPart,
+    GatePart,
+    ModelPart,
+    read_request,
+    write_plan,
+)
+from robustgate.project.summaries import write_plots, write_summary
+from robustgate.results.results import Results
+from robustgate.spec.conditions import FAMILIES, Family
+from robustgate.spec.models import Checkpoint, Model
+from robustgate.spec.params import load_params
+
+logger = logging.getLogger(__name__)
+
+_NO_BASELINE = "params.yaml names no baseline."
+
+
+def plan() -> None:
+    write_plan(read_request())
+
+
+def data() -> None:
+    params = load_params(layout.PARAMS)
+    manifest = pull_manifest(params.data, layout.data_root(params.data), params.images, params.seed)
+    manifest.write(layout.MANIFEST)
+    photos = counted(manifest.available, "photo")
+    logger.info("%s: %s of %s", params.data, f"{len(manifest.photos):,}", photos)
+
+
+def checkpoint(role: Role) -> None:
+    folder = layout.output(role, "checkpoint")
+    declared = ModelPart.read(layout.plan_file(role), REPRO).declared
+    if declared is None:
+        layout.mark_absent(folder, _NO_BASELINE)
+        return
+    from robustgate.models.checkpoints import pull_checkpoint
+
+    pulled, weights = pull_checkpoint(declared)
+    _copy(weights, _weights_file(role, pulled))
+    pulled.write(folder / "checkpoint.json")
+    logger.info("%s: weights %s", pulled.title, pulled.weights_sha256)
+
+
+def export(role: Role) -> None:
+    source, folder = layout.output(role, "checkpoint"), layout.output(role, "export")
+    if layout.is_absent(source):
+        layout.mark_absent(folder, _NO_BASELINE)
+        return
+    pulled = Checkpoint.read(source / "checkpoint.json", REPRO)
+    exported = export_model(pulled, _weights_file(role, pulled), cache_home())
+    _copy(exported.onnx, onnx_file(role))
+    exported.model.write(folder / "model.json")
+    logger.info("%s: ONNX %s, matches torch", pulled.title, exported.model.onnx_sha256)
+
+
+def evaluate(role: Role, family: Family) -> None:
+    source, folder = layout.output(role, "export"), layout.output(role, family)
+    part = FamilyPart.read(layout.plan_file(family), REPRO)
+    if layout.is_absent(source) or part.plan is None:
+        layout.mark_absent(folder, _NO_BASELINE if part.plan else f"The suite has no {family}.")
+        return
+    model = Model.read(source / "model.json", REPRO)
+    manifest = Manifest.read(layout.MANIFEST, REPRO)
+    run_evaluation(
+        ModelFiles(model, onnx_file(role), _weights_file(role, model)),
+        manifest,
+        layout.data_root(manifest.source),
+        [part.plan],
+        Settings(seed=part.seed, device=part.device, cache=cache_home()),
+    ).save(folder)
+
+
+def collect() -> None:
+    suite = CollectPart.read(layout.plan_file("collect"), REPRO).suite
+    merged: dict[Role, Results] = {}
+    for role in ROLES:
+        folders = [layout.output(role, family) for family in FAMILIES]
+        if parts := [Results.load(folder) for folder in folders if not layout.is_absent(folder)]:
+            merged[role] = Results.merge(parts, suite)
+            merged[role].save(layout.output(role, "results"))
+        else:
+            layout.mark_absent(layout.output(role, "results"), _NO_BASELINE)
+        write_summary(layout.summary_file(role), merged.get(role))
+    write_plots(layout.PLOTS, merged)
+
+
+def judge() -> None:
+    """Succeeds whatever the verdict, since DVC turns every failure into exit code 255."""
+    policy = GatePart.read(layout.plan_file("gate"), REPRO).policy
+    results = collected_results()
+    verdict = gate(results["candidate"], results.get("baseline"), policy, out=layout.GATE)
+    logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
+
+
+def collected_results() -> dict[Role, Results]:
+    """The candidate's results, and the baseline's if there is one."""
+    folders = {role: layout.output(role, "results") for role in ROLES}
+    if missing := [folder for folder in folders.values() if not folder.is_dir()]:
+        raise RobustgateError(f"There are no results in {missing[0]}. {REPRO}")
+    if layout.is_absent(folders["baseline"]):
+        del folders["baseline"]
+    return {role: Results.load(folder) for role, folder in folders.items()}
+
+
+def onnx_file(role: Role) -> Path:
+    return layout.output(role, "export") / "model.onnx"
+
+
+def _weights_file(role: Role, pulled: Checkpoint) -> Path:
+    return layout.output(role, "checkpoint") / f"weights{pulled.weights_suffix}"
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)

@@ -1,0 +1,1 @@
+"""Model versions and their evidence, in MLflow. No other package imports MLflow."""

@@ -1,0 +1,63 @@
+"""What a reader must know before trusting a set of results."""
+
+import math
+
+import pyarrow.compute as pc
+
+from robustgate.errors import counted, listing
+from robustgate.results.results import Results
+
+
+def caveats(results: Results) -> list[str]:
+    notes = [_at_chance(results), _sample(results), _narrowed(results), _duplicates(results)]
+    return [note for note in notes if note] + _undecoded(results)
+
+
+def _at_chance(results: Results) -> str | None:
+    model, images = results.provenance.model, results.provenance.data.images
+    chance = 1 / len(model.classes)
+    accuracy = results.metrics.get("clean/top1", 1)
+    # Two standard errors above chance; but on a handful of photos that would reach 100%.
+    ceiling = min(chance + 2 * math.sqrt(chance * (1 - chance) / images), (1 + chance) / 2)
+    if accuracy > ceiling:
+        return None
+    return (
+        f"WARNING: {model.title} is at chance on clean photos ({accuracy:.1%}). Check that the "
+        "card lists its classes in the model's order, that its preprocessing is the one used in "
+        "training, and that the weights are the trained ones."
+    )
+
+
+def _sample(results: Results) -> str | None:
+    data = results.provenance.data
+    if data.source != "sample":
+        return None
+    return (
+        f"These are {counted(data.images, 'sample photo')}: they prove the set-up and little "
+        "else. To judge a model, set data to a folder of 1,000 or more of your own photos, with "
+        "a subfolder for each class, and use the pr suite and a policy with margins "
+        "(gates/pr.yaml)."
+    )
+
+
+def _narrowed(results: Results) -> str | None:
+    if not (only := results.provenance.only):
+        return None
+    return f"Only {listing(only)} ran, so means and worst cases cover those conditions alone."
+
+
+def _duplicates(results: Results) -> str | None:
+    if not (duplicates := results.provenance.data.duplicates):
+        return None
+    pairs = [f"{duplicate.path} = {duplicate.of}" for duplicate in duplicates]
+    return f"Left out {counted(len(pairs), 'duplicate photo')}: {listing(pairs)}."
+
+
+def _undecoded(results: Results) -> list[str]:
+    failed = results.predictions.filter(pc.field("prediction").is_null())
+    groups = failed.group_by("condition", use_threads=False).aggregate([("image", "list")])
+    return [
+        f"{group['condition']} could not read {counted(len(group['image_list']), 'photo')}, "
+        f"counted as wrong: {listing(group['image_list'])}."
+        for group in groups.to_pylist()
+    ]

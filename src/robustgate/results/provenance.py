@@ -1,0 +1,43 @@
+"""`provenance.json`: everything that a table of predictions depends on.
+
+It has no time or host name, so the same measurement always writes the same file.
+"""
+
+from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.models import Model
+from robustgate.spec.params import Device, Runtime
+from robustgate.spec.records import Document, Record
+
+
+class Duplicate(Record):
+    """A file that was left out because another has the same bytes."""
+
+    path: str
+    of: str
+
+
+class DataSummary(Record):
+    source: str
+    sha256: str  # of the photos' paths, labels and bytes, in order
+    images: int
+    available: int
+    duplicates: tuple[Duplicate, ...]
+
+
+class Provenance(Document):
+    model: Model
+    data: DataSummary
+    suite: str
+    only: tuple[str, ...]
+    families: tuple[FamilyPlan, ...]
+    seed: int
+    noise_version: int
+    runtime: Runtime
+    device: Device
+    code: dict[str, str]  # for each family, a hash of the code and libraries that measured it
+    libraries: dict[str, str]
+    predictions_sha256: str
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [condition for plan in self.families for condition in plan.conditions]

@@ -1,0 +1,103 @@
+"""`predictions.parquet`: a row for each (image, condition, frame)."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from robustgate.errors import RobustgateError, gist
+from robustgate.files import replacing
+from robustgate.spec.records import FORMAT_VERSION
+
+_FORMAT_KEY = b"robustgate.format_version"
+_DIGEST_KEY = b"robustgate.sha256"
+
+SCHEMA = pa.schema(
+    [
+        ("image", pa.string()),
+        ("condition", pa.string()),
+        ("frame", pa.int32()),
+        ("label", pa.int32()),
+        ("prediction", pa.int32()),
+        ("top5", pa.list_(pa.field("element", pa.int32()))),
+        ("confidence", pa.float32()),
+    ]
+)
+
+
+class Prediction(NamedTuple):
+    top5: list[int]  # best first; shorter for a model with fewer classes
+    confidence: float  # the softmax probability of the best class
+
+
+class Row(NamedTuple):
+    image: str
+    condition: str
+    label: int
+    prediction: Prediction | None  # None where a decoder could not read the file
+
+
+def to_table(rows: Sequence[Row]) -> pa.Table:
+    answers = [row.prediction for row in rows]
+    columns = [
+        [row.image for row in rows],
+        [row.condition for row in rows],
+        [0] * len(rows),
+        [row.label for row in rows],
+        [answer.top5[0] if answer else None for answer in answers],
+        [answer.top5 if answer else [] for answer in answers],
+        [answer.confidence if answer else None for answer in answers],
+    ]
+    return pa.table(columns, schema=SCHEMA)
+
+
+def table_digest(table: pa.Table) -> str:
+    """A hash of the values, which does not depend on how they are chunked or compressed."""
+    sha256 = hashlib.sha256()
+
+    def add(values: pa.ChunkedArray, dtype: str) -> None:
+        sha256.update(np.ascontiguousarray(pc.fill_null(values, -1).to_numpy(), dtype).data)
+
+    for name in ("image", "condition"):
+        distinct = pc.unique(table[name])
+        sha256.update("\0".join(map(str, distinct.to_pylist())).encode())
+        add(pc.index_in(table[name], distinct), "<i4")
+    for name in ("frame", "label", "prediction"):
+        add(table[name], "<i4")
+    add(pc.list_value_length(table["top5"]), "<i4")
+    add(pc.list_flatten(table["top5"]), "<i4")
+    add(table["confidence"], "<f4")
+    return sha256.hexdigest()
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    metadata = {_FORMAT_KEY: str(FORMAT_VERSION), _DIGEST_KEY: table_digest(table)}
+    with replacing(path) as partial:
+        pq.write_table(table.replace_schema_metadata(metadata), partial, compression="zstd")
+
+
+def read_table(path: Path) -> pa.Table:
+    """Read what `write_table` wrote, and refuse it if any value has changed since."""
+    if not path.is_file():
+        raise RobustgateError(f"{path} is missing. Evaluate again.")
+    try:
+        with pq.ParquetFile(path) as file:
+            stored = file.read()
+        metadata = stored.schema.metadata or {}
+        if (version := int(metadata.get(_FORMAT_KEY, FORMAT_VERSION))) != FORMAT_VERSION:
+            raise RobustgateError(
+                f"{path} has format {version}, but this robustgate reads format "
+                f"{FORMAT_VERSION}. Upgrade robustgate."
+            )
+        table = stored.select(SCHEMA.names).cast(SCHEMA).replace_schema_metadata()
+        intact = metadata.get(_DIGEST_KEY) == table_digest(table).encode()
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        raise RobustgateError(f"{path} is damaged ({gist(error)}). Evaluate again.") from None
+    if not intact:
+        raise RobustgateError(f"{path} has been changed since it was written. Evaluate again.")
+    return table

@@ -1,0 +1,1 @@
+"""Validated, frozen records: what a user declares, and the words the other layers share."""

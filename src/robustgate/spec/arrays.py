@@ -1,0 +1,8 @@
+"""The arrays that pass between layers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]  # one RGB image, HWC
+Batch = NDArray[np.float32]  # RGB images in [0, 1], NCHW: what a classifier takes
+Logits = NDArray[np.float32]  # images by classes

@@ -1,0 +1,49 @@
+"""`params.yaml`: what a project compares, on which data, under which policy."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from robustgate.spec.config import load_yaml
+from robustgate.spec.numbers import Whole
+from robustgate.spec.records import Document
+
+Device = Literal["cpu", "cuda"]
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+Runtime = Literal["onnx", "torch"]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Params(Document):
+    model: Text
+    baseline: Text | None
+    data: Text
+    images: Annotated[Whole, Field(ge=1)] | None = None
+    suite: Text = "pr"
+    policy: Text
+    device: DeviceChoice = "auto"
+    seed: Whole = 0
+
+    @field_validator("baseline", mode="before")
+    @classmethod
+    def _card_or_none(cls, baseline: object) -> object:
+        if baseline is None:
+            raise ValueError("is empty. Give a card's path, or write none.")
+        if not isinstance(baseline, str):
+            return baseline
+        if baseline == "champion" or baseline.startswith(("git:", "models:")):
+            raise ValueError(
+                f"is '{baseline}', but robustgate compares with a card or a source only. "
+                "Give the baseline's card, or write none."
+            )
+        return None if baseline.casefold() == "none" else baseline
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _all_images(cls, images: object) -> object:
+        return None if isinstance(images, str) and images.casefold() == "all" else images
+
+
+def load_params(path: Path) -> Params:
+    return load_yaml(path, Params, "params file")
