@@ -111,10 +111,8 @@ def _narrow(plans: list[FamilyPlan], only: Sequence[str], suite: str) -> tuple[F
     for pattern in only:
         if not (matches := {name for name in names if fnmatchcase(name, pattern)}):
             groups = [f"{name.rsplit('/', cut)[0]}/*" for name in names[1:] for cut in (2, 1)]
-            raise RobustgateError(
-                f"No condition of the suite {suite} matches '{pattern}'. "
-                + suggest(pattern, groups + names)
-            )
+            hint = suggest(pattern, names if pattern.count("/") == 2 or not groups else groups)
+            raise RobustgateError(f"No condition of the suite {suite} matches '{pattern}'. {hint}")
         kept |= matches
     narrowed = (
         plan.model_copy(update={"conditions": tuple(c for c in plan.conditions if c.name in kept)})

@@ -24,6 +24,7 @@ ARTIFACTS = "mlruns"
 EXPERIMENT = "robustgate"
 FORMAT_TAG = "robustgate.format_version"
 
+_URI_VARIABLE = "MLFLOW_TRACKING_URI"
 _DEFAULTS = {
     # With MLflow's own settings, one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
@@ -51,13 +52,13 @@ def open_store(home: Path) -> Iterator[Store]:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
     logging.getLogger("mlflow").setLevel(logging.WARNING)
-    server = os.environ.get("MLFLOW_TRACKING_URI")
+    server = os.environ.get(_URI_VARIABLE)
     home = home.resolve()
     try:
         with FileLock(home / f"{DATABASE}.lock"):
             uri = server or _embedded(home)
             with _as_global(uri):
-                client = MlflowClient(uri, uri)
+                client = MlflowClient(uri, None if server else uri)
                 location = None if server else (home / ARTIFACTS).as_uri()
                 yield Store(client, _experiment(client, location))
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
@@ -77,11 +78,14 @@ def open_store(home: Path) -> Iterator[Store]:
 def _as_global(uri: str) -> Iterator[None]:
     """Some client calls use the global URI, and would leave a stray mlflow.db without it."""
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    mlflow.set_tracking_uri(uri)
+    variable = os.environ.get(_URI_VARIABLE)
+    mlflow.set_tracking_uri(uri)  # sets both a global and the variable; None clears both
     try:
         yield
     finally:
-        mlflow.set_tracking_uri(before)  # type: ignore[arg-type]  # None unsets it
+        mlflow.set_tracking_uri(None if before == variable else before)  # type: ignore[arg-type]
+        if variable is not None:
+            os.environ[_URI_VARIABLE] = variable
 
 
 def _embedded(home: Path) -> str:
@@ -90,8 +94,8 @@ def _embedded(home: Path) -> str:
         _follow_move(database, (home / ARTIFACTS).as_uri())
     else:
         # MLflow makes its tables in many steps, and a store killed among them stays broken.
-        with replacing(database) as partial, _as_global(_sqlite_uri(partial)):
-            MlflowClient().search_registered_models(max_results=1)
+        with replacing(database) as partial, _as_global(uri := _sqlite_uri(partial)):
+            MlflowClient(uri, uri).search_registered_models(max_results=1)
     return _sqlite_uri(database)
 
 

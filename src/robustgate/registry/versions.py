@@ -12,7 +12,6 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from robustgate.gates.verdict import Verdict
-from robustgate.registry.flavor import save_flavor
 from robustgate.registry.store import FORMAT_TAG, Store
 from robustgate.reports import write_reports
 from robustgate.results.metrics import headlines
@@ -135,6 +134,8 @@ def _create_version(store: Store, model: Model, onnx: Path, run_id: str) -> Mode
 
 
 def _upload_model(store: Store, model: Model, onnx: Path, model_id: str) -> None:
+    from robustgate.registry.flavor import save_flavor
+
     with TemporaryDirectory() as scratch:
         save_flavor(model, onnx, Path(scratch, "model"))
         store.client.log_model_artifacts(model_id, str(Path(scratch, "model")))

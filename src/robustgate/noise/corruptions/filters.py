@@ -29,7 +29,7 @@ def blur(levels: Levels, sigma: float) -> Levels:
 
 
 def streak(pixels: Pixels, radius: int, sigma: float, degrees: float) -> Levels:
-    """ImageMagick's motion blur: half a Gaussian along a ray, rounded to whole levels."""
+    """ImageMagick's motion blur: half a Gaussian along a ray, truncated to whole levels."""
     reach = 2 * radius
     taps = np.arange(reach + 1)
     weights = np.exp(-(taps**2) / (2 * sigma**2))
@@ -42,7 +42,8 @@ def streak(pixels: Pixels, radius: int, sigma: float, degrees: float) -> Levels:
     total = np.zeros(pixels.shape, np.float32)
     for weight, top, left in zip(weights / weights.sum(), tops, lefts, strict=True):
         cv2.scaleAdd(floats[top : top + height, left : left + width], weight, total, total)
-    return np.asarray(np.rint(total))
+    # ImageMagick sums in 16 bits, so a flat area that rounding leaves just short keeps its level.
+    return np.asarray(np.floor(total + 0.5 / 257))
 
 
 def zoom(levels: Levels, factor: float) -> Levels:

@@ -1,0 +1,85 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from tests.support import COLOURS, SMALL_SUITE, tinted, write, write_photos
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test may touch the user's cache, their MLflow server or an enclosing DVC project."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROBUSTGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "ROBUSTGATE_DEBUG", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not (folder := os.environ.get("ROBUSTGATE_TEST_DATA")):
+        pytest.skip("ROBUSTGATE_TEST_DATA does not name the photos and reference outputs")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def sample_photos():
+    from robustgate.data.decoding import decode_pillow
+    from robustgate.data.sources import list_source, source_root
+
+    root = source_root("sample")
+    return [decode_pillow((root / file.path).read_bytes()) for file in list_source("sample", root)]
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A folder with photos/, suite.yaml, and two cards for a very small ResNet.
+
+    good.yaml has been trained to tell the three tints apart. bad.yaml never answers blue.
+    """
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    from robustgate.models.preprocess import to_batch
+
+    folder = tmp_path_factory.mktemp("tiny")
+    write_photos(folder / "photos", per_class=6)
+    write(folder / "suite.yaml", SMALL_SUITE)
+
+    torch.manual_seed(0)
+    rng = np.random.default_rng(1)
+    network = timm.create_model("test_resnet", num_classes=3)
+    optimiser = torch.optim.Adam(network.parameters(), 2e-3)
+    for _ in range(60):
+        labels = rng.integers(3, size=32)
+        images = torch.from_numpy(to_batch([tinted(rng, label, (32, 32)) for label in labels]))
+        loss = torch.nn.functional.cross_entropy(
+            network((images - 0.5) / 0.5), torch.tensor(labels)
+        )
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+
+    for name in ("good", "bad"):
+        save_file(network.state_dict(), folder / f"{name}.safetensors")
+        write(
+            folder / f"{name}.yaml",
+            f"source: timm:test_resnet\nweights: {name}.safetensors\n"
+            f"classes: [{', '.join(COLOURS)}]\n"
+            "preprocess: {size: 32, mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5]}\n",
+        )
+        network.fc.bias.data[2] -= 100
+    return folder

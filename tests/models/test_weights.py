@@ -1,0 +1,73 @@
+import argparse
+import datetime
+
+import pytest
+import torch
+from safetensors.torch import save
+from torch import nn
+
+from robustgate.models.weights import load_weights
+from tests.support import refused, write
+
+STATE = {"weight": torch.arange(6.0).view(2, 3), "bias": torch.tensor([1.0, 2.0])}
+OTHER = {name: -tensor for name, tensor in STATE.items()}
+
+
+def prefixed(prefix):
+    return {prefix + name: tensor for name, tensor in STATE.items()}
+
+
+def load(folder, content, key=None):
+    path, module = folder / "best.ckpt", nn.Linear(3, 2)
+    if isinstance(content, bytes):
+        write(path, content)
+    else:
+        torch.save(content, path)
+    load_weights(module, path, key, "best.ckpt")
+    return module.state_dict()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(save(STATE), id="safetensors"),
+        STATE,
+        {"state_dict": STATE, "epoch": 3, "args": argparse.Namespace(lr=0.1)},
+        {"model": prefixed("module."), "optimizer": {"state": {}, "param_groups": []}},
+        prefixed("_orig_mod.module."),
+        prefixed("model."),
+        {name: tensor.half() for name, tensor in STATE.items()},
+    ],
+)
+def test_the_usual_ways_to_save_give_the_same_weights(tmp_path, content):
+    torch.testing.assert_close(load(tmp_path, content), STATE)
+
+
+def test_the_card_chooses_between_plain_and_averaged_weights(tmp_path):
+    both = {"state_dict": OTHER, "state_dict_ema": STATE}
+    torch.testing.assert_close(load(tmp_path, both, "state_dict_ema"), STATE)
+    with refused("state_dict, state_dict_ema", "weights_key: state_dict"):
+        load(tmp_path, both)
+    with refused("Did you mean 'state_dict_ema'?"):
+        load(tmp_path, both, "statedict_ema")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"weight": STATE["weight"]}, "missing: bias"),
+        (STATE | {"scale": torch.ones(1)}, "extra: scale"),
+        (STATE | {"bias": torch.ones(5)}, "bias is [5], not [2]"),
+        ({"model": STATE, "when": datetime.date(2020, 1, 1)}, "pickled datetime.date"),
+        (nn.Linear(3, 2), "state_dict() alone"),
+        ([1, 2], "no state dict"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"", "not a whole"),
+        (b"<html>404</html>", "not a whole"),
+        (save(STATE)[:-4], "not a whole"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_nothing_is_loaded_loosely(tmp_path, content, message):
+    with refused("best.ckpt", message):
+        load(tmp_path, content)
