@@ -38,7 +38,7 @@ class Manifest(Document):
     def summary(self) -> DataSummary:
         return DataSummary(
             source=self.source,
-            sha256=files.digest([photo.plain() for photo in self.photos]),
+            sha256=files.digest([(p.path, p.label, p.sha256) for p in self.photos]),
             images=len(self.photos),
             available=self.available,
             duplicates=self.duplicates,

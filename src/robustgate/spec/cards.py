@@ -131,7 +131,7 @@ class Declaration(Record):
     @property
     def sha256(self) -> str:
         """Changes with the card's meaning, its class file or its local weights."""
-        return files.digest(self.card.plain(), self.classes, self.weights_sha256)
+        return files.digest(self.card.digest(), self.classes, self.weights_sha256)
 
 
 def is_source(model: str) -> bool:

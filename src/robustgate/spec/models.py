@@ -31,4 +31,4 @@ class Model(Checkpoint):
     @property
     def fingerprint(self) -> str:
         """Two models with one fingerprint give the same answer for every photo."""
-        return files.digest(self.onnx_sha256, self.preprocess.plain(), self.classes)
+        return files.digest(self.onnx_sha256, self.preprocess.digest(), self.classes)

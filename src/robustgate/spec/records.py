@@ -34,7 +34,8 @@ class Record(BaseModel):
         return self.model_dump(mode="json")
 
     def digest(self) -> str:
-        return files.digest(self.plain())
+        """Defaults are left out, so that a later release can add a key and keep stored hashes."""
+        return files.digest(self.model_dump(mode="json", exclude_defaults=True))
 
 
 class Document(Record):

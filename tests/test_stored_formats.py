@@ -1,0 +1,55 @@
+"""Files written in format 1 must open, with the same meaning, in every later release."""
+
+import tarfile
+
+import mlflow
+import numpy as np
+import pytest
+
+import robustgate
+from robustgate import Results, Verdict
+from robustgate.evaluation.plan import plan_suite
+from robustgate.registry.store import open_store
+from robustgate.registry.versions import register
+from robustgate.spec.cards import declare
+from robustgate.spec.params import load_params
+
+
+@pytest.fixture
+def stored(repository, monkeypatch):
+    monkeypatch.chdir(folder := repository / "tests/fixtures/format-1")
+    return folder
+
+
+def test_card_params_and_suite(stored):
+    card = declare("card.yaml").card
+    assert (card.classes, card.preprocess.size) == (("red", "green", "blue"), (32, 48))
+    params = load_params(stored / "params.yaml")
+    assert (params.baseline, params.images, params.seed) == (None, 10, 7)
+    plans = [(p.family, len(p.conditions), p.per_image, p.images) for p in plan_suite("suite.yaml")]
+    assert plans == [
+        ("clean", 1, None, None),
+        ("corruption", 2, 1, 10),
+        ("system", 2, None, None),
+        ("attack", 2, None, 5),
+    ]
+
+
+def test_results_policy_and_verdict(stored):
+    assert Results.load("candidate").metrics["attack/fgsm/small/top1"] == 0.3
+    verdict = Verdict.read(stored / "verdict.json", "")
+    assert verdict.passed
+    assert robustgate.gate("candidate", "baseline", "policy.yaml") == verdict
+
+
+def test_mlflow_store(stored, tmp_path):
+    with tarfile.open("store.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with open_store(tmp_path) as store:
+        entry = register(store, Results.load("candidate"), stored / "model.onnx", {})
+        (run,) = store.client.search_runs([store.experiment_id])
+        (version,) = store.client.search_model_versions()
+        model = mlflow.pyfunc.load_model("models:/classifier/1")
+    assert (entry.version, entry.run_id) == (1, run.info.run_id)
+    assert version.tags["robustgate.verdict"] == "pass"
+    assert model.predict(np.ones((1, 3, 32, 32), np.float32))["logits"].tolist() == [[1, 1, 1]]
