@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test lint ui install
+.PHONY: run test lint fidelity ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -22,7 +22,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+fidelity: $(INSTALLED)
+	$(BIN)/python benchmarks/fidelity.py
+
 ui: $(INSTALLED)
+	@echo "The versions will be at http://127.0.0.1:5000/#/models"
 	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false \
 	$(BIN)/mlflow ui --backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --workers 1
 

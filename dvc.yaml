@@ -17,6 +17,7 @@ stages:
       - outputs/plan
     outs:
       - outputs/manifest.json
+      - outputs/sets
 
   checkpoint:
     foreach: [candidate, baseline]
@@ -39,12 +40,13 @@ stages:
 
   evaluate:
     matrix:
-      family: [clean, system, corruption, attack]
+      family: [clean, system, corruption, perturbation, dataset, attack]
       role: [candidate, baseline]
     cmd: robustgate stage evaluate ${item.role} ${item.family}
     deps:
       - outputs/plan/${item.family}.json
       - outputs/manifest.json
+      - outputs/sets/${item.family}.json
       - outputs/${item.role}/checkpoint
       - outputs/${item.role}/export
     outs:
@@ -57,10 +59,14 @@ stages:
       - outputs/candidate/clean
       - outputs/candidate/system
       - outputs/candidate/corruption
+      - outputs/candidate/perturbation
+      - outputs/candidate/dataset
       - outputs/candidate/attack
       - outputs/baseline/clean
       - outputs/baseline/system
       - outputs/baseline/corruption
+      - outputs/baseline/perturbation
+      - outputs/baseline/dataset
       - outputs/baseline/attack
     outs:
       - outputs/candidate/results
@@ -69,6 +75,15 @@ stages:
     metrics:
       - outputs/metrics/candidate.json
       - outputs/metrics/baseline.json
+
+  gate:
+    cmd: robustgate stage gate
+    deps:
+      - outputs/plan/gate.json
+      - outputs/candidate/results
+      - outputs/baseline/results
+    outs:
+      - outputs/gate
 
   register:
     cmd: robustgate register
@@ -80,15 +95,6 @@ stages:
       - outputs/baseline/results
     outs:
       - outputs/versions.json
-
-  gate:
-    cmd: robustgate stage gate
-    deps:
-      - outputs/plan/gate.json
-      - outputs/candidate/results
-      - outputs/baseline/results
-    outs:
-      - outputs/gate
 
   tag:
     cmd: robustgate stage tag
@@ -104,7 +110,7 @@ plots:
         outputs/plots/severity.csv: [candidate, baseline]
       x_label: severity (0 is clean)
       y_label: top-1
-  - Accuracy under the worst attack:
+  - Accuracy under the strongest attack:
       x: budget
       y:
         outputs/plots/attack.csv: [candidate, baseline]

@@ -7,5 +7,6 @@ checks:
   - {metric: clean/top1, max_drop: 4%}
   - {metric: corruption/top1, max_drop: 3%}
   - {metric: corruption/*/top1, max_drop: 10%, on_inconclusive: warn}  # 300 photos each
+  - {metric: perturbation/flip_rate, max_rise: 4%}  # 200 photos
   - {metric: system/top1, max_drop: 4%}
   - {metric: attack/worst/small/top1, max_drop: 10%}  # 200 photos

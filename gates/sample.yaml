@@ -7,5 +7,6 @@ on_inconclusive: warn
 checks:
   - {metric: clean/top1, min: 85%}
   - {metric: corruption/top1, min: 47%, max_drop: 5%}
+  - {metric: perturbation/flip_rate, max: 10%}
   - {metric: system/top1, min: 85%}
   - {metric: attack/fgsm/small/top1, min: 20%}

@@ -1,10 +1,12 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
+from robustgate.data.published import PUBLISHED
 from tests.support import COLOURS, SMALL_SUITE, tinted, write, write_photos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -13,8 +15,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """No test may touch the user's cache, their MLflow server or an enclosing DVC project."""
+    """No test may touch the user's cache, their MLflow server, or a data set's public host."""
     with pytest.MonkeyPatch.context() as patch:
+        for name, published in PUBLISHED.items():
+            patch.setitem(PUBLISHED, name, replace(published, url="unreachable-in-tests:"))
         patch.setenv("ROBUSTGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "ROBUSTGATE_DEBUG", "FORCE_COLOR"):
@@ -37,10 +41,10 @@ def test_data():
 @pytest.fixture(scope="session")
 def sample_photos():
     from robustgate.data.decoding import decode_pillow
-    from robustgate.data.sources import list_source, source_root
+    from robustgate.data.sources import open_source
 
-    root = source_root("sample")
-    return [decode_pillow((root / file.path).read_bytes()) for file in list_source("sample", root)]
+    sample = open_source("sample")
+    return [decode_pillow((sample.files.root / f.path).read_bytes()) for f in sample.labelled()]
 
 
 @pytest.fixture(scope="session")

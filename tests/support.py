@@ -1,6 +1,7 @@
 """Builders for small, real inputs."""
 
 import re
+import tarfile
 from contextlib import contextmanager
 from io import BytesIO
 
@@ -21,6 +22,7 @@ COLOURS = ("red", "green", "blue")
 
 SMALL_SUITE = """
 corruption: {names: [gaussian_noise, fog], severities: [1, 5]}
+perturbation: {names: [translate], images: 2}
 system: {decoders: [pillow, ffmpeg], resizers: [opencv-nearest]}
 attack:
   names: [fgsm, pgd_linf]
@@ -73,6 +75,17 @@ def write_photos(root, per_class, seed=0):
     return root
 
 
+def write_tar(path, files):
+    """`files` maps a name in the archive to its bytes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, BytesIO(content))
+    return path
+
+
 def write_colour_onnx(path, scale=1.0):
     """A real model whose answer is known: its logits are the channel means, times `scale`."""
     import onnx
@@ -121,14 +134,18 @@ def make_results(right, model="a", **changes):
     return results_of(rows, model, **changes)
 
 
-def results_of(rows, model, **changes):
+def results_of(rows, model=None, settings=None, **changes):
+    """`settings` has the fields of any condition that needs more than its name."""
     table = to_table(rows)
     families = {}
     for name in dict.fromkeys(row.condition for row in rows):
-        families.setdefault(name.split("/")[0], []).append(Condition(name=name))
+        families.setdefault(name.split("/")[0], []).append(
+            Condition(name=name, **(settings or {}).get(name, {}))
+        )
     images = len({row.image for row in rows})
     fields = {
-        "model": model,
+        "model": model or describe_model(),
+        "sets": {},
         "data": DataSummary(
             source="photos", sha256=f"data{images}", images=images, available=images, duplicates=()
         ),

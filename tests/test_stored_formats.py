@@ -11,7 +11,7 @@ from robustgate import Results, Verdict
 from robustgate.evaluation.plan import plan_suite
 from robustgate.registry.store import open_store
 from robustgate.registry.versions import register
-from robustgate.spec.cards import declare
+from robustgate.spec.declarations import declare
 from robustgate.spec.params import load_params
 
 
@@ -30,8 +30,10 @@ def test_card_params_and_suite(stored):
     assert plans == [
         ("clean", 1, None, None),
         ("corruption", 2, 1, 10),
+        ("perturbation", 1, None, None),
         ("system", 2, None, None),
-        ("attack", 2, None, 5),
+        ("attack", 3, None, 5),
+        ("dataset", 1, None, None),
     ]
 
 

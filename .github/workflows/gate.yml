@@ -2,6 +2,8 @@ name: Robustness gate
 
 on:
   pull_request:
+  push:  # only a cache saved on the default branch is shared between pull requests
+    branches: [main]
 
 permissions:
   contents: read
@@ -12,6 +14,9 @@ concurrency:
 
 env:
   DVC_NO_ANALYTICS: "1"
+  CACHED: |
+    ~/.cache/huggingface
+    ~/.cache/robustgate
 
 jobs:
   gate:
@@ -30,16 +35,20 @@ jobs:
         run: |
           make install
           echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
-      - name: Keep weights, exports and shards between pushes
-        uses: actions/cache@v4
+      - name: Restore weights, exports and shards
+        uses: actions/cache/restore@v4
         with:
-          path: |
-            ~/.cache/huggingface
-            ~/.cache/robustgate
+          path: ${{ env.CACHED }}
           key: robustgate-${{ github.sha }}
           restore-keys: robustgate-
       - name: Measure
         run: dvc repro
+      - name: Save them, whatever the verdict
+        uses: actions/cache/save@v4
+        if: ${{ !cancelled() }}
+        with:
+          path: ${{ env.CACHED }}
+          key: robustgate-${{ github.sha }}-${{ github.run_attempt }}
       - name: Decide
         id: decide
         run: |

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from robustgate.cli.main import app
@@ -86,3 +87,11 @@ def test_a_mistake_gives_one_message(run, tiny, tmp_path, model, data, out, mess
     assert result.exit_code == 2
     (line,) = result.output.splitlines()
     assert message in line
+
+
+def test_a_contact_sheet(run, tiny, tmp_path):
+    assert run("sheet", tiny / "photos/red/0.jpg", "--out", "sheet.jpg").exit_code == 0
+    with Image.open(tmp_path / "sheet.jpg") as sheet:
+        assert (sheet.width // 224, sheet.height // 252) == (10, 19)
+    assert "would replace" in run("sheet", "sheet.jpg", "--out", "sheet.jpg").stderr
+    assert "cannot be used" in run("sheet", tiny / "good.yaml").stderr

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robustgate.data.manifest import pull_manifest, seeded_order
-from robustgate.data.sources import LabelledFile, source_root
+from robustgate.data.sources import LabelledFile, open_source
 from tests.support import encode, refused, tinted, write, write_photos
 
 
 def pull(source, images=None, seed=0):
-    return pull_manifest(str(source), source_root(str(source)), images, seed)
+    return pull_manifest(open_source(str(source)), images, seed)
 
 
 def paths(manifest):
@@ -121,3 +121,10 @@ def test_unusable_folders(photos, tmp_path):
     (tmp_path / "empty").mkdir()
     with refused("has no photos"):
         pull(tmp_path / "empty")
+
+
+def test_a_folder_named_like_a_source_is_not_passed_over(photos, monkeypatch):
+    monkeypatch.chdir(photos.rename(photos.with_name("sample")).parent)
+    with refused("Write ./sample"):
+        pull("sample")
+    assert len(pull("./sample").photos) == 12

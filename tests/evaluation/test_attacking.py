@@ -1,6 +1,6 @@
-"""The attacker against a model that picks the strongest channel.
+"""The attacker against a model that picks the stronger of two channels.
 
-A flat image whose true channel leads by g grey levels breaks under a budget above g / 2.
+A flat image whose true channel leads by g grey levels breaks at an L-infinity budget over g / 2.
 """
 
 from types import SimpleNamespace
@@ -12,12 +12,17 @@ import torch
 from robustgate.evaluation import attacking
 from robustgate.evaluation.attacking import Attacker, Target
 from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.subject import Subject
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.preprocess import to_batch
-from robustgate.results.table import Prediction
+from tests.support import describe_model
 
 LEADS = (-10, 1, 2, 10, 40)
-CONDITIONS = plan_suite("smoke")[-1].conditions
+LEVELS = ("small", "medium", "large")
+
+
+def conditions(*patterns):
+    return plan_suite("full", [f"attack/{pattern}" for pattern in patterns])[-1].conditions
 
 
 class Means(torch.nn.Module):
@@ -28,39 +33,50 @@ class Means(torch.nn.Module):
         return images.mean(dim=(2, 3))[:, :2]
 
 
-def attack(conditions=CONDITIONS, leads=LEADS, shipped_bias=0.0, batch_size=8):
-    def predict(batch):
-        logits = batch.mean(axis=(2, 3))[:, :2] + np.array([shipped_bias, 0])
-        return [Prediction(np.argsort(-row).tolist(), float(row[0])) for row in logits]
+def attack(patterns=("fgsm/*", "pgd_linf/*"), leads=LEADS, shipped_bias=0.0, batch_size=8):
+    def logits(batch):
+        return batch.mean(axis=(2, 3))[:, :2] + np.float32([shipped_bias, 0])
 
     crops = [np.full((8, 8, 3), (100 + lead, 100, 0), np.uint8) for lead in leads]
-    targets = [
-        Target(str(lead), 0, crop, clean)
-        for lead, crop, clean in zip(leads, crops, predict(to_batch(crops)), strict=True)
-    ]
+    clean = Subject.rank(logits(to_batch(crops)))
+    targets = [Target(n, str(leads[n]), 0, crop, clean[n]) for n, crop in enumerate(crops)]
     network, settled = Means(), []
-    subject = SimpleNamespace(predict=predict, network=PlacedNetwork(network, "cpu"))
-    answers = Attacker(subject, 0, batch_size, settled.append).run(targets, conditions)
-    assert sum(settled) == len(leads) * len(conditions)
+    subject = SimpleNamespace(
+        model=describe_model(classes=("a", "b")),
+        device="cpu",
+        logits=logits,
+        rank=Subject.rank,
+        network=PlacedNetwork(network, "cpu"),
+    )
+    answers = Attacker(subject, 0, batch_size, settled.append).run(targets, conditions(*patterns))
+    assert sum(settled) == len(leads) * len(conditions(*patterns))
     return answers, network.gradients
 
 
-def survivors(answers):
-    return [int(lead) for lead, answer in answers.items() if answer.top5[0] == 0]
+def survivors(answers, leads=LEADS):
+    return [lead for lead, (best, _) in zip(leads, answers, strict=True) if best.top5[0] == 0]
 
 
-@pytest.mark.parametrize("name", ["fgsm", "pgd_linf"])
-def test_the_survivors_are_the_closed_form_ones(name):
-    answers, _ = attack(leads=(-10, 3, 10, 40))
-    found = [survivors(answers[f"attack/{name}/{level}"]) for level in ("small", "medium", "large")]
-    assert found == [[3, 10, 40], [10, 40], [40]]
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *((name, [[3, 10, 60], [10, 60], [60]]) for name in ("fgsm", "pgd_linf", "mim_linf")),
+        ("autoattack_linf", [[3, 10, 60], [10, 60], [60]]),
+        # 128 values must each move by g / 2 levels, which has an L2 length of g * 0.022.
+        ("pgd_l2", [[60], [], []]),
+        ("ddn_l2", [[60], [], []]),
+    ],
+)
+def test_the_survivors_are_the_closed_form_ones(name, expected):
+    leads = (-10, 3, 10, 60)
+    answers, _ = attack([f"{name}/*"], leads)
+    assert [survivors(answers[f"attack/{name}/{level}"], leads) for level in LEVELS] == expected
 
 
 def test_a_photo_broken_at_one_budget_is_not_attacked_at_the_next():
-    pgd = [condition for condition in CONDITIONS if condition.kind == "pgd_linf"]
-    answers, gradients = attack(pgd, leads=(2,))
+    answers, gradients = attack(["pgd_linf/*"], leads=(2,))
     assert answers["attack/pgd_linf/large"] == answers["attack/pgd_linf/medium"]
-    assert gradients == attack(pgd[:2], leads=(2,))[1] < 40
+    assert gradients == attack(["pgd_linf/medium"], leads=(2,))[1] < 40
 
 
 def test_a_photo_that_is_already_wrong_costs_nothing():
@@ -68,7 +84,7 @@ def test_a_photo_that_is_already_wrong_costs_nothing():
 
 
 def test_a_condition_alone_or_in_another_batch_gives_the_same_answers():
-    alone, _ = attack(CONDITIONS[-1:], batch_size=1)
+    alone, _ = attack(["pgd_linf/large"], batch_size=1)
     assert alone == {"attack/pgd_linf/large": attack()[0]["attack/pgd_linf/large"]}
 
 
@@ -78,6 +94,6 @@ def test_only_fooling_the_shipped_model_counts():
 
 
 def test_an_example_outside_its_budget_is_never_scored(monkeypatch):
-    monkeypatch.setattr(attacking, "pgd_linf", lambda network, images, *a, **k: images + 0.1)
+    monkeypatch.setattr(attacking, "pgd", lambda trial: trial.images + 0.1)
     with pytest.raises(RuntimeError, match="left its budget"):
         attack()

@@ -1,33 +1,37 @@
 """Sharding, caching and streaming, on an ONNX file whose answer is known."""
 
 import shutil
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 
 from robustgate.data import decoding
 from robustgate.data.manifest import pull_manifest
-from robustgate.evaluation import inputs, plan, run
+from robustgate.data.sources import open_source
+from robustgate.evaluation import inputs, run, shards
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.run import Settings, run_evaluation
+from robustgate.evaluation.run import Evidence, Settings, run_evaluation
 from robustgate.evaluation.subject import ModelFiles, Subject
 from robustgate.results.caveats import caveats
+from robustgate.results.metrics import catalogue
+from robustgate.spec.suites import BUILT_IN
 from tests.support import refused, write, write_colour_onnx, write_photos
 
-NOISE = ("corruption/gaussian_noise/5", "corruption/fog/5", "system/*/opencv*")
+NOISE = ("corruption/gaussian_noise/5", "corruption/fog/5", "system/*/opencv*", "perturbation/snow")
 
 
 @pytest.fixture
 def measure(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "SHARD_IMAGES", 4)
+    monkeypatch.setattr(shards, "SHARD_IMAGES", 4)
     photos = write_photos(tmp_path / "photos", per_class=4)
 
-    def measure(only=NOISE, images=None, scale=1.0, suite="smoke", change=None, **settings):
+    def measure(only=NOISE, images=None, scale=1.0, suite="full", change=None, **settings):
         model = write_colour_onnx(tmp_path / "model.onnx", scale).model_copy(update=change)
         settings = replace(Settings(0, "cpu", tmp_path / "cache"), **settings)
-        manifest = pull_manifest("photos", photos, images, 0)
+        evidence = Evidence(pull_manifest(open_source(str(photos)), images, 0), defaultdict(tuple))
         files = ModelFiles(model, tmp_path / "model.onnx", tmp_path / "unused")
-        return run_evaluation(files, manifest, photos, plan_suite(suite, only), settings)
+        return run_evaluation(files, evidence, plan_suite(suite, only), settings)
 
     return measure
 
@@ -35,10 +39,8 @@ def measure(tmp_path, monkeypatch):
 @pytest.fixture
 def passes(monkeypatch):
     """The size of each batch that reaches the model."""
-    sizes, predict = [], Subject.predict
-    monkeypatch.setattr(
-        Subject, "predict", lambda self, b: sizes.append(len(b)) or predict(self, b)
-    )
+    sizes, predict = [], Subject.logits
+    monkeypatch.setattr(Subject, "logits", lambda self, b: sizes.append(len(b)) or predict(self, b))
     return sizes
 
 
@@ -54,7 +56,7 @@ def test_the_known_answer(measure):
 
 def test_batch_size_workers_and_shard_size_change_nothing(measure, tmp_path, monkeypatch):
     first = measure(batch_size=1, workers=1, cache=tmp_path / "one")
-    monkeypatch.setattr(plan, "SHARD_IMAGES", 50)
+    monkeypatch.setattr(shards, "SHARD_IMAGES", 50)
     assert measure(batch_size=7, workers=3).predictions.equals(first.predictions)
 
 
@@ -100,7 +102,7 @@ def test_whatever_changes_the_answer_misses_the_cache(measure, passes, tmp_path,
 
 
 def test_an_interrupted_run_keeps_its_finished_shards(measure, passes, monkeypatch):
-    counting = Subject.predict
+    counting = Subject.logits
 
     def interrupted(self, batch):
         if len(passes) == 2:
@@ -108,7 +110,7 @@ def test_an_interrupted_run_keeps_its_finished_shards(measure, passes, monkeypat
         return counting(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Subject, "predict", interrupted)
+        patch.setattr(Subject, "logits", interrupted)
         with pytest.raises(KeyboardInterrupt):
             measure(["clean"])
     assert measure(["clean"]).metrics["clean/top1"] == 1
@@ -142,6 +144,19 @@ def test_rotation_and_a_familys_own_subset(measure, tmp_path):
     suite = write(tmp_path / "s.yaml", "corruption: {names: [fog], per_image: 2, images: 5}")
     results = measure((), suite=str(suite))
     assert len(results.predictions) == 12 + 5 * 2
+
+
+def test_a_sequence_has_a_row_for_each_frame(measure):
+    rows = measure(["perturbation/translate"], images=1).predictions.to_pylist()
+    assert [row["frame"] for row in rows] == [0, *range(41)]
+
+
+def test_a_small_canvas_is_labelled_and_has_no_mce(measure, tmp_path):
+    text = "canvas: 32\n" + BUILT_IN["smoke"].read_text()
+    results = measure(["corruption/*", "pert*/t*"], suite=str(write(tmp_path / "s.yaml", text)))
+    assert results.metrics["corruption/top1"] > 0.8
+    assert "corruption/mce" not in catalogue(results.provenance.families)
+    assert any("Non-standard" in note for note in caveats(results))
 
 
 def test_a_decoder_that_fails_is_named_and_not_replaced(measure, monkeypatch):

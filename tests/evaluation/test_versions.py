@@ -9,10 +9,10 @@ from robustgate.spec.conditions import FAMILIES
 @pytest.mark.parametrize(
     ("file", "affected"),
     [
-        ("noise/corruptions/blur.py", {"corruption"}),
+        ("noise/corruptions/blur.py", {"corruption", "perturbation"}),
         ("noise/attacks/gradient.py", {"attack"}),
         ("data/decoding.py", set(FAMILIES)),
-        ("reports/html.py", set()),
+        ("results/measures.py", set()),
     ],
 )
 def test_editing_code_invalidates_only_what_it_measures(tmp_path, monkeypatch, file, affected):

@@ -4,8 +4,11 @@ from robustgate import paired_test
 from robustgate.evaluation.plan import plan_suite
 from robustgate.gates.decide import decide
 from robustgate.gates.policy import Policy, load_policy
+from robustgate.reports.wording import explain, notes
 from robustgate.results.metrics import catalogue
-from tests.support import make_results, refused
+from robustgate.results.table import Prediction, Row
+from robustgate.spec.conditions import Condition
+from tests.support import describe_model, make_results, refused, results_of
 
 
 def clean(right, of=100, model="a", **changes):
@@ -35,7 +38,7 @@ def test_thresholds_compare_the_measured_value(check, outcome):
 def test_a_margin_is_the_public_paired_test():
     candidate, baseline = clean(70), clean(90, model="b")
     (finding,) = judge(candidate, baseline, {"max_drop": 0.05}, confidence=0.9).findings
-    scores = (side.scores["clean/top1"] for side in (candidate, baseline))
+    scores = (side.scores("clean/top1") for side in (candidate, baseline))
     test = paired_test(*scores, max_drop=0.05, confidence=0.9)
     assert (finding.outcome, finding.lower, finding.upper) == ("regressed", test.lower, test.upper)
 
@@ -108,6 +111,61 @@ def test_tables_are_paired_strictly(right, changes, message):
         judge(candidate, make_results(right, "b", **changes), {"min": 0.1})
 
 
+def test_a_pattern_does_not_skip_a_metric_that_no_photo_got():
+    results = make_results({"clean": [1], "corruption/fog/1": [1]})
+    clean_plan, fog = results.provenance.families
+    both = fog.model_copy(
+        update={"conditions": (*fog.conditions, Condition(name="corruption/snow/1"))}
+    )
+    planned = make_results({"clean": [1], "corruption/fog/1": [1]}, families=(clean_plan, both))
+    with refused("corruption/snow/top1 is not measured", "more photos"):
+        judge(planned, None, {"metric": "corruption/*/top1", "min": 0.5})
+
+
+def test_a_metric_that_is_no_mean_takes_thresholds_only():
+    sides = [make_results({"clean": [1, 1], "attack/fgsm/small": [1, 0]}, name) for name in "ab"]
+    assert judge(*sides, {"metric": "attack/fgsm/small/ar", "min": 0.5}).passed
+    with refused("not a mean over photos"):
+        judge(*sides, {"metric": "attack/fgsm/small/ar", "max_drop": 0.1})
+
+
+def test_a_margin_on_the_top5_distance_is_in_its_own_unit():
+    def results(name, second):
+        frames = ([0, 1, 2, 3, 4], second)
+        rows = [Row(str(n), "clean", 0, Prediction([0], 1)) for n in range(500)]
+        rows += [
+            Row(str(n), "perturbation/tilt", 0, Prediction(top5, 1), frame)
+            for n in range(500)
+            for frame, top5 in enumerate(frames)
+        ]
+        return results_of(rows, describe_model(onnx_sha256=name))
+
+    shaky, steady = results("a", [1, 0, 2, 3, 4]), results("b", [0, 1, 2, 3, 4])
+    check = {"metric": "perturbation/top5_distance"}
+    assert judge(shaky, steady, check | {"max_rise": 2.5}).passed
+    (finding,) = judge(shaky, steady, check | {"max_rise": 1.5}).findings
+    assert explain(finding).endswith("rose 2.00, from 0.00 to 2.00: beyond max_rise 1.5.")
+    assert 1.5 < finding.lower < 2 < finding.upper < 2.5
+
+
+def test_the_photos_needed_allow_for_rotation_and_name_a_cap():
+    def finding(fog, cap=None):
+        right = {"clean": [1] * 40, "corruption/fog/1": fog}
+        plans = make_results(right).provenance.families
+        plans = (plans[0], plans[1].model_copy(update={"images": cap}))
+        sides = (make_results(right, name, families=plans) for name in "ab")
+        return judge(*sides, {"metric": "corruption/top1", "max_drop": 0.02}).findings[0]
+
+    capped, rotated = finding([1] * 10, cap=10), finding([1, None, None, None] * 10)
+    assert rotated.images_needed == 4 * capped.images_needed
+    assert "corruption.images raised in the suite" in explain(capped)
+    assert "suite" not in explain(rotated)
+
+
+def test_a_margin_that_was_probably_meant_as_points_is_called_out():
+    assert "write 0.5%" in " ".join(notes(judge(clean(90), clean(90), {"max_drop": 0.5})))
+
+
 def test_a_difference_in_device_is_reported():
     verdict = judge(clean(90), clean(90, model="b", device="cuda"), {"min": 0.1})
     assert verdict.notes == (
@@ -115,8 +173,8 @@ def test_a_difference_in_device_is_reported():
     )
 
 
-@pytest.mark.parametrize(("policy", "suite", "checks"), [("sample", "smoke", 4), ("pr", "pr", 19)])
+@pytest.mark.parametrize(("policy", "suite", "checks"), [("sample", "smoke", 5), ("pr", "pr", 20)])
 def test_the_shipped_policies_fit_their_suites(repository, policy, suite, checks):
-    metrics = catalogue(c for plan in plan_suite(suite) for c in plan.conditions)
+    metrics = catalogue(plan_suite(suite))
     rules = load_policy(repository / f"gates/{policy}.yaml")
     assert len(rules.expand(metrics, policy, has_baseline=True)) == checks

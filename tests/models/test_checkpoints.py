@@ -1,8 +1,8 @@
 import pytest
 
-from robustgate.models import checkpoints
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.spec.cards import declare
+from robustgate.models.sources import timm_models
+from robustgate.spec.declarations import declare
 from tests.support import refused, write
 
 
@@ -39,6 +39,6 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
     def offline(**where):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(checkpoints, "hf_hub_download", offline)
+    monkeypatch.setattr(timm_models, "hf_hub_download", offline)
     with refused("timm/resnet34.a1_in1k", "no route", "local weights file"):
         pull_checkpoint(declare("timm:resnet34.a1_in1k"))

@@ -8,7 +8,7 @@ from robustgate.models.export import PARITY_PHOTOS, check_parity, export_onnx
 from robustgate.models.network import Classifier
 from robustgate.models.runtime import onnx_scorer
 from robustgate.spec.cards import Preprocess
-from tests.support import refused
+from tests.support import describe_model, refused
 
 PHOTOS = np.random.default_rng(0).random((PARITY_PHOTOS, 3, 8, 8), np.float32)
 PREPROCESS = Preprocess(size=8, crop=1, interpolation="box", mean=[0.1, 0.2, 0.3], std=[0.5] * 3)
@@ -30,7 +30,7 @@ def network(*then):
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "model.onnx"
-    export_onnx(network(), PHOTOS, path, "means")
+    export_onnx(network(), PHOTOS, path, describe_model())
     return path
 
 
@@ -41,7 +41,7 @@ def test_the_graph_normalises_at_any_batch_size(exported, batch_size):
 
 
 def test_the_file_is_the_same_wherever_it_is_made(exported, tmp_path):
-    export_onnx(network(), PHOTOS, tmp_path / "again.onnx", "means")
+    export_onnx(network(), PHOTOS, tmp_path / "again.onnx", describe_model())
     assert (tmp_path / "again.onnx").read_bytes() == exported.read_bytes()
     assert b".py" not in exported.read_bytes()
     assert onnx.load(exported).ir_version == 10
@@ -62,5 +62,5 @@ def test_a_mismatch_at_only_one_batch_size_is_caught(exported):
 )
 def test_a_failed_export_leaves_no_file(tmp_path, then, message):
     with refused(message):
-        export_onnx(network(then), PHOTOS, tmp_path / "model.onnx", "means")
+        export_onnx(network(then), PHOTOS, tmp_path / "model.onnx", describe_model())
     assert not list(tmp_path.iterdir())

@@ -9,22 +9,23 @@ from PIL import Image
 from scipy import ndimage, stats
 
 from robustgate import corrupt
-from robustgate.evaluation.inputs import canvas_of
-from robustgate.noise.corruptions import CORRUPTIONS
+from robustgate.evaluation.inputs import scene_of
+from robustgate.noise.corruptions import CORRUPTIONS, corrupt_canvas
 from robustgate.noise.corruptions.blur import shuffle_origins
 from robustgate.noise.corruptions.digital import _gaussian_matrix
-from robustgate.noise.corruptions.filters import streak, zoom
+from robustgate.noise.corruptions.filters import box_resize, streak, zoom
 from tests.support import refused
 
 # What the ImageNet-C authors' generator makes of the 20 sample photos, over 5 draws each.
 with Path(__file__).with_name("pixel-statistics.csv").open() as file:
-    STATISTICS = [row for row in csv.DictReader(file) if row["corruption"] in CORRUPTIONS]
+    STATISTICS = list(csv.DictReader(file))
 FIXED = {"defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression"}
+FIXED |= {"gaussian_blur", "saturate"}
 
 
 @pytest.fixture(scope="module")
 def canvases(sample_photos):
-    return [canvas_of(photo) for photo in sample_photos]
+    return [scene_of(photo).canvas for photo in sample_photos]
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
@@ -48,7 +49,7 @@ def test_flat_images_cause_no_division_by_zero(name, level):
 
 
 def test_there_are_statistics_for_every_condition():
-    assert len(STATISTICS) == 5 * len(CORRUPTIONS) == 75
+    assert len(STATISTICS) == 5 * len(CORRUPTIONS) == 95
 
 
 @pytest.mark.parametrize(
@@ -86,6 +87,18 @@ def test_glass_shuffle_equals_the_pixel_by_pixel_loop(seed, reach, height, width
             down, right = offsets[:, row - reach - 1, column - reach - 1]
             image[row, column] = image[row + down, column + right]
     assert np.array_equal(shuffle_origins(offsets, reach), image.ravel())
+
+
+@pytest.mark.parametrize("side", [28, 32, 100])
+def test_lengths_shrink_with_the_canvas(side, canvases):
+    small = box_resize(canvases[0], side)
+    assert np.array_equal(box_resize(box_resize(small, 224), side), small)
+    expected = box_resize(corrupt(canvases[0], "defocus_blur", 5), side).astype(int)
+    scaled = np.abs(corrupt_canvas(small, "defocus_blur", 5, 0) - expected).mean()
+    assert scaled < np.abs(corrupt(small, "defocus_blur", 5) - expected).mean() / 3
+    assert np.array_equal(
+        corrupt_canvas(small, "shot_noise", 1, 0), corrupt(small, "shot_noise", 1)
+    )
 
 
 def test_shot_noise_is_poisson():

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import robustgate
-from robustgate.data.sources import source_root
+from robustgate.data.sources import open_source
 from robustgate.evaluation import subject
 from tests.support import edit, refused, write
 
@@ -33,7 +33,7 @@ def outside_attacks(results):
 
 def test_noise_hurts_a_good_model(tiny, tmp_path):
     results = evaluate(tiny, out=tmp_path)
-    assert len(results.predictions) == 18 * (1 + 4 + 3 + 4)
+    assert len(results.predictions) == 18 * (1 + 4 + 3 + 4) + 2 * 41
     assert results.metrics["clean/top1"] == 1
     assert results.metrics["attack/worst/small/top1"] > 0.8
     assert results.metrics["attack/pgd_linf/large/top1"] < 0.2
@@ -102,7 +102,9 @@ def test_resnet18_predicts_as_timm_does_photo_by_photo():
     network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     rows = results.predictions.to_pylist()
-    images = torch.stack([transform(Image.open(source_root("sample") / r["image"])) for r in rows])
+    images = torch.stack(
+        [transform(Image.open(open_source("sample").files.root / r["image"])) for r in rows]
+    )
     with torch.no_grad():
         best = network(images).softmax(dim=1).topk(5)
     assert [row["top5"] for row in rows] == best.indices.tolist()

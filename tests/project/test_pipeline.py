@@ -13,7 +13,7 @@ import pytest
 from robustgate.cli.verdict import exit_with_verdict
 from robustgate.project import freshness
 from robustgate.registry.store import open_store
-from tests.support import edit, write
+from tests.support import edit, write, write_photos
 
 PARAMS = """\
 model: good.yaml
@@ -77,7 +77,7 @@ def finished(tiny, repository, tmp_path_factory):
     shell(project, "git", "config", "user.name", "robustgate")
     shell(project, "git", "config", "user.email", "robustgate@example.com")
     commit(project)
-    assert len(repro(project)) == 18
+    assert len(repro(project)) == 22
     commit(project)
     return project
 
@@ -153,7 +153,32 @@ def test_an_experiment_in_a_copy_uses_the_real_projects_photos_and_store(project
     shell(project, "dvc", "exp", "run", "--temp", "-S", "images=6")
     runs, verdicts = registered(project)
     assert sorted(run.data.params["images"] for run in runs) == ["18", "18", "6", "6"]
-    assert len(verdicts) == 2
+    assert verdicts == {1: None, 2: "pass"}
+    with open_store(project) as store:
+        assert store.client.get_model_version("classifier", "2").tags["measured_on"][:2] == "18"
+
+
+def test_a_bare_onnx_candidate_and_a_shifted_set(project):
+    shutil.copy(project / "outputs/candidate/export/model.onnx", project / "shipped.onnx")
+    edit(project / "params.yaml", "good.yaml", "onnx:shipped.onnx")
+    write_photos(project / "night", per_class=2, seed=5)
+    edit(
+        project / "suite.yaml",
+        "steps: 5",
+        "steps: 5\n  queries: 5\ndataset: {sources: {night: night}}",
+    )
+    write(project / "policy.yaml", POLICY + "  - {metric: dataset/night/top1, min: 90%}\n")
+    repro(project)
+    assert "bare ONNX file with no gradients" in check(project, 0)
+    (run,) = (run for run in registered(project)[0] if run.data.params["source"][:4] == "onnx")
+    assert {"dataset/night/aurra", "attack/square_linf/small/top1"} <= run.data.metrics.keys()
+    assert "bare ONNX" in run.data.tags["robustgate.notes"]
+    (project / "night/red/0.jpg").unlink()
+    assert "the photos changed" in check(project, 2)
+
+
+def test_a_reader_that_leaves_early_does_not_change_the_exit_code(finished):
+    shell(finished, "bash", "-c", "set -o pipefail; python gates/check.py | true")
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,23 @@ def test_deleted_files_are_filled_again(home, record):
     assert list(home.glob("mlruns/*/artifacts/results/predictions.parquet"))
 
 
+def test_an_empty_database_is_made_again(home, record):
+    write(home / "mlflow.db", "")
+    assert record().version == 1
+
+
+def test_a_deleted_logged_model_names_its_version(home, record):
+    record()
+    model_id = contents(home)[1][0].tags["robustgate.logged_model"]
+    with open_store(home) as store:
+        store.client.delete_logged_model(model_id)
+    with refused("models:/classifier/1", "Delete that version"):
+        record()
+    with open_store(home) as store:
+        store.client.delete_model_version("classifier", "1")
+    assert predict_green(home, record().version) == [[0, 1, 0]] * 2
+
+
 def test_the_store_follows_a_moved_project(home, record, tmp_path):
     record()
     moved = home.rename(tmp_path / "moved")

@@ -19,7 +19,7 @@ def folder(tmp_path):
 def test_a_round_trip(folder):
     assert Results.load(folder) == make_results(RIGHT)
     assert json.loads((folder / "metrics.json").read_text())["clean/top1"] == pytest.approx(2 / 3)
-    columns = "image condition frame label prediction top5 confidence"
+    columns = "image condition frame label prediction top5 confidence flag"
     assert pq.read_table(folder / "predictions.parquet").column_names == columns.split()
 
 

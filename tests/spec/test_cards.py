@@ -1,6 +1,6 @@
 import pytest
 
-from robustgate.spec.cards import declare
+from robustgate.spec.declarations import declare
 from tests.support import refused, write
 
 
@@ -65,3 +65,8 @@ def test_a_broken_card(tmp_path, text, message):
 def test_an_unknown_kind_of_source():
     with refused("keras:vgg", "Write timm:NAME"):
         declare("keras:vgg")
+
+
+def test_a_bare_name_is_shown_both_ways_to_write_it():
+    with refused("registry/resnet50.yaml", "timm:resnet50"):
+        declare("resnet50")

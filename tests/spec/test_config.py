@@ -39,6 +39,7 @@ def test_a_percentage_is_exactly_its_fraction(tenths):
     [
         ("2%", "2", "checks[0].max_drop is 2, but rates are fractions. Write 0.02 or 2%."),
         ("2%", "1", "Write 0.01 or 1%."),
+        ("clean/top1, max_drop: 2%", "corruption/mce, max: 80", "at most 1.3. For percent, add %."),
         ("2%", "120%", "at most 1"),
         ("2%", "-2%", "cannot be negative"),
         ("2%", ".nan", "not a number"),

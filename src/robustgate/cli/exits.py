@@ -2,10 +2,11 @@
 
 import logging
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from robustgate.errors import RobustgateError, gist
@@ -40,7 +41,9 @@ def command() -> Iterator[None]:
 def conclude(verdict: "Verdict") -> NoReturn:
     from robustgate.reports.terminal import print_verdict
 
-    print_verdict(verdict)
+    # rich exits with 1 if the reader has gone, as under `| head`. The verdict still stands.
+    with suppress(SystemExit):
+        print_verdict(verdict)
     sys.exit(OUTCOMES[verdict.outcome])
 
 
@@ -50,6 +53,8 @@ def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror}. Check the path, its permissions and the free space."
+    if isinstance(error, MemoryError) or re.search("out of memory|to allocate", str(error)):
+        return f"Out of memory ({gist(error)}). Lower batch_size in params.yaml, or --batch-size."
     return (
         f"robustgate crashed ({type(error).__name__}: {gist(error)}). "
         "Set ROBUSTGATE_DEBUG=1 to see where."

@@ -25,7 +25,7 @@ def evaluate(
         str, Argument(metavar="MODEL", help="A card's path, or a source such as timm:resnet18.")
     ],
     data: Annotated[
-        str, Option(metavar="SOURCE", help="A folder with a subfolder for each class, or 'sample'.")
+        str, Option(metavar="SOURCE", help="A folder of class folders, 'sample', or a named set.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the results.")],
     suite: Annotated[str, Option(metavar="NAME|FILE", help="smoke, pr, full or a file.")] = "pr",
@@ -92,6 +92,25 @@ def gate(
         from robustgate.project import judging
 
         conclude(judging.gate(candidate, baseline, policy, out=out))
+
+
+@app.command()
+def sheet(
+    photo: Annotated[Path, Argument(metavar="PHOTO", help="Any photo of yours.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The image to write.")] = Path("sheet.png"),
+    seed: Annotated[int, Option(help="Decides the noise.")] = 0,
+) -> None:
+    """Draw a contact sheet of every corruption and sequence.
+
+    \b
+    Example:
+      robustgate sheet cat.jpg --out sheet.png
+    """
+    with command():
+        from robustgate.project.sheet import draw_sheet
+
+        draw_sheet(photo, out, seed)
+        print(f"Wrote {out}")
 
 
 @app.command()

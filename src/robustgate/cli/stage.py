@@ -9,6 +9,7 @@ from robustgate.cli.exits import command
 app = Typer(help="One step of the DVC pipeline. Use dvc repro to run them.", no_args_is_help=True)
 
 Role = Literal["candidate", "baseline"]
+Family = Literal["clean", "corruption", "perturbation", "system", "attack", "dataset"]
 
 
 @app.command()
@@ -48,7 +49,7 @@ def export(role: Role) -> None:
 
 
 @app.command()
-def evaluate(role: Role, family: Literal["clean", "corruption", "system", "attack"]) -> None:
+def evaluate(role: Role, family: Family) -> None:
     """Measure one model under one family of noise."""
     with command():
         from robustgate.project import stages

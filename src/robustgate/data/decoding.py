@@ -98,6 +98,25 @@ def decode_ffmpeg(content: bytes) -> Pixels:
     return _upright(np.asarray(pixels, np.uint8), header)
 
 
+def decode_video(content: bytes) -> list[Pixels]:
+    """The frames of one sequence of the released ImageNet-P."""
+    import av
+
+    frames = []
+    try:
+        with av.open(BytesIO(content), "r", format="mp4") as container:
+            promised = container.streams.video[0].frames
+            for frame in container.decode(video=0):
+                frames.append(np.asarray(frame.to_ndarray(format="rgb24"), np.uint8))
+                if len(frames) * frame.width * frame.height > MAX_PIXELS:
+                    raise UnreadableImageError(f"its frames have more than {MAX_PIXELS:,} pixels")
+    except (av.FFmpegError, IndexError) as error:
+        raise UnreadableImageError(f"it is not a whole MP4 video ({gist(error)})") from None
+    if len(frames) < max(promised, 2):
+        raise UnreadableImageError(f"it ends after {len(frames)} of its frames")
+    return frames
+
+
 DECODERS: dict[str, Callable[[bytes], Pixels]] = {
     "pillow": decode_pillow,
     "opencv": decode_opencv,

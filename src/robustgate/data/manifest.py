@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from robustgate import files
-from robustgate.data.decoding import UnreadableImageError, verify
-from robustgate.data.sources import LabelledFile, list_source
+from robustgate.data.decoding import UnreadableImageError, decode_video, verify
+from robustgate.data.folders import VIDEOS, has_suffix
+from robustgate.data.sources import LabelledFile, Source
 from robustgate.errors import RobustgateError, counted
 from robustgate.results.provenance import DataSummary, Duplicate
 from robustgate.spec.records import Document, Record
@@ -46,42 +47,43 @@ class Manifest(Document):
 
 
 def pull_manifest(
-    source: str, root: Path, images: int | None, seed: int, *, decode: bool = True
+    source: Source, images: int | None, seed: int, *, decode: bool = True
 ) -> Manifest:
-    """Hash the first `images` distinct photos in seeded order, and read no others.
-
-    With `decode`, each is also tried, so that all bad files are reported before a model runs.
-    """
-    waiting = seeded_order(list_source(source, root), seed)
+    """Hash the first `images` distinct photos in seeded order, and read no others."""
+    waiting = seeded_order(source.labelled(), seed)
     available = len(waiting)
     wanted = available if images is None else images
     if not 1 <= wanted <= available:
         raise RobustgateError(
-            f"images is {wanted:,}, but {source} has {counted(available, 'photo')}. "
+            f"images is {wanted:,}, but {source.text} has {counted(available, 'photo')}. "
             f"Ask for 1 to {available:,}, or for all."
         )
     by_hash: dict[str, Photo] = {}
     duplicates: list[Duplicate] = []
-    faults: list[str] = []
-    with ThreadPoolExecutor() as pool:
-        while waiting and (short := wanted - len(by_hash) - len(faults)):
-            taken, waiting = waiting[:short], waiting[short:]
-            for photo in pool.map(partial(_inspect, root=root, decode=decode), taken):
-                if isinstance(photo, str):
-                    faults.append(photo)
-                elif (first := by_hash.setdefault(photo.sha256, photo)) is not photo:
-                    duplicates.append(Duplicate(path=photo.path, of=first.path))
-    if faults:
-        raise RobustgateError(
-            f"{counted(len(faults), 'file')} in {source} cannot be used. Replace or remove:\n  "
-            + "\n  ".join(sorted(faults))
-        )
+    while waiting and (short := wanted - len(by_hash)):
+        taken, waiting = waiting[:short], waiting[short:]
+        for photo in pull_photos(source, taken, decode=decode):
+            if (first := by_hash.setdefault(photo.sha256, photo)) is not photo:
+                duplicates.append(Duplicate(path=photo.path, of=first.path))
     return Manifest(
-        source=source,
+        source=source.text,
         available=available,
         duplicates=tuple(duplicates),
         photos=tuple(by_hash.values()),
     )
+
+
+def pull_photos(source: Source, wanted: Sequence[LabelledFile], *, decode: bool) -> list[Photo]:
+    """With `decode`, each file is also tried, to list all bad ones before a model runs."""
+    source.files.fetch([file.path for file in wanted])
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(partial(_inspect, root=source.files.root, decode=decode), wanted))
+    if faults := sorted(fault for fault in found if isinstance(fault, str)):
+        raise RobustgateError(
+            f"{counted(len(faults), 'file')} in {source.text} cannot be used. Replace or remove:"
+            + "".join(f"\n  {fault}" for fault in faults)
+        )
+    return [photo for photo in found if isinstance(photo, Photo)]
 
 
 def seeded_order(labelled: Sequence[LabelledFile], seed: int) -> list[LabelledFile]:
@@ -104,7 +106,9 @@ def seeded_order(labelled: Sequence[LabelledFile], seed: int) -> list[LabelledFi
 def _inspect(file: LabelledFile, root: Path, decode: bool) -> Photo | str:
     """The photo, or what is wrong with it."""
     try:
-        if decode:
+        if decode and has_suffix(file.path, VIDEOS):
+            decode_video((root / file.path).read_bytes())
+        elif decode:
             verify(root / file.path)
         return Photo(path=file.path, label=file.label, sha256=files.sha256_of(root / file.path))
     except UnreadableImageError as error:

@@ -1,22 +1,29 @@
-"""Data sources. Each lists labelled files without reading them."""
+"""Data sources: from what a user types to labelled files.
 
-import os
-from collections.abc import Iterator
+A source is `sample`, a folder or tar, or `NAME[:LOCATION][#ARCHIVE=MD5]` for a published set.
+"""
+
+import logging
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import parse_qsl, urlsplit
 
-from robustgate.errors import RobustgateError, listing
-from robustgate.files import package_folder
+from robustgate.data.archives import Archive, Archives, stamp_of, without_top_folders
+from robustgate.data.folders import VIDEOS, Folder
+from robustgate.data.imagenet_labels import find_label_file, read_labels
+from robustgate.data.published import PUBLISHED, PublishedSet
+from robustgate.errors import RobustgateError, listing, suggest
+from robustgate.files import cache_home, digest, package_folder
 from robustgate.spec.config import as_path
 from robustgate.spec.imagenet import imagenet_classes
 
-SAMPLE = "sample"
+logger = logging.getLogger(__name__)
 
-# HEIC is listed so that it is reported as unreadable, not passed over as if it were a README.
-_PHOTO_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
-}
+SAMPLE = "sample"
+_NAMES = (SAMPLE, "imagenet", "imagenet_p", *PUBLISHED)
+_TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 class LabelledFile(NamedTuple):
@@ -24,67 +31,137 @@ class LabelledFile(NamedTuple):
     label: str
 
 
-def source_root(source: str) -> Path:
-    if source == SAMPLE:
-        return package_folder("foolbox") / "data"
-    root = as_path(source)
-    if not root.is_dir():
-        fault = "is not a folder" if root.exists() else "does not exist"
-        raise RobustgateError(
-            f"The data folder {source} {fault}. Give a folder that has a subfolder of photos "
-            f"for each class, or '{SAMPLE}' for the 20 sample photos."
-        )
-    return root
+@dataclass(frozen=True)
+class Source:
+    text: str
+    name: str | None  # None for the user's own folder or tar
+    files: Folder | Archives
+    place: Path | None = None  # of ImageNet's photos
+    labels: Path | None = None  # their label file, where one was named
 
-
-def list_source(source: str, root: Path) -> list[LabelledFile]:
-    return _list_sample(root) if source == SAMPLE else _list_class_folders(source, root)
-
-
-def _list_sample(root: Path) -> list[LabelledFile]:
-    """foolbox's photos, named `imagenet_NUMBER_LABEL.jpg`."""
-    return [
-        LabelledFile(path.name, imagenet_classes()[int(path.stem.split("_")[2])])
-        for path in sorted(root.glob("imagenet_*_*.jpg"))
-    ]
-
-
-def _list_class_folders(source: str, root: Path) -> list[LabelledFile]:
-    paths = sorted(_photo_paths(root, "", frozenset()))
-    if loose := [path for path in paths if "/" not in path]:
-        raise RobustgateError(
-            f"{source} has photos outside any class folder: {listing(loose)}. "
-            "Move each into a subfolder named after its class."
-        )
-    if not paths:
-        raise RobustgateError(
-            f"{source} has no photos. Put them in a subfolder for each class, "
-            f"such as {source}/cat/1.jpg."
-        )
-    return [LabelledFile(path, path.split("/")[0]) for path in paths]
-
-
-def _photo_paths(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-    real = folder.resolve()
-    if real in ancestors:  # a link back to a folder above
-        return
-    with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-    for entry in visible:
-        if entry.is_dir():
-            yield from _photo_paths(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
-        elif Path(entry.name).suffix.lower() in _PHOTO_SUFFIXES:
-            yield _storable(prefix + entry.name)
-        elif entry.is_symlink() and not Path(entry).exists():
+    def labelled(self, under: str = "") -> list[LabelledFile]:
+        """Every file below `under`, with its path from there. None of them is read."""
+        if self.name == SAMPLE:  # named imagenet_NUMBER_LABEL.jpg
+            paths = sorted(self.files.root.glob("imagenet_*_*.jpg"))
+            return [LabelledFile(p.name, imagenet_classes()[int(p.stem[12:])]) for p in paths]
+        found = [path.removeprefix(under) for path in self.files.paths(under)]
+        if not found:
             raise RobustgateError(
-                f"{entry.path} links to something that is missing, perhaps a folder of photos. "
-                "Restore its target, or remove the link."
+                f"{self.text} has no photos{f' under {under}' if under else ''}. "
+                f"Put them in a subfolder for each class, such as {under}cat/1.jpg."
             )
+        if self.place and (self.labels or not re.match(r"n\d{8}/", found[0])):
+            labels = self.labels or find_label_file(self.place)
+            logger.info("%s: labels from %s", self.text, labels)
+            return list(map(LabelledFile, found, read_labels(labels, found)))
+        if loose := [path for path in found if "/" not in path]:
+            raise RobustgateError(
+                f"{self.text} has photos outside any class folder: {listing(loose)}. Move each "
+                "into a subfolder named after its class, or for ImageNet write imagenet:PATH."
+            )
+        return [LabelledFile(path, path.split("/")[0]) for path in found]
 
 
-def _storable(path: str) -> str:
-    try:
-        path.encode()
-    except UnicodeEncodeError:
-        raise RobustgateError(f"The file name {path!a} is not UTF-8. Rename the file.") from None
+def source_name(text: str) -> str | None:
+    name = re.split("[:#]", text)[0]
+    return name if name in _NAMES else None
+
+
+def open_source(text: str, elsewhere: Path | None = None) -> Source:
+    """Nothing is downloaded or listed yet. A missing path is also tried from `elsewhere`."""
+
+    def locate(location: str) -> Path:
+        path = as_path(location)
+        if not path.exists() and elsewhere and (elsewhere / path).exists():
+            return elsewhere / path
+        return path
+
+    if (name := source_name(text)) is None:
+        return Source(text, None, _local(locate(text), text))
+    location = text.removeprefix(name).removeprefix(":")
+    if text == name and locate(text).is_dir():
+        raise RobustgateError(
+            f"'{text}' is both a named source and a folder here. Write ./{text} for the folder, "
+            "or rename it."
+        )
+    if text == SAMPLE:
+        return Source(text, name, Folder(package_folder("foolbox") / "data"))
+    if name in PUBLISHED:
+        location, _, checksums = location.partition("#")
+        where = location if "://" in location or not location else locate(location)
+        return Source(text, name, _published(name, where, dict(parse_qsl(checksums))))
+    if not location or name == SAMPLE:
+        raise RobustgateError(f"'{text}' is not a source. Write sample, or {name}:PATH to a copy.")
+    if name == "imagenet_p":
+        return Source(text, name, Folder(_existing(locate(location), location), VIDEOS))
+    photos, _, labels = (location, "", "") if locate(location).exists() else location.partition(",")
+    place = locate(photos)
+    return Source(text, name, _local(place, photos), place, locate(labels) if labels else None)
+
+
+def _existing(path: Path, text: str) -> Path:
+    if not path.exists():
+        hint = (
+            f" If you meant a named source: {suggest(text, _NAMES)}" if text.isidentifier() else ""
+        )
+        raise RobustgateError(
+            f"The data folder {text} does not exist. Give a folder that has a subfolder of photos "
+            f"for each class.{hint}"
+        )
     return path
+
+
+def _local(path: Path, text: str) -> Folder | Archives:
+    if _existing(path, text).is_dir():
+        return Folder(path)
+    if not path.name.lower().endswith(_TARS):
+        raise RobustgateError(f"{text} is not a folder or a tar archive. Give one of those.")
+    home = cache_home() / "data" / f"tar-{stamp_of(path)}"
+    archive = Archive(path.name, path, None, home, without_top_folders)
+    return Archives(home / "files", lambda _: archive)
+
+
+def _published(name: str, where: Path | str, checksums: dict[str, str]) -> Folder | Archives:
+    known = PUBLISHED[name]
+    if isinstance(where, Path):
+        packed = any((where / archive).is_file() for archive in known.md5s)
+        if _existing(where, str(where)).is_dir() and not packed:
+            return Folder(_unpacked(where, known))
+    elif where and (
+        urlsplit(where).scheme not in ("http", "https") or "@" in urlsplit(where).netloc
+    ):
+        raise RobustgateError(
+            f"The mirror of {name} must be an http or https address with no password in it, "
+            "since the source is written into results. Or download it, and give its path."
+        )
+    single = str(where).lower().endswith(_TARS)
+    if single and len(known.md5s) > 1:
+        raise RobustgateError(f"{name} has several archives. Give the folder that holds them.")
+    if single and Path(where).name in checksums:  # a copy under another name
+        checksums = dict.fromkeys(known.md5s, checksums[Path(where).name])
+    if unknown := checksums.keys() - known.md5s.keys():
+        wrong = min(unknown)
+        raise RobustgateError(f"{name} has no archive '{wrong}'. {suggest(wrong, known.md5s)}")
+    md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
+    home = cache_home() / "data" / f"{name}-{digest(md5s)[:16]}"
+
+    def location(archive: str) -> Path | str:
+        if single:
+            return where
+        return (
+            where / archive
+            if isinstance(where, Path)
+            else f"{(where or known.url).rstrip('/')}/{archive}"
+        )
+
+    archives = {a: Archive(a, location(a), md5, home, known.layout) for a, md5 in md5s.items()}
+    only = next(iter(archives))
+    return Archives(home / "files", lambda p: archives[known.archives.get(p.split("/")[0], only)])
+
+
+def _unpacked(folder: Path, known: PublishedSet) -> Path:
+    """The user may give the set's own folder, or the one that they unpacked it in."""
+    for step in (known.folder, known.split):
+        if step and (folder / step).is_dir():
+            folder /= step
+    return folder

@@ -2,33 +2,50 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from robustgate.errors import RobustgateError
 from robustgate.evaluation.subject import Subject
+from robustgate.evaluation.surrogates import Surrogate
 from robustgate.models.network import full_precision
 from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks import ITERATIVE
-from robustgate.noise.attacks.gradient import fgsm, pgd_linf
+from robustgate.noise.attacks import ATTACKS
+from robustgate.noise.attacks.balls import BALLS
+from robustgate.noise.attacks.gradient import Network, Trial, fgsm, loss_gradient, mim, pgd
+from robustgate.noise.attacks.libraries import autoattack, ddn, square
+from robustgate.noise.attacks.masking import masking_sign
 from robustgate.noise.seeding import generator
-from robustgate.results.table import Prediction
+from robustgate.results.table import Flag, Prediction
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.conditions import Condition
 
-_ROUNDING = 1e-6
+# Library attacks draw one stream of random numbers for a batch, so theirs is not the user's to set.
+_LIBRARY_GROUP = 25
+_LIBRARY = {"ddn_l2", "autoattack_linf", "square_linf"}
 
 
 class Target(NamedTuple):
+    position: int  # in its shard
     sha256: str
     label: int
     crop: Pixels
     clean: Prediction
 
 
-Answers = dict[str, Prediction]  # by the photo's hash
+class Attacked(NamedTuple):
+    prediction: Prediction
+    flag: Flag | None
+
+
+Answers = dict[int, Prediction]  # by position
+Flags = dict[int, Flag | None]
+Batch = tuple[list[Target], Tensor, Tensor]  # with their images and labels
 
 
 @dataclass(frozen=True)
@@ -37,81 +54,165 @@ class Attacker:
     seed: int
     batch_size: int
     advance: Callable[[int], None]  # told how many rows have just been settled
+    _surrogates: dict[str, Surrogate] = field(default_factory=dict)
 
-    def run(self, targets: Sequence[Target], conditions: Sequence[Condition]) -> dict[str, Answers]:
-        """Answers for each condition. A photo that is wrong when clean keeps that answer."""
+    def run(
+        self, targets: Sequence[Target], conditions: Sequence[Condition]
+    ) -> dict[str, list[Attacked]]:
+        """Each condition's answer for each target. A wrong clean answer is kept as it is."""
         by_attack: defaultdict[str, list[Condition]] = defaultdict(list)
         for condition in conditions:
             by_attack[condition.kind].append(condition)
-        clean = {target.sha256: target.clean for target in targets}
+        clean = {target.position: target.clean for target in targets}
         right = _unbroken(targets, clean)
         self.advance((len(targets) - len(right)) * len(conditions))
-        answers: dict[str, Answers] = {}
+        attacked = {}
         with full_precision():
-            for name, group in by_attack.items():
-                found = (self._climb if ITERATIVE[name] else self._step_once)(right, group)
-                answers |= {c.name: clean | found[c.budget or 0] for c in group}
-        return answers
+            signs = self._masking_signs(right, any(not c.black_box for c in conditions))
+            for group in by_attack.values():
+                flags = self._surrogate_flags(right, group[0]) if group[0].surrogate else signs
+                found = self._attack(right, group)
+                for condition in group:
+                    answers = clean | found[condition.budget or 0]
+                    attacked[condition.name] = [Attacked(answers[p], flags.get(p)) for p in clean]
+        return attacked
 
-    def _step_once(self, targets: list[Target], group: list[Condition]) -> dict[float, Answers]:
-        found: dict[float, Answers] = {condition.budget or 0: {} for condition in group}
-        for batch, images, labels in self._batches(targets):
-            crafted = fgsm(self.subject.network, images, labels, list(found))
-            for budget, examples in zip(found, crafted, strict=True):
-                found[budget] |= self._judge(batch, images, examples, budget)
+    def _attack(self, targets: list[Target], group: list[Condition]) -> dict[float, Answers]:
+        """One attack's answers at its budgets, and at the smaller ones that lead to them."""
+        budgets = sorted({b for c in group for b in (c.budget or 0, *c.smaller_budgets)})
+        if group[0].kind in ("fgsm", "ddn_l2") or group[0].surrogate:
+            return self._sweep(targets, group, budgets)
+        return self._climb(targets, group, budgets)
+
+    def _sweep(
+        self, targets: list[Target], group: list[Condition], budgets: list[float]
+    ) -> dict[float, Answers]:
+        """For attacks that craft the examples for every budget in one go."""
+        attack = group[0]
+        craft = ddn if attack.kind == "ddn_l2" else fgsm
+        nested = not attack.surrogate and ATTACKS[attack.kind].nested
+        found: dict[float, Answers] = {budget: {} for budget in budgets}
+        for batch, images, labels in self._batches(targets, attack.kind):
+            crafted = craft(self._network(attack), images, labels, budgets)
+            broken: Answers = {}
+            for budget, examples in zip(budgets, crafted, strict=True):
+                answers = self._judge(batch, images, examples, attack, budget) | broken
+                found[budget] |= answers
+                if nested:
+                    standing = {target.position for target in _unbroken(batch, answers)}
+                    broken = {p: answer for p, answer in answers.items() if p not in standing}
             self.advance(len(batch) * len(group))
         return found
 
-    def _climb(self, targets: list[Target], group: list[Condition]) -> dict[float, Answers]:
+    def _climb(
+        self, targets: list[Target], group: list[Condition], budgets: list[float]
+    ) -> dict[float, Answers]:
         """Attack at each budget in rising order, and only the photos that are still unbroken."""
-        asked = [condition.budget or 0 for condition in group]
+        attack, asked = group[0], [condition.budget or 0 for condition in group]
         found: dict[float, Answers] = {}
         latest: Answers = {}
-        for budget in sorted({*asked, *(b for c in group for b in c.smaller_budgets)}):
-            for batch, images, labels in self._batches(targets):
-                examples = pgd_linf(
-                    self.subject.network,
-                    images,
-                    labels,
-                    budget=budget,
-                    steps=group[0].steps or 0,
-                    start=self._start(batch, images, f"{group[0].kind}/{budget!r}"),
-                    fooled=self._fooled,
-                )
-                latest |= self._judge(batch, images, examples, budget)
-                broken = len(batch) - len(_unbroken(batch, latest))
-                above = sum(other > budget for other in asked)
-                self.advance(len(batch) * asked.count(budget) + broken * above)
+        for budget in budgets:
+            rows_left = sum(other >= budget for other in asked)
+            for part in self._parts(attack.kind) if budget else ():
+                for batch, images, labels in self._batches(targets, attack.kind):
+                    draws = f"{attack.kind}/{budget!r}"
+                    trial = Trial(
+                        network=self._network(attack),
+                        images=images,
+                        labels=labels,
+                        ball=BALLS[attack.norm or "linf"],
+                        budget=budget,
+                        steps=attack.steps or 0,
+                        generators=[generator(self.seed, t.sha256, draws) for t in batch],
+                        fooled=self._fooled,
+                    )
+                    latest |= self._judge(batch, images, part(trial), attack, budget)
+                    self.advance((len(batch) - len(_unbroken(batch, latest))) * rows_left)
+                targets = _unbroken(targets, latest)
+            self.advance(len(targets) * asked.count(budget))
             found[budget] = dict(latest)
-            targets = _unbroken(targets, latest)
         return found
 
-    def _batches(self, targets: list[Target]) -> Iterator[tuple[list[Target], Tensor, Tensor]]:
-        for first in range(0, len(targets), self.batch_size):
-            batch = targets[first : first + self.batch_size]
-            images = self.subject.network.tensor(to_batch([target.crop for target in batch]))
-            labels = self.subject.network.tensor(np.array([target.label for target in batch]))
-            yield batch, images, labels
+    def _parts(self, kind: str) -> list[Callable[[Trial], Tensor]]:
+        if kind == "autoattack_linf":
+            return autoattack(len(self.subject.model.classes))
+        return [{"mim_linf": mim, "square_linf": square}.get(kind, pgd)]
 
-    def _start(self, batch: list[Target], images: Tensor, attack: str) -> Tensor:
-        """Drawn on the host for each photo, so it is the same on any device and in any batch."""
-        generators = (generator(self.seed, target.sha256, attack) for target in batch)
-        draws = np.stack([rng.random(images.shape[1:], np.float32) for rng in generators])
-        return self.subject.network.tensor(2 * draws - 1)
+    def _network(self, attack: Condition) -> Network:
+        if attack.surrogate:
+            if attack.kind not in self._surrogates:
+                classes, device = self.subject.model.classes, self.subject.device
+                self._surrogates[attack.kind] = Surrogate(attack, classes, device)
+            return self._surrogates[attack.kind]
+        return self._scores if attack.black_box else self.subject.network
+
+    def _batches(self, targets: list[Target], kind: str = "") -> Iterator[Batch]:
+        if kind in _LIBRARY:
+            batches = [list(g) for _, g in groupby(targets, lambda t: t.position // _LIBRARY_GROUP)]
+        else:
+            starts = range(0, len(targets), self.batch_size)
+            batches = [targets[start : start + self.batch_size] for start in starts]
+        # Square only asks for scores, which come from and go to the host.
+        device = "cpu" if kind == "square_linf" else self.subject.device
+        for batch in batches:
+            images = torch.from_numpy(to_batch([target.crop for target in batch]))
+            yield batch, images.to(device), torch.tensor([t.label for t in batch], device=device)
+
+    def _scores(self, images: Tensor) -> Tensor:
+        """The judged model as a torch function, without gradients."""
+        array = np.ascontiguousarray(images.detach().cpu().numpy())
+        starts = range(0, len(array), self.batch_size)
+        parts = [self.subject.logits(array[start : start + self.batch_size]) for start in starts]
+        classes = len(self.subject.model.classes)
+        return images.new_tensor(np.concatenate(parts) if parts else np.empty((0, classes)))
 
     def _fooled(self, examples: Tensor, labels: Tensor) -> Tensor:
-        best = [answer.top5[0] for answer in self.subject.predict(examples.cpu().numpy())]
-        return labels.new_tensor(best) != labels
+        return self._scores(examples).argmax(dim=1) != labels
 
     def _judge(
-        self, batch: list[Target], images: Tensor, examples: Tensor, budget: float
+        self,
+        batch: list[Target],
+        images: Tensor,
+        examples: Tensor,
+        attack: Condition,
+        budget: float,
     ) -> Answers:
-        in_budget = (examples - images).abs().max() <= budget + _ROUNDING
-        if not (in_budget and examples.min() >= 0 and examples.max() <= 1):
-            raise RuntimeError(f"an attack left its budget of {budget:g} or the range of pixels")
-        answers = self.subject.predict(examples.cpu().numpy())
-        return {target.sha256: answer for target, answer in zip(batch, answers, strict=True)}
+        if not BALLS[attack.norm or "linf"].holds(examples, images, budget):
+            raise RuntimeError(
+                f"{attack.kind} left its budget of {budget:g} or the range of pixels"
+            )
+        answers = self.subject.rank(self._scores(examples).cpu().numpy())
+        return {target.position: answer for target, answer in zip(batch, answers, strict=True)}
+
+    def _masking_signs(self, targets: list[Target], white_box: bool) -> Flags:
+        signs: Flags = {}
+        for batch, images, labels in self._batches(targets, "" if white_box else "square_linf"):
+            first, second = (self._scores(images).cpu().numpy() for _ in range(2))
+            flat = (
+                _flat(self.subject.network, images, labels) if white_box else [False] * len(batch)
+            )
+            for target, logits, again, zero in zip(batch, first, second, flat, strict=True):
+                signs[target.position] = masking_sign(logits, again, zero_gradient=zero)
+        return signs
+
+    def _surrogate_flags(self, targets: list[Target], attack: Condition) -> Flags:
+        flags: Flags = {}
+        surrogate = self._network(attack)
+        for batch, images, labels in self._batches(targets):
+            if all(_flat(surrogate, images, labels)):
+                raise RobustgateError(
+                    f"The surrogate {attack.surrogate} has a gradient of zero, so nothing crafted "
+                    "on it could fool anything. Name another."
+                )
+            with torch.no_grad():
+                wrong = (surrogate(images).argmax(dim=1) != labels).tolist()
+            flags |= {t.position: "surrogate_wrong" for t, w in zip(batch, wrong, strict=True) if w}
+        return flags
+
+
+def _flat(network: Network, images: Tensor, labels: Tensor) -> list[bool]:
+    return (loss_gradient(network, images, labels).flatten(1) == 0).all(dim=1).tolist()
 
 
 def _unbroken(targets: Sequence[Target], answers: Answers) -> list[Target]:
-    return [target for target in targets if answers[target.sha256].top5[0] == target.label]
+    return [target for target in targets if answers[target.position].top5[0] == target.label]

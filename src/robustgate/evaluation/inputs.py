@@ -1,51 +1,56 @@
-"""Making a model's inputs from one photo. This is what runs on the worker threads."""
+"""Making a model's inputs from one file. This is what runs on the worker threads."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from robustgate.data.decoding import DECODERS, UnreadableImageError, decode_pillow
-from robustgate.models.preprocess import Resizer, centre_crop, covering, model_crop
-from robustgate.noise.corruptions import CANVAS, CANVAS_SHORT_SIDE, as_released, corrupt
+from robustgate.data.decoding import DECODERS, UnreadableImageError, decode_pillow, decode_video
+from robustgate.models.preprocess import Resizer, centre_offsets, covering, model_crop
+from robustgate.noise.corruptions import as_released, corrupt_canvas
+from robustgate.noise.corruptions.filters import box_resize
+from robustgate.noise.perturbations import Scene, perturb
 from robustgate.noise.seeding import content_hash
 from robustgate.noise.system import RESIZERS
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition
+from robustgate.spec.suites import STANDARD_CANVAS
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Conditions that give the same pixels share one image, and so one forward pass."""
+    """Conditions and frames that give the same pixels share one image, and so one forward pass."""
 
     images: list[Pixels]
-    index: dict[str, int | None]  # for each condition; None where its decoder failed
+    frames: dict[str, list[int]]  # for each condition, indices into `images`; none if undecodable
 
 
 def make_inputs(
     content: bytes, conditions: Iterable[Condition], preprocess: Preprocess, seed: int
 ) -> Inputs:
     photo = _Photo(content, preprocess, seed)
-    inputs = Inputs([], {})
+    images: list[Pixels] = []
     seen: dict[str, int] = {}
-    for condition in conditions:
-        if (image := photo.under(condition)) is None:
-            inputs.index[condition.name] = None
-            continue
-        inputs.index[condition.name] = position = seen.setdefault(content_hash(image), len(seen))
-        if position == len(inputs.images):
-            inputs.images.append(image)
-    return inputs
+
+    def index(image: Pixels) -> int:
+        position = seen.setdefault(content_hash(image), len(seen))
+        if position == len(images):
+            images.append(image)
+        return position
+
+    frames = {c.name: [index(image) for image in photo.under(c)] for c in conditions}
+    return Inputs(images, frames)
 
 
 def clean_input(pixels: Pixels, preprocess: Preprocess) -> Pixels:
     return model_crop(pixels, preprocess, _own_resizer(preprocess))
 
 
-def canvas_of(pixels: Pixels) -> Pixels:
-    """ImageNet-C's canvas. It is the same for every model, so all see the same noise."""
-    size = covering(pixels, CANVAS_SHORT_SIDE, CANVAS_SHORT_SIDE)
-    return centre_crop(RESIZERS["pillow-bilinear"](pixels, *size), CANVAS, CANVAS)
+def scene_of(pixels: Pixels, side: int = STANDARD_CANVAS) -> Scene:
+    """ImageNet-C's canvas, 224 of 256. All models share it, and so see the same noise."""
+    short_side = round(side * 256 / STANDARD_CANVAS)
+    photo = RESIZERS["pillow-bilinear"](pixels, *covering(pixels, short_side, short_side))
+    return Scene(photo, *centre_offsets(photo, side, side), side)
 
 
 def _own_resizer(preprocess: Preprocess) -> Resizer:
@@ -55,28 +60,46 @@ def _own_resizer(preprocess: Preprocess) -> Resizer:
 class _Photo:
     def __init__(self, content: bytes, preprocess: Preprocess, seed: int) -> None:
         self._content, self._preprocess, self._seed = content, preprocess, seed
-        self._pixels = decode_pillow(content)
+        self._scenes: dict[int, Scene] = {}
 
-    def under(self, condition: Condition) -> Pixels | None:
+    def under(self, condition: Condition) -> list[Pixels]:
+        side = condition.canvas or STANDARD_CANVAS
         match condition.name.split("/"):
-            case ["clean"] | ["system", "decoder", "pillow"]:
-                return self._clean
+            case ["clean"] | ["dataset", _] | ["system", "decoder", "pillow"]:
+                return [self._clean]
             case ["system", "decoder", name]:
                 try:
-                    return clean_input(DECODERS[name](self._content), self._preprocess)
+                    return [clean_input(DECODERS[name](self._content), self._preprocess)]
                 except UnreadableImageError:
-                    return None
+                    return []
             case ["system", "resize", name]:
-                return model_crop(self._pixels, self._preprocess, RESIZERS[name])
+                return [model_crop(self._pixels, self._preprocess, RESIZERS[name])]
+            case ["corruption", _, _] if condition.source:
+                canvases = [self._pixels]
             case ["corruption", name, severity]:
-                noisy = as_released(corrupt(self._canvas, name, int(severity), seed=self._seed))
-                return _own_resizer(self._preprocess)(noisy, *self._preprocess.size)
-        raise ValueError(f"{condition.name} is not made from pixels alone")
+                noisy = corrupt_canvas(self._scene(side).canvas, name, int(severity), self._seed)
+                canvases = [as_released(noisy)]
+            case ["perturbation", _] if condition.source:
+                canvases = decode_video(self._content)
+            case ["perturbation", name] if condition.independent_frames:
+                canvases = perturb(self._scene(side), name, self._seed)
+            case ["perturbation", name]:  # these have lengths, so they are made large and shrunk
+                frames = perturb(self._scene(STANDARD_CANVAS), name, self._seed)
+                canvases = [box_resize(frame, side) for frame in frames]
+            case _:
+                raise ValueError(f"{condition.name} is not made from pixels alone")
+        # A canvas has been cropped already, so it is only resized.
+        return [_own_resizer(self._preprocess)(c, *self._preprocess.size) for c in canvases]
+
+    @cached_property
+    def _pixels(self) -> Pixels:
+        return decode_pillow(self._content)
 
     @cached_property
     def _clean(self) -> Pixels:
         return clean_input(self._pixels, self._preprocess)
 
-    @cached_property
-    def _canvas(self) -> Pixels:
-        return canvas_of(self._pixels)
+    def _scene(self, side: int) -> Scene:
+        if side not in self._scenes:
+            self._scenes[side] = scene_of(self._pixels, side)
+        return self._scenes[side]

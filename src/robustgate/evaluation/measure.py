@@ -1,40 +1,48 @@
 """Turning shards into rows. A photo is decoded once for all the shards that need it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from robustgate.evaluation.inputs import Inputs, make_inputs
-from robustgate.evaluation.plan import Shard, Task
-from robustgate.evaluation.progress import Advance
+from robustgate.evaluation.shards import Shard, Task
 from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.workers import prefetch, single_threaded_libraries
 from robustgate.models.preprocess import to_batch
+from robustgate.progress import Advance
 from robustgate.results.table import Prediction, Row, to_table
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.conditions import CLEAN, Condition
 
-# Roughly how many forward passes one attack row costs. Only the estimate of time left uses it.
-_ATTACK_COST = 10
+if TYPE_CHECKING:
+    from robustgate.evaluation.attacking import Attacker
 
-Answers = dict[tuple[str, str], Prediction | None]  # by condition, and the photo's hash
+# Roughly how many forward passes these cost. Only the estimate of time left uses them.
+_ATTACK_COST = 10
+_SEQUENCE_COST = 31
+
+# A prediction for each frame, by condition and the photo's hash; empty where a decoder failed.
+Answers = dict[tuple[str, str], list[Prediction]]
 
 
 def cost(shards: Sequence[Shard]) -> int:
     """The total that `Measurer.advance` will have been given once these shards are done."""
-    passes = sum(len(job.conditions) for block in _blocks(shards) for job in _jobs(block))
-    return passes + _ATTACK_COST * sum(shard.rows for shard in shards if shard.family == "attack")
+    passes = sum(_passes(job) for block in _blocks(shards) for job in _jobs(block))
+    attacked = (task for shard in shards if shard.family == "attack" for task in shard.tasks)
+    return passes + _ATTACK_COST * sum(len(task.conditions) for task in attacked)
 
 
 @dataclass(frozen=True)
 class Measurer:
     subject: Subject
-    root: Path
+    roots: Mapping[str, Path]  # where each source's files are
     seed: int
     batch_size: int
     workers: int
@@ -49,66 +57,72 @@ class Measurer:
             closing(prefetch(self._prepare, all_jobs, self.workers)) as prepared,
         ):
             for block, jobs in blocks:
-                answers, crops = self._score(jobs, islice(prepared, len(jobs)))
+                answers, crops = self._score(jobs, islice(prepared, len(jobs)), block[0].classes)
                 for shard in sorted(block, key=lambda shard: shard.family == "attack"):
-                    if shard.family == "attack":
-                        answers |= self._attack(shard, answers, crops)
-                    yield shard, _rows(shard, answers)
+                    attack = shard.family == "attack"
+                    rows = self._attack(shard, answers, crops) if attack else _rows(shard, answers)
+                    yield shard, to_table(list(rows))
 
     def _prepare(self, job: Task) -> Inputs:
-        preprocess = self.subject.model.preprocess
-        return make_inputs(job.photo.read(self.root), job.conditions, preprocess, self.seed)
+        content = job.photo.read(self.roots[job.source])
+        return make_inputs(content, job.conditions, self.subject.model.preprocess, self.seed)
 
     def _score(
-        self, jobs: list[Task], prepared: Iterator[Inputs]
+        self, jobs: list[Task], prepared: Iterator[Inputs], classes: Sequence[int] | None
     ) -> tuple[Answers, dict[str, Pixels]]:
         """The answers that need only forward passes, and each photo's clean crop."""
-        slots: dict[tuple[str, str], int | None] = {}
+        slots: dict[tuple[str, str], list[int]] = {}
         crops: dict[str, Pixels] = {}
 
         def images() -> Iterator[Pixels]:
             offset = 0
             for job, inputs in zip(jobs, prepared, strict=True):
-                for name, index in inputs.index.items():
-                    slots[name, job.photo.sha256] = None if index is None else offset + index
-                if (clean := inputs.index.get(CLEAN.name)) is not None:
-                    crops[job.photo.sha256] = inputs.images[clean]
+                for name, frames in inputs.frames.items():
+                    slots[name, job.photo.sha256] = [offset + frame for frame in frames]
+                if CLEAN.name in inputs.frames:
+                    crops[job.photo.sha256] = inputs.images[inputs.frames[CLEAN.name][0]]
                 offset += len(inputs.images)
                 yield from inputs.images
-                self.advance(len(job.conditions))
+                self.advance(_passes(job))
 
         predictions: list[Prediction] = []
         stream = images()
         while batch := list(islice(stream, self.batch_size)):
-            predictions += self.subject.predict(to_batch(batch))
-        answers = {key: None if slot is None else predictions[slot] for key, slot in slots.items()}
-        return answers, crops
+            predictions += self.subject.rank(self.subject.logits(to_batch(batch)), classes)
+        return {key: [predictions[slot] for slot in slots[key]] for key in slots}, crops
 
-    def _attack(self, shard: Shard, answers: Answers, crops: dict[str, Pixels]) -> Answers:
-        from robustgate.evaluation.attacking import Attacker, Target
+    def _attack(self, shard: Shard, answers: Answers, crops: dict[str, Pixels]) -> Iterator[Row]:
+        from robustgate.evaluation.attacking import Target
 
-        targets = []
-        for task in shard.tasks:
-            sha256 = task.photo.sha256
-            clean = answers[CLEAN.name, sha256]
-            assert clean is not None
-            targets.append(Target(sha256, task.label, crops[sha256], clean))
-        attacker = Attacker(
+        targets = [
+            Target(position, sha256, task.label or 0, crops[sha256], answers[CLEAN.name, sha256][0])
+            for position, task in enumerate(shard.tasks)
+            for sha256 in [task.photo.sha256]
+        ]
+        attacked = self._attacker.run(targets, shard.tasks[0].conditions)
+        for position, task in enumerate(shard.tasks):
+            for condition in task.conditions:
+                prediction, flag = attacked[condition.name][position]
+                yield Row(task.image, condition.name, task.label, prediction, flag=flag)
+
+    @cached_property
+    def _attacker(self) -> "Attacker":
+        from robustgate.evaluation.attacking import Attacker
+
+        return Attacker(
             self.subject, self.seed, self.batch_size, lambda rows: self.advance(rows * _ATTACK_COST)
         )
-        found = attacker.run(targets, shard.tasks[0].conditions)
-        return {(name, sha256): found[name][sha256] for name in found for sha256 in found[name]}
 
 
 def _blocks(shards: Sequence[Shard]) -> list[list[Shard]]:
-    blocks: defaultdict[int, list[Shard]] = defaultdict(list)
+    blocks: defaultdict[tuple[str, int], list[Shard]] = defaultdict(list)
     for shard in shards:
         blocks[shard.block].append(shard)
-    return [blocks[number] for number in sorted(blocks)]
+    return [blocks[block] for block in sorted(blocks)]
 
 
 def _jobs(block: list[Shard]) -> list[Task]:
-    """For each photo, all the inputs that the block needs. Attacks start from the clean one."""
+    """For each file, all the inputs that the block needs. Attacks start from the clean one."""
     wanted: defaultdict[str, dict[Condition, None]] = defaultdict(dict)
     tasks = {}
     for shard in block:
@@ -116,14 +130,16 @@ def _jobs(block: list[Shard]) -> list[Task]:
             tasks[task.photo.sha256] = task
             conditions = (CLEAN,) if shard.family == "attack" else task.conditions
             wanted[task.photo.sha256] |= dict.fromkeys(conditions)
-    return [Task(task.photo, task.label, tuple(wanted[sha256])) for sha256, task in tasks.items()]
+    return [replace(task, conditions=tuple(wanted[sha256])) for sha256, task in tasks.items()]
 
 
-def _rows(shard: Shard, answers: Answers) -> pa.Table:
-    return to_table(
-        [
-            Row(task.photo.path, c.name, task.label, answers[c.name, task.photo.sha256])
-            for task in shard.tasks
-            for c in task.conditions
-        ]
-    )
+def _passes(job: Task) -> int:
+    return sum(_SEQUENCE_COST if c.family == "perturbation" else 1 for c in job.conditions)
+
+
+def _rows(shard: Shard, answers: Answers) -> Iterator[Row]:
+    for task in shard.tasks:
+        for condition in task.conditions:
+            frames = answers[condition.name, task.photo.sha256]
+            for frame, prediction in enumerate(frames) if frames else [(0, None)]:
+                yield Row(task.image, condition.name, task.label, prediction, frame)

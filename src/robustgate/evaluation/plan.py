@@ -1,102 +1,145 @@
-"""From a suite to conditions, and from conditions and photos to shards."""
+"""From a suite to conditions. Names are checked here, against the noises that exist."""
 
-import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from typing import Any
 
 from robustgate.data.decoding import DECODERS
-from robustgate.data.manifest import Photo
+from robustgate.data.published import PUBLISHED
+from robustgate.data.sources import source_name
 from robustgate.errors import RobustgateError, suggest
-from robustgate.files import digest
-from robustgate.noise.attacks import ITERATIVE
-from robustgate.noise.corruptions import CORRUPTIONS
+from robustgate.noise import corruptions, perturbations
+from robustgate.noise.attacks import ATTACKS, TRANSFER, Attack
 from robustgate.noise.system import RESIZERS
 from robustgate.spec.conditions import CLEAN, Condition, Family, FamilyPlan
-from robustgate.spec.suites import AttackSection, CorruptionSection, SystemSection, load_suite
+from robustgate.spec.declarations import declare, has_gradients
+from robustgate.spec.suites import (
+    STANDARD_CANVAS,
+    AttackSection,
+    CorruptionSection,
+    DatasetSection,
+    PerturbationSection,
+    Section,
+    SystemSection,
+    load_suite,
+)
 
-# Shards are cut at multiples of this, so a larger run finds a smaller one's whole shards cached.
-SHARD_IMAGES = 50
-
-
-@dataclass(frozen=True)
-class Task:
-    photo: Photo
-    label: int
-    conditions: tuple[Condition, ...]
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One family's work on one block of photos: the unit that is run and cached."""
-
-    family: Family
-    block: int
-    tasks: tuple[Task, ...]
-
-    @property
-    def rows(self) -> int:
-        return sum(len(task.conditions) for task in self.tasks)
+Conditions = Iterator[Condition]
 
 
 def plan_suite(name: str, only: Sequence[str] = ()) -> tuple[FamilyPlan, ...]:
     """The families of a built-in suite or a suite file, narrowed to `only` if that is given."""
     suite = load_suite(name)
+    canvas = None if suite.canvas == STANDARD_CANVAS else suite.canvas
     plans = [FamilyPlan(family="clean", conditions=(CLEAN,))]
+
+    def add(family: Family, section: Section, conditions: Conditions, **more: Any) -> None:
+        photos = section.model_dump(include={"per_image", "complete", "images"})
+        plans.append(FamilyPlan(family=family, conditions=tuple(conditions), **photos, **more))
+        if not plans[-1].conditions:
+            raise RobustgateError(f"{name}: {family} lists nothing. Add to it, or leave it out.")
+
     if suite.corruption:
-        plans.append(_plan_corruption(suite.corruption, name))
+        add("corruption", suite.corruption, _corruptions(suite.corruption, canvas, name))
+    if suite.perturbation:
+        add("perturbation", suite.perturbation, _perturbations(suite.perturbation, canvas, name))
     if suite.system:
-        plans.append(_plan_system(suite.system, name))
+        add("system", suite.system, _variants(suite.system, name))
     if suite.attack:
-        plans.append(_plan_attack(suite.attack, name))
+        add(
+            "attack", suite.attack, _attacks(suite.attack, name), stand_ins=_stand_ins(suite.attack)
+        )
+    if suite.dataset:
+        add("dataset", suite.dataset, _datasets(suite.dataset))
     return _narrow(plans, only, name) if only else tuple(plans)
 
 
-def _plan_corruption(section: CorruptionSection, suite: str) -> FamilyPlan:
-    _check_names(section.names, CORRUPTIONS, f"{suite}: corruption.names")
-    conditions = tuple(
-        Condition(name=f"corruption/{name}/{severity}")
-        for name in section.names
-        for severity in section.severities
-    )
-    return FamilyPlan(
-        family="corruption",
-        conditions=conditions,
-        per_image=section.per_image,
-        images=section.images,
-    )
+def _corruptions(section: CorruptionSection, canvas: int | None, suite: str) -> Conditions:
+    _check_names(section.names, corruptions.CORRUPTIONS, f"{suite}: corruption.names")
+    _check_canvas(section.source, canvas, suite)
+    for name in section.names:
+        for severity in section.severities:
+            yield Condition(
+                name=f"corruption/{name}/{severity}",
+                source=section.source,
+                canvas=canvas,
+                validation=name in corruptions.VALIDATION,
+            )
 
 
-def _plan_system(section: SystemSection, suite: str) -> FamilyPlan:
+def _perturbations(section: PerturbationSection, canvas: int | None, suite: str) -> Conditions:
+    _check_names(section.names, perturbations.PERTURBATIONS, f"{suite}: perturbation.names")
+    _check_canvas(section.source, canvas, suite)
+    if section.source and source_name(section.source) != "imagenet_p":
+        raise RobustgateError(f"{suite}: write perturbation.source as imagenet_p:FOLDER.")
+    for name in section.names:
+        yield Condition(
+            name=f"perturbation/{name}",
+            source=section.source,
+            canvas=canvas,
+            validation=name in perturbations.VALIDATION,
+            independent_frames=name in perturbations.INDEPENDENT,
+        )
+
+
+def _variants(section: SystemSection, suite: str) -> Conditions:
     _check_names(section.decoders, DECODERS, f"{suite}: system.decoders")
     _check_names(section.resizers, RESIZERS, f"{suite}: system.resizers")
-    names = [f"system/decoder/{name}" for name in section.decoders]
-    names += [f"system/resize/{name}" for name in section.resizers]
-    if not names:
-        raise RobustgateError(f"{suite}: system lists nothing. Add decoders or resizers.")
-    return FamilyPlan(
-        family="system",
-        conditions=tuple(Condition(name=name) for name in names),
-        per_image=section.per_image,
-        images=section.images,
-    )
+    yield from (Condition(name=f"system/decoder/{name}") for name in section.decoders)
+    yield from (Condition(name=f"system/resize/{name}") for name in section.resizers)
 
 
-def _plan_attack(section: AttackSection, suite: str) -> FamilyPlan:
-    _check_names(section.names, ITERATIVE, f"{suite}: attack.names")
-    ladder = sorted({budget.linf for budget in section.budgets.values()})
-    conditions = tuple(
-        Condition(
-            name=f"attack/{name}/{level}",
-            budget=budget.linf,
-            steps=section.steps if ITERATIVE[name] else None,
-            smaller_budgets=tuple(ladder[: ladder.index(budget.linf)]) if ITERATIVE[name] else (),
-        )
-        for name in section.names
-        for level, budget in section.budgets.items()
-    )
-    return FamilyPlan(family="attack", conditions=conditions, images=section.images)
+def _attacks(section: AttackSection, suite: str) -> Conditions:
+    _check_names(section.names, ATTACKS, f"{suite}: attack.names")
+    attacks = {name: ATTACKS[name] for name in section.names}
+    for name, attack in (attacks | ({"transfer": TRANSFER} if section.transfer else {})).items():
+        for level, budget in section.budgets.items():
+            if getattr(budget, attack.norm) is None:
+                raise RobustgateError(
+                    f"{suite}: attack.budgets.{level} has no {attack.norm}, which {name} needs. "
+                    "Add it."
+                )
+    for name, attack in attacks.items():
+        yield from _at_each_budget(name, attack, section)
+    for name, surrogate in section.transfer.items():
+        declared = declare(surrogate)
+        if not has_gradients(declared.card.source):
+            raise RobustgateError(
+                f"{suite}: attack.transfer.{name} is an ONNX file, which has no gradients to "
+                "craft with. Name a torch model."
+            )
+        origin = {"surrogate": surrogate, "surrogate_sha256": declared.sha256}
+        yield from _at_each_budget(f"transfer_{name}", TRANSFER, section, **origin)
+
+
+def _stand_ins(section: AttackSection) -> tuple[Condition, ...]:
+    """Square, for a model that cannot be given the suite's white-box attacks."""
+    if not section.names or "square_linf" in section.names:
+        return ()
+    return tuple(_at_each_budget("square_linf", ATTACKS["square_linf"], section))
+
+
+def _at_each_budget(name: str, attack: Attack, section: AttackSection, **more: Any) -> Conditions:
+    budgets = {level: getattr(budget, attack.norm) for level, budget in section.budgets.items()}
+    ladder = sorted(set(budgets.values()) - {None})
+    for level, budget in budgets.items():
+        if budget is not None:
+            yield Condition(
+                name=f"attack/{name}/{level}",
+                norm=attack.norm,
+                budget=budget,
+                smaller_budgets=tuple(ladder[: ladder.index(budget)]) if attack.nested else (),
+                steps=getattr(section, attack.effort) if attack.effort else None,
+                black_box=attack.black_box,
+                **more,
+            )
+
+
+def _datasets(section: DatasetSection) -> Conditions:
+    for name, source in section.sources.items():
+        published = PUBLISHED.get(source_name(source) or "")
+        outliers = published is not None and published.outliers
+        yield Condition(name=f"dataset/{name}", source=source, outliers=outliers)
 
 
 def _check_names(names: Sequence[str], known: Collection[str], place: str) -> None:
@@ -105,50 +148,25 @@ def _check_names(names: Sequence[str], known: Collection[str], place: str) -> No
             raise RobustgateError(f"{place}[{position}] is '{name}'. {suggest(name, known)}")
 
 
+def _check_canvas(source: str | None, canvas: int | None, suite: str) -> None:
+    if source and canvas:
+        raise RobustgateError(f"{suite}: released files have their own size. Remove canvas.")
+
+
 def _narrow(plans: list[FamilyPlan], only: Sequence[str], suite: str) -> tuple[FamilyPlan, ...]:
     names = [condition.name for plan in plans for condition in plan.conditions]
-    kept = {CLEAN.name}
     for pattern in only:
-        if not (matches := {name for name in names if fnmatchcase(name, pattern)}):
+        if not any(fnmatchcase(name, pattern) for name in names):
             groups = [f"{name.rsplit('/', cut)[0]}/*" for name in names[1:] for cut in (2, 1)]
             hint = suggest(pattern, names if pattern.count("/") == 2 or not groups else groups)
             raise RobustgateError(f"No condition of the suite {suite} matches '{pattern}'. {hint}")
-        kept |= matches
+
+    def kept(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+        patterns = (CLEAN.name, *only)
+        return tuple(c for c in conditions if any(fnmatchcase(c.name, p) for p in patterns))
+
     narrowed = (
-        plan.model_copy(update={"conditions": tuple(c for c in plan.conditions if c.name in kept)})
-        for plan in plans
+        p.model_copy(update={"conditions": kept(p.conditions), "stand_ins": kept(p.stand_ins)})
+        for p in plans
     )
     return tuple(plan for plan in narrowed if plan.conditions)
-
-
-def cut_shards(
-    plan: FamilyPlan, photos: Sequence[Photo], labels: dict[str, int], seed: int
-) -> Iterator[Shard]:
-    tasks = [
-        Task(photo, labels[photo.label], conditions_for(plan, position, seed))
-        for position, photo in enumerate(photos[: plan.images])
-    ]
-    for block, start in enumerate(range(0, len(tasks), SHARD_IMAGES)):
-        yield Shard(plan.family, block, tuple(tasks[start : start + SHARD_IMAGES]))
-
-
-def conditions_for(plan: FamilyPlan, position: int, seed: int) -> tuple[Condition, ...]:
-    """The conditions that the photo at `position` gets.
-
-    With rotation, photos take their turns from a seeded shuffle of the conditions. So every photo
-    is equally likely to get each one, and no condition is ever more than one use behind another.
-    The shuffle changes each time the turns come out even. Classes recur at fixed intervals in the
-    order of the photos, so a single shuffle could tie a condition to a class.
-    """
-    count = len(plan.conditions)
-    if plan.per_image is None or plan.per_image >= count:
-        return plan.conditions
-    photos_per_round = count // math.gcd(count, plan.per_image)
-    order = _shuffled(count, seed, plan.family, position // photos_per_round)
-    turns = range(position * plan.per_image, (position + 1) * plan.per_image)
-    return tuple(plan.conditions[index] for index in sorted(order[turn % count] for turn in turns))
-
-
-@lru_cache
-def _shuffled(count: int, seed: int, family: str, round_: int) -> list[int]:
-    return sorted(range(count), key=lambda index: digest(seed, family, round_, index))

@@ -1,27 +1,31 @@
 """One evaluation: take what the cache has, measure the rest, and say where it all came from."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from robustgate.data.labels import match_labels
 from robustgate.data.manifest import Manifest
+from robustgate.data.sources import open_source
 from robustgate.errors import counted
 from robustgate.evaluation.cache import ShardCache
 from robustgate.evaluation.measure import Measurer, cost
-from robustgate.evaluation.plan import Shard, cut_shards
-from robustgate.evaluation.progress import show_progress
+from robustgate.evaluation.sets import PhotoSet
+from robustgate.evaluation.shards import Shard, cut_shards
 from robustgate.evaluation.subject import ModelFiles, Subject
 from robustgate.evaluation.versions import NOISE_VERSION, family_version, library_versions
 from robustgate.files import digest
+from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.devices import usable_cores
+from robustgate.progress import show_progress
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
-from robustgate.results.table import table_digest
-from robustgate.spec.conditions import FamilyPlan
+from robustgate.results.table import table_digest, to_table
+from robustgate.spec.conditions import Family, FamilyPlan
+from robustgate.spec.declarations import declare
 from robustgate.spec.models import Model
 from robustgate.spec.params import Device, Runtime
 
@@ -45,49 +49,71 @@ class Settings:
         return self.batch_size or _BATCH_SIZES[self.device]
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """All the photos of an evaluation."""
+
+    manifest: Manifest
+    sets: Mapping[Family, Sequence[PhotoSet]]
+    elsewhere: Path | None = None  # where else to look for a relative path
+
+    def shards(self, plans: Sequence[FamilyPlan], classes: Sequence[str], seed: int) -> list[Shard]:
+        return [
+            shard
+            for plan in plans
+            for shard in cut_shards(plan, self.manifest, self.sets[plan.family], classes, seed)
+        ]
+
+    def fetch(self, shards: Sequence[Shard]) -> dict[str, Path]:
+        """Each source's root, with these shards' files in it."""
+        paths: defaultdict[str, set[str]] = defaultdict(set)
+        for task in (task for shard in shards for task in shard.tasks):
+            paths[task.source].add(task.photo.path)
+        sources = {text: open_source(text, self.elsewhere).files for text in paths}
+        for text, files in sources.items():
+            files.fetch(paths[text])
+        return {text: files.root for text, files in sources.items()}
+
+
 def run_evaluation(
     files: ModelFiles,
-    manifest: Manifest,
-    root: Path,
+    evidence: Evidence,
     plans: Sequence[FamilyPlan],
     settings: Settings,
     *,
     suite: str = "",
     only: Sequence[str] = (),
 ) -> Results:
-    """Measure `plans` on the manifest's photos, which are under `root`.
-
-    `suite` and `only` say where the plans came from, and are only recorded.
-    """
-    model, photos = files.model, manifest.photos
-    labels = match_labels((photo.label for photo in photos), model.classes, manifest.source)
-    shards = [shard for plan in plans for shard in cut_shards(plan, photos, labels, settings.seed)]
+    """`suite` and `only` say where the plans came from, and are only recorded."""
+    model, subject = files.model, Subject(files, settings.runtime, settings.device)
+    plans = [plan.for_model(has_gradients=model.has_gradients) for plan in plans]
+    shards = evidence.shards(plans, model.classes, settings.seed)
     cache = ShardCache(settings.cache)
     keys = {(shard.family, shard.block): shard_key(shard, model, settings) for shard in shards}
     tables = {place: cache.get(key) for place, key in keys.items()}
     missing = [shard for shard in shards if tables[shard.family, shard.block] is None]
 
     logger.info(
-        "%s: %s on %s; %s of %s cached",
+        "%s: %s (%s); %s of %s cached",
         model.title,
         ", ".join(plan.family for plan in plans),
-        f"{counted(len(photos), 'photo')} ({settings.device})",
+        settings.device,
         len(shards) - len(missing),
         counted(len(shards), "shard"),
     )
     if missing:
-        subject = Subject(files, settings.runtime, settings.device)
-        workers = settings.workers or min(usable_cores(), 16)
+        roots, workers = evidence.fetch(missing), settings.workers or min(usable_cores(), 16)
         with show_progress(model.title, cost(missing)) as advance:
-            measurer = Measurer(subject, root, settings.seed, settings.batch, workers, advance)
+            measurer = Measurer(subject, roots, settings.seed, settings.batch, workers, advance)
             for shard, rows in measurer.run(missing):
                 cache.put(keys[shard.family, shard.block], rows)
                 tables[shard.family, shard.block] = rows
 
-    table = pa.concat_tables(tables.values())
+    table = pa.concat_tables([to_table([]), *tables.values()])
     provenance = Provenance(
         model=model,
-        data=manifest.summary(),
+        data=evidence.manifest.summary(),
+        sets={own.name: own.summary for plan in plans for own in evidence.sets[plan.family]},
         suite=suite,
         only=tuple(only),
         families=tuple(plans),
@@ -104,18 +130,18 @@ def run_evaluation(
 
 def shard_key(shard: Shard, model: Model, settings: Settings) -> str:
     """A hash of everything that the shard's rows depend on."""
-    distinct = {c.name: c for task in shard.tasks for c in task.conditions}
+    conditions = {c.name: c for task in shard.tasks for c in task.conditions}.values()
+    tasks = [
+        (task.image, task.photo.sha256, task.label, [c.name for c in task.conditions])
+        for task in shard.tasks
+    ]
+    surrogates = sorted({c.surrogate for c in conditions if c.surrogate})
     return digest(
-        model.fingerprint,
-        model.weights_sha256,
-        [
-            (task.photo.plain(), task.label, [c.name for c in task.conditions])
-            for task in shard.tasks
-        ],
-        [condition.plain() for condition in distinct.values()],
-        settings.seed,
-        settings.runtime,
-        settings.device,
+        # The torch model has a say too, through its gradients or as the runtime.
+        (model.fingerprint, model.weights_sha256, model.code and model.code.sha256),
+        [pull_checkpoint(declare(card))[0].weights_sha256 for card in surrogates],
+        (tasks, shard.classes, [condition.unlocated().digest() for condition in conditions]),
+        (settings.seed, settings.runtime, settings.device),
         # Attacks amplify rounding, and torch's rounding depends on the batch.
         settings.batch if shard.family == "attack" else None,
         family_version(shard.family),

@@ -1,5 +1,6 @@
 """The model under test: exported once, and loaded only when a shard needs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robustgate.data.decoding import decode_pillow
-from robustgate.data.sources import SAMPLE, list_source, source_root
+from robustgate.data.sources import SAMPLE, open_source
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.inputs import clean_input
 from robustgate.evaluation.versions import export_version
 from robustgate.files import digest, sha256_of, write_text
 from robustgate.models.preprocess import to_batch
 from robustgate.results.table import Prediction
-from robustgate.spec.arrays import Batch
+from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint, Model
 from robustgate.spec.params import Device, Runtime
 
@@ -28,15 +29,16 @@ if TYPE_CHECKING:
 class ModelFiles:
     model: Model
     onnx: Path
-    weights: Path
+    weights: Path | None
 
 
-def export_model(checkpoint: Checkpoint, weights: Path, cache: Path) -> ModelFiles:
+def export_model(checkpoint: Checkpoint, weights: Path | None, cache: Path) -> ModelFiles:
     """Export into the cache, unless an intact export of the same checkpoint is there."""
     inputs = checkpoint.model_dump(mode="json", exclude={"name", "card_sha256", "weights"})
     onnx = cache / "onnx" / f"{digest(inputs, export_version())}.onnx"
     receipt = onnx.with_suffix(".sha256")
-    sha256 = sha256_of(onnx) if onnx.exists() else ""
+    # A factory may import code that we have no hash of, so its export is never taken on trust.
+    sha256 = sha256_of(onnx) if onnx.exists() and not checkpoint.code else ""
     if not (sha256 and receipt.exists() and receipt.read_bytes() == sha256.encode()):
         _export(checkpoint, weights, onnx)
         sha256 = sha256_of(onnx)
@@ -44,43 +46,59 @@ def export_model(checkpoint: Checkpoint, weights: Path, cache: Path) -> ModelFil
     return ModelFiles(Model(**dict(checkpoint), onnx_sha256=sha256), onnx, weights)
 
 
-def _export(checkpoint: Checkpoint, weights: Path, onnx: Path) -> None:
+def _export(checkpoint: Checkpoint, weights: Path | None, onnx: Path) -> None:
+    if weights and not checkpoint.has_gradients:
+        from robustgate.models.sources.onnx_files import adopt
+
+        adopt(checkpoint, weights, onnx)
+        return
     from robustgate.models.export import PARITY_PHOTOS, export_onnx
     from robustgate.models.network import build_network
 
     # The sample photos, not the user's, so that changing the data exports nothing again.
-    root = source_root(SAMPLE)
-    contents = [(root / file.path).read_bytes() for file in list_source(SAMPLE, root)]
-    photos = [
-        clean_input(decode_pillow(content), checkpoint.preprocess)
-        for content in contents[:PARITY_PHOTOS]
-    ]
-    export_onnx(build_network(checkpoint, weights), to_batch(photos), onnx, checkpoint.title)
+    sample = open_source(SAMPLE)
+    paths = [sample.files.root / file.path for file in sample.labelled()[:PARITY_PHOTOS]]
+    photos = [clean_input(decode_pillow(p.read_bytes()), checkpoint.preprocess) for p in paths]
+    export_onnx(build_network(checkpoint, weights), to_batch(photos), onnx, checkpoint)
 
 
 class Subject:
     """Predictions from the runtime that is judged, and gradients from torch."""
 
     def __init__(self, files: ModelFiles, runtime: Runtime, device: Device) -> None:
-        self.model = files.model
-        self._files, self._runtime, self._device = files, runtime, device
+        if runtime == "torch" and not files.model.has_gradients:
+            raise RobustgateError(f"{files.model.title} has no torch model. Use the onnx runtime.")
+        self.model, self.device = files.model, device
+        self._files, self._runtime = files, runtime
 
-    def predict(self, batch: Batch) -> list[Prediction]:
+    def logits(self, batch: Batch) -> Logits:
         logits = self._scorer(batch)
+        if logits.shape != (len(batch), len(self.model.classes)):
+            raise RobustgateError(
+                f"{self.model.title} gives outputs of shape {list(logits.shape[1:])} for an image, "
+                f"but has {len(self.model.classes):,} classes. List one for each logit in its card."
+            )
         if not np.isfinite(logits).all():
             raise RobustgateError(
                 f"{self.model.title} gave NaN or infinite logits, so it cannot be judged. "
                 "Check its weights and preprocessing."
             )
-        top5 = np.argsort(-logits, axis=1, kind="stable")[:, :5]
-        confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True), dtype=float).sum(axis=1)
+        return logits
+
+    @staticmethod
+    def rank(logits: Logits, classes: Sequence[int] | None = None) -> list[Prediction]:
+        """With `classes`, the other outputs are dropped before the softmax and the ranking."""
+        kept = np.arange(logits.shape[1]) if classes is None else np.array(classes)
+        scores = logits[:, kept].astype(np.float64)
+        top5 = kept[np.argsort(-scores, axis=1, kind="stable")[:, :5]]
+        confidence = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
         return list(map(Prediction, top5.tolist(), confidence.tolist()))
 
     @cached_property
     def network(self) -> "PlacedNetwork":
-        from robustgate.models.network import PlacedNetwork, build_network
+        from robustgate.models.network import place_network
 
-        return PlacedNetwork(build_network(self.model, self._files.weights), self._device)
+        return place_network(self.model, self._files.weights, self.device)
 
     @cached_property
     def _scorer(self) -> "Scorer":
@@ -90,4 +108,4 @@ class Subject:
 
         if sha256_of(self._files.onnx) != self.model.onnx_sha256:
             raise RobustgateError(f"{self._files.onnx} has changed since its export. Run again.")
-        return onnx_scorer(self._files.onnx, self._device)
+        return onnx_scorer(self._files.onnx, self.device)

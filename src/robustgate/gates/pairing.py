@@ -3,7 +3,9 @@
 import numpy as np
 
 from robustgate.errors import RobustgateError, counted, listing
+from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
+from robustgate.spec.conditions import Condition
 
 
 def require_paired(candidate: Results, baseline: Results) -> None:
@@ -22,12 +24,23 @@ def _difference(candidate: Results, baseline: Results) -> str | None:
     if ours.data.sha256 != theirs.data.sha256:
         sets = (f"{counted(p.data.images, 'photo')} from {p.data.source}" for p in (ours, theirs))
         return f"their photos or labels differ ({' and '.join(sets)})"
-    if unshared := set(ours.conditions) ^ set(theirs.conditions):
+    if unshared := _asked_for(ours) ^ _asked_for(theirs):
         return f"their conditions differ ({listing(sorted({c.name for c in unshared}))})"
+    for name in ours.sets:
+        if ours.sets[name].sha256 != theirs.sets[name].sha256:
+            return f"their photos or labels for {name} differ"
     if ours.noise_version != theirs.noise_version:
         return "they come from versions of robustgate that make different noise"
     left, right = candidate.outcomes, baseline.outcomes
-    reordered = right.top1[[right.conditions[name] for name in left.conditions]]
-    if left.images != right.images or (np.isnan(left.top1) != np.isnan(reordered)).any():
+    shared = {c.name for c in ours.conditions} & {c.name for c in theirs.conditions}
+    if left.images != right.images or not all(
+        np.array_equal(left.answers[name].photo, right.answers[name].photo) for name in shared
+    ):
         return "their photos did not get the same conditions"
     return None
+
+
+def _asked_for(provenance: Provenance) -> set[Condition]:
+    """The same for a model with gradients and one without, though they ran different attacks."""
+    plans = provenance.families
+    return {c.unlocated() for p in plans for c in p.conditions + p.skipped + p.stand_ins}

@@ -1,15 +1,15 @@
 """Policies: the YAML files in `gates/`."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from robustgate.errors import RobustgateError, suggest
-from robustgate.results.metrics import matching
+from robustgate.results.metrics import Metric, ceiling, matching
 from robustgate.spec.config import load_yaml
-from robustgate.spec.numbers import Margin, Rate
+from robustgate.spec.numbers import Rate, parse_margin, parse_number, parse_rate
 from robustgate.spec.records import Document, Record
 
 Rule = Literal["min", "max", "max_drop", "max_rise"]
@@ -19,18 +19,23 @@ MARGINS: tuple[Rule, ...] = ("max_drop", "max_rise")
 
 class Check(Record):
     metric: str
-    min: Rate | None = None
-    max: Rate | None = None
-    max_drop: Margin | None = None
-    max_rise: Margin | None = None
+    min: float | None = None
+    max: float | None = None
+    max_drop: float | None = None
+    max_rise: float | None = None
     on_inconclusive: OnInconclusive | None = None
 
-    @field_validator("min", "max", "max_drop", "max_rise", mode="wrap")
+    @field_validator("min", "max", "max_drop", "max_rise", mode="before")
     @classmethod
-    def _not_left_blank(cls, value: object, handler: ValidatorFunctionWrapHandler) -> object:
+    def _in_the_metrics_unit(cls, value: object, info: ValidationInfo) -> float:
         if value is None:
             raise ValueError("is empty. Give it a value, or remove it.")
-        return handler(value)
+        most = ceiling(info.data.get("metric", ""))
+        if most == 1:
+            return parse_margin(value) if info.field_name in MARGINS else parse_rate(value)
+        if (number := parse_number(value)) > most:
+            raise ValueError(f"is {value}, but the metric is at most {most:g}. For percent, add %.")
+        return number
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -62,7 +67,7 @@ class Policy(Document):
         return checks
 
     def expand(
-        self, metrics: Collection[str], origin: str, *, has_baseline: bool
+        self, metrics: Mapping[str, Metric], origin: str, *, has_baseline: bool
     ) -> list[tuple[str, Check]]:
         """Each check, once for every metric that it names. One that cannot be run is an error."""
         expanded = []
@@ -73,11 +78,16 @@ class Policy(Document):
                     f"{place}.metric is '{check.metric}', which is not measured. "
                     f"{suggest(check.metric, metrics)} If it is spelt right, add it to the suite."
                 )
-            margins = [rule for rule in MARGINS if rule in check.rules]
-            if margins and not has_baseline:
+            margin = next((rule for rule in MARGINS if rule in check.rules), None)
+            if margin and not has_baseline:
                 raise RobustgateError(
-                    f"{place} has {margins[0]}, which needs a baseline, and there is none. "
+                    f"{place} has {margin}, which needs a baseline, and there is none. "
                     "Give a baseline, or use a policy that has only min and max."
+                )
+            if margin and (whole := [name for name in names if not metrics[name].per_photo]):
+                raise RobustgateError(
+                    f"{place} has {margin}, but {whole[0]} is not a mean over photos, so it "
+                    "cannot be compared photo by photo. Use min or max for it."
                 )
             expanded += [(name, check) for name in names]
         return expanded

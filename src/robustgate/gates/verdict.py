@@ -21,12 +21,14 @@ class Finding(Record):
     limit: float
     outcome: Outcome
     blocks: bool
-    images: int
+    images: int | None  # None for a metric that is not a mean over photos
     candidate: float
     baseline: float | None = None
     lower: float | None = None  # bounds on the difference, for margins
     upper: float | None = None
     images_needed: int | None = None
+    capped_by: str | None = None  # the suite's setting that allows fewer than that
+    reason: str | None = None  # why it fails whatever the figures say
 
     @property
     def difference(self) -> float | None:

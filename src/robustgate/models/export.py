@@ -14,8 +14,10 @@ from torch import nn
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.files import replacing
-from robustgate.models.runtime import INPUT, OUTPUT, onnx_scorer
+from robustgate.models.runtime import onnx_scorer
+from robustgate.models.sources.onnx_files import stamp
 from robustgate.spec.arrays import Batch
+from robustgate.spec.models import Checkpoint
 
 # Set by us, since onnx's defaults run ahead of what ONNX Runtime accepts.
 OPSET = 18
@@ -29,8 +31,9 @@ PARITY_TOLERANCE = 1e-3
 _MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
-def export_onnx(network: nn.Module, photos: Batch, path: Path, title: str) -> None:
+def export_onnx(network: nn.Module, photos: Batch, path: Path, checkpoint: Checkpoint) -> None:
     """Write one file with a dynamic batch. It appears only if it matches torch on `photos`."""
+    title = checkpoint.title
     if sum(tensor.nbytes for tensor in network.state_dict().values()) > _MAX_BYTES:
         raise RobustgateError(f"{title} has over 2 GB of weights, more than one ONNX file holds.")
     try:
@@ -38,8 +41,8 @@ def export_onnx(network: nn.Module, photos: Batch, path: Path, title: str) -> No
             program = torch.onnx.export(
                 network,
                 (torch.from_numpy(photos[:2]),),  # an example of one would freeze the batch size
-                input_names=[INPUT],
-                output_names=[OUTPUT],
+                input_names=["images"],
+                output_names=["logits"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
                 dynamo=True,
@@ -55,6 +58,7 @@ def export_onnx(network: nn.Module, photos: Batch, path: Path, title: str) -> No
     ClearMetadataAndDocStringPass()(program.model)
     proto = program.model_proto
     proto.ir_version = IR_VERSION
+    stamp(proto, checkpoint)
     with replacing(path) as partial:
         onnx.save_model(proto, partial, format="protobuf")
         check_parity(network, partial, photos, title)

@@ -1,17 +1,16 @@
 """The torch side of a model: what is exported, and where gradients come from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import timm
 import torch
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
 from robustgate.files import sha256_of
+from robustgate.models.checkpoints import source_module
 from robustgate.models.weights import load_weights
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.cards import Preprocess
@@ -32,35 +31,31 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(preprocess.std).view(1, 3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.body((images - self.mean) / self.std)
+        output = self.body((images - self.mean) / self.std)
+        if isinstance(output, Mapping):
+            output = output["logits"]
+        elif isinstance(output, tuple | list):
+            output = output[0]
+        logits: Tensor = getattr(output, "logits", output)
         return logits
 
 
-def build_network(checkpoint: Checkpoint, weights: Path) -> Classifier:
+def build_network(checkpoint: Checkpoint, weights: Path | None) -> Classifier:
     """On the CPU, in evaluation mode, with its weights frozen."""
-    if sha256_of(weights) != checkpoint.weights_sha256:
+    if weights and sha256_of(weights) != checkpoint.weights_sha256:
         raise RobustgateError(f"{weights} has changed since it was pulled. Run again.")
-    name = checkpoint.source.removeprefix("timm:")
-    config: Any = timm.get_pretrained_cfg(name)
-    options: dict[str, Any] = {}
-    if config.fixed_input_size and checkpoint.preprocess.size != tuple(config.input_size[1:]):
-        options["img_size"] = checkpoint.preprocess.size
     # Initialising layers draws random numbers, which are not ours to take from the caller.
     with torch.random.fork_rng(devices=[]):
-        if checkpoint.weights is None:
-            # timm's own loader knows which published files need their keys renamed.
-            overlay = {"file": str(weights)}
-            body = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
-        else:
-            body = timm.create_model(name, num_classes=len(checkpoint.classes), **options)
-            load_weights(body, weights, checkpoint.weights_key, checkpoint.weights)
+        body = source_module(checkpoint.source).build(checkpoint, weights)
+    if weights and checkpoint.weights:
+        load_weights(body, weights, checkpoint.weights_key, checkpoint.weights)
     return Classifier(body, checkpoint.preprocess).eval().requires_grad_(False)
 
 
 class PlacedNetwork:
     """A network on its device, with the memory layout in which convolutions run fastest."""
 
-    def __init__(self, network: nn.Module, device: Device) -> None:
+    def __init__(self, network: nn.Module, device: Device, *, channels_last: bool = True) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise RobustgateError(
                 "torch cannot use the GPU. Install a CUDA build of torch that the driver "
@@ -68,12 +63,13 @@ class PlacedNetwork:
             )
         self.device = device
         self._network = network.to(device)
+        self._layout = torch.channels_last if channels_last else torch.contiguous_format
         for layer in network.modules():
             if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.contiguous(memory_format=torch.channels_last)
+                layer.weight.data = layer.weight.contiguous(memory_format=self._layout)
 
     def __call__(self, images: Tensor) -> Tensor:
-        logits: Tensor = self._network(images.contiguous(memory_format=torch.channels_last))
+        logits: Tensor = self._network(images.contiguous(memory_format=self._layout))
         return logits
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -82,6 +78,12 @@ class PlacedNetwork:
     def score(self, batch: Batch) -> Logits:
         with torch.no_grad(), full_precision():
             return self(self.tensor(batch)).cpu().numpy()
+
+
+def place_network(checkpoint: Checkpoint, weights: Path | None, device: Device) -> PlacedNetwork:
+    # Users' own modules often flatten with view(), which fails on the faster layout.
+    channels_last = checkpoint.source.startswith("timm:")
+    return PlacedNetwork(build_network(checkpoint, weights), device, channels_last=channels_last)
 
 
 @contextmanager

@@ -16,7 +16,9 @@ def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixel
     height, width = (math.floor(side / preprocess.crop) for side in preprocess.size)
     if preprocess.mode == "center":
         height, width = covering(pixels, height, width)
-    return centre_crop(resize(pixels, height, width), *preprocess.size)
+    resized = resize(pixels, height, width)
+    (top, left), (height, width) = centre_offsets(resized, *preprocess.size), preprocess.size
+    return np.ascontiguousarray(resized[top : top + height, left : left + width])
 
 
 def covering(pixels: Pixels, height: int, width: int) -> tuple[int, int]:
@@ -29,10 +31,9 @@ def covering(pixels: Pixels, height: int, width: int) -> tuple[int, int]:
     return round(rows / ratio), round(columns / ratio)
 
 
-def centre_crop(pixels: Pixels, height: int, width: int) -> Pixels:
+def centre_offsets(pixels: Pixels, height: int, width: int) -> tuple[int, int]:
     # round() takes halves to the even side, as torchvision's does.
-    top, left = round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
-    return np.ascontiguousarray(pixels[top : top + height, left : left + width])
+    return round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
 
 
 def to_batch(images: Sequence[Pixels]) -> Batch:

@@ -11,9 +11,6 @@ from robustgate.models.devices import usable_cores
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.params import Device
 
-INPUT = "images"
-OUTPUT = "logits"
-
 Scorer = Callable[[Batch], Logits]
 
 PROVIDERS: dict[Device, tuple[str, dict[str, str]]] = {
@@ -26,7 +23,13 @@ PROVIDERS: dict[Device, tuple[str, dict[str, str]]] = {
 
 def onnx_scorer(path: Path, device: Device) -> Scorer:
     session = open_session(path, device)
-    return lambda batch: np.asarray(session.run([OUTPUT], {INPUT: batch})[0])
+    entry, logits = session.get_inputs()[0], session.get_outputs()[0].name
+
+    def score(batch: Batch) -> Logits:
+        parts = np.split(batch, len(batch)) if entry.shape[0] == 1 else [batch]
+        return np.concatenate([session.run([logits], {entry.name: part})[0] for part in parts])
+
+    return score
 
 
 def open_session(path: Path, device: Device) -> onnxruntime.InferenceSession:

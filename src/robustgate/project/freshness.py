@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from robustgate.data.manifest import pull_manifest
+from robustgate.data.sources import Source, open_source
 from robustgate.errors import RobustgateError, listing
+from robustgate.evaluation.sets import Pull, pull_sets
 from robustgate.evaluation.versions import family_version
 from robustgate.gates.decide import decide
 from robustgate.gates.verdict import Verdict
@@ -22,9 +24,7 @@ def current_verdict() -> Verdict:
     compared with the cards, params and photos, and the verdict is decided again from the tables.
     """
     request = read_request()
-    params = request.params
-    root = layout.data_root(params.data)
-    data = pull_manifest(params.data, root, params.images, params.seed, decode=False).summary()
+    source = open_source(request.params.data, layout.home())
     path = layout.GATE / VERDICT
     stored = Verdict.read(path, REPRO)
     results = collected_results()
@@ -32,19 +32,27 @@ def current_verdict() -> Verdict:
     changed = list(_changed_models(request, results))
     for side in results.values():
         changed += _changed_settings(request, side.provenance)
-        if side.provenance.data != data:
-            changed.append("the photos")
     if (stored.policy, stored.policy_sha256) != (request.policy_path, request.policy.digest()):
         changed.append("the policy")
+    # Last, and only if nothing else has changed: new settings could mean a long download.
+    if not changed and _changed_photos(request, source, results):
+        changed.append("the photos")
     if changed:
         raise RobustgateError(
             f"The verdict is out of date: {listing(list(dict.fromkeys(changed)), limit=10)} "
-            f"changed since it was made. {REPRO}"
+            f"changed since it was made. Run dvc repro, and mend any error that it gives."
         )
     again = decide(results["candidate"], results.get("baseline"), request.policy, stored.policy)
     if stored != again:
         raise RobustgateError(f"{path} does not follow from the results beside it. {REPRO}")
     return stored
+
+
+def _changed_photos(request: Request, source: Source, results: dict[Role, Results]) -> bool:
+    pull = Pull(request.params.images, request.params.seed, layout.home(), decode=False)
+    data = pull_manifest(source, pull.images, pull.seed, decode=False).summary()
+    sets = {own.name: own.summary for plan in request.families for own in pull_sets(plan, pull)}
+    return any((r.provenance.data, r.provenance.sets) != (data, sets) for r in results.values())
 
 
 def _changed_models(request: Request, results: dict[Role, Results]) -> Iterator[str]:
@@ -56,8 +64,13 @@ def _changed_models(request: Request, results: dict[Role, Results]) -> Iterator[
 
 def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]:
     params = request.params
-    if (provenance.suite, provenance.families) != (params.suite, request.families):
+    if (provenance.suite, provenance.families) != (
+        params.suite,
+        request.families_for(provenance.model.source),
+    ):
         yield "the suite"
+    if provenance.data.source != params.data:
+        yield "the data"
     if provenance.seed != params.seed:
         yield "the seed"
     if params.device not in ("auto", provenance.device):

@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal, get_args
 
-from robustgate.data.sources import SAMPLE, source_root
 from robustgate.files import write_text
-from robustgate.spec.config import as_path
 
 Role = Literal["candidate", "baseline"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -24,6 +22,10 @@ _ABSENT = "ABSENT"
 
 def plan_file(name: str) -> Path:
     return OUTPUTS / "plan" / f"{name}.json"
+
+
+def sets_file(family: str) -> Path:
+    return OUTPUTS / "sets" / f"{family}.json"
 
 
 def summary_file(role: Role) -> Path:
@@ -45,12 +47,8 @@ def is_absent(folder: Path) -> bool:
 
 
 def home() -> Path:
-    """The real project, even when `dvc exp run --temp` runs a stage in a copy of it."""
+    """The real project, even when `dvc exp run --temp` runs a stage in a copy of it.
+
+    The copy lacks the files that git ignores and what lies outside the project, such as photos.
+    """
     return Path(os.environ.get("DVC_ROOT") or ".").resolve()
-
-
-def data_root(source: str) -> Path:
-    """An experiment's copy lacks the files that git ignores, and what lies outside the project."""
-    if source != SAMPLE and not as_path(source).exists() and (home() / as_path(source)).is_dir():
-        return home() / as_path(source)
-    return source_root(source)

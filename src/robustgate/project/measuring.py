@@ -11,16 +11,18 @@ from pydantic import Field
 
 from robustgate.data.labels import match_labels
 from robustgate.data.manifest import pull_manifest
-from robustgate.data.sources import source_root
+from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.run import Settings, run_evaluation
+from robustgate.evaluation.run import Evidence, Settings, run_evaluation
+from robustgate.evaluation.sets import Pull, pull_sets
 from robustgate.evaluation.subject import export_model
 from robustgate.files import cache_home
+from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.devices import resolve_device
 from robustgate.results.results import Results
-from robustgate.spec.cards import declare
 from robustgate.spec.config import validate
+from robustgate.spec.declarations import declare
 from robustgate.spec.numbers import Whole
 from robustgate.spec.params import DeviceChoice, Runtime
 from robustgate.spec.records import Record
@@ -56,7 +58,7 @@ def evaluate(
 
     Args:
         model: a card's path, or a source such as `timm:resnet18.a1_in1k`.
-        data: a folder with a subfolder of photos for each class, or `sample`.
+        data: a folder with a subfolder of photos for each class, `sample`, or a named source.
         out: a folder to save the results in.
         suite: `smoke`, `pr`, `full`, or a suite file.
         only: glob patterns; other conditions are left out. `clean` always runs.
@@ -81,14 +83,12 @@ def evaluate(
     # Cheapest first, so that a mistake costs as little as it can.
     plans = plan_suite(suite, patterns)
     resolved_device = resolve_device(options.device)
-    declared = declare(os.fspath(model))
-    root = source_root(source)
-    manifest = pull_manifest(source, root, options.images, options.seed)
-
-    from robustgate.models.checkpoints import pull_checkpoint
-
+    declared, photos = declare(os.fspath(model)), open_source(source)
     checkpoint, weights = pull_checkpoint(declared)
+    manifest = pull_manifest(photos, options.images, options.seed)
     match_labels((photo.label for photo in manifest.photos), checkpoint.classes, source)
+    pull = Pull(options.images, options.seed)
+    evidence = Evidence(manifest, {plan.family: pull_sets(plan, pull) for plan in plans})
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 
@@ -102,7 +102,7 @@ def evaluate(
             workers=options.workers,
         )
         files = export_model(checkpoint, weights, settings.cache)
-        results = run_evaluation(files, manifest, root, plans, settings, suite=suite, only=patterns)
+        results = run_evaluation(files, evidence, plans, settings, suite=suite, only=patterns)
     if out is not None:
         results.save(out)
     return results

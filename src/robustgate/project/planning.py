@@ -13,9 +13,9 @@ from robustgate.models.devices import resolve_device
 from robustgate.project import layout
 from robustgate.project.layout import Role
 from robustgate.results.metrics import catalogue
-from robustgate.spec.cards import Declaration, declare
 from robustgate.spec.conditions import FAMILIES, FamilyPlan
 from robustgate.spec.config import as_path
+from robustgate.spec.declarations import Declaration, declare, has_gradients
 from robustgate.spec.params import Device, Params, load_params
 from robustgate.spec.records import Document
 
@@ -29,6 +29,7 @@ class FamilyPart(Document):
     plan: FamilyPlan | None  # None where the suite leaves the family out
     seed: int
     device: Device
+    batch_size: int | None
     code: str
 
 
@@ -52,6 +53,9 @@ class Request:
     families: tuple[FamilyPlan, ...]
     policy: Policy
 
+    def families_for(self, source: str) -> tuple[FamilyPlan, ...]:
+        return tuple(plan.for_model(has_gradients=has_gradients(source)) for plan in self.families)
+
     @property
     def policy_path(self) -> str:
         return as_path(self.params.policy).as_posix()
@@ -69,7 +73,9 @@ def read_request() -> Request:
         policy=load_policy(as_path(params.policy)),
     )
     # A policy that cannot be applied is better found now than after the evaluation.
-    metrics = catalogue(condition for plan in request.families for condition in plan.conditions)
+    candidate = request.models["candidate"]
+    assert candidate is not None
+    metrics = catalogue(request.families_for(candidate.card.source))
     request.policy.expand(metrics, request.policy_path, has_baseline=params.baseline is not None)
     return request
 
@@ -90,7 +96,11 @@ def write_plan(request: Request) -> None:
         parts[role] = ModelPart(declared=declared, code=export_version())
     for family in FAMILIES:
         parts[family] = FamilyPart(
-            plan=plans.get(family), seed=params.seed, device=device, code=family_version(family)
+            plan=plans.get(family),
+            seed=params.seed,
+            device=device,
+            batch_size=params.batch_size,
+            code=family_version(family),
         )
     for name, part in parts.items():
         part.write(layout.plan_file(name))

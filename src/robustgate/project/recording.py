@@ -1,6 +1,7 @@
 """The DVC stages that write to MLflow. They run every time, since DVC cannot see the store."""
 
 import logging
+import os
 import subprocess
 
 from robustgate.errors import RobustgateError
@@ -25,7 +26,9 @@ def register() -> None:
     models = {}
     with open_store(layout.home()) as store:
         for role in sorted(results):  # the baseline is the older model, so it goes first
-            models[role] = entry = versions.register(store, results[role], onnx_file(role), tags)
+            models[role] = entry = versions.register(
+                store, results[role], onnx_file(role), tags, trial=_is_experiment()
+            )
             title = results[role].provenance.model.title
             logger.info("%s is models:/%s/%d", title, entry.name, entry.version)
     Registered(models=models).write(layout.VERSIONS)
@@ -37,8 +40,14 @@ def tag() -> None:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {REPRO}")
     with open_store(layout.home()) as store:
-        versions.tag_verdict(store, candidate, verdict)
-    logger.info("models:/%s/%d is tagged %s", candidate.name, candidate.version, verdict.outcome)
+        versions.tag_verdict(store, candidate, verdict, trial=_is_experiment())
+    done = "keeps its tags in an experiment" if _is_experiment() else f"is tagged {verdict.outcome}"
+    logger.info("models:/%s/%d %s", candidate.name, candidate.version, done)
+
+
+def _is_experiment() -> bool:
+    """`dvc exp run` tries settings out. A lax policy's pass must not become a model's record."""
+    return "DVC_EXP_BASELINE_REV" in os.environ
 
 
 def _git_tags() -> dict[str, str]:

@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 from robustgate.data.manifest import Manifest, pull_manifest
+from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted
-from robustgate.evaluation.run import Settings, run_evaluation
+from robustgate.evaluation.run import Evidence, Settings, run_evaluation
+from robustgate.evaluation.sets import PhotoSet, Pull, pull_sets
 from robustgate.evaluation.subject import ModelFiles, export_model
 from robustgate.files import cache_home, replacing
+from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.project import layout
 from robustgate.project.judging import gate
 from robustgate.project.layout import REPRO, ROLES, Role
@@ -25,10 +28,15 @@ from robustgate.results.results import Results
 from robustgate.spec.conditions import FAMILIES, Family
 from robustgate.spec.models import Checkpoint, Model
 from robustgate.spec.params import load_params
+from robustgate.spec.records import Document
 
 logger = logging.getLogger(__name__)
 
 _NO_BASELINE = "params.yaml names no baseline."
+
+
+class _Sets(Document):
+    sets: tuple[PhotoSet, ...]
 
 
 def plan() -> None:
@@ -37,10 +45,17 @@ def plan() -> None:
 
 def data() -> None:
     params = load_params(layout.PARAMS)
-    manifest = pull_manifest(params.data, layout.data_root(params.data), params.images, params.seed)
+    manifest = pull_manifest(open_source(params.data, layout.home()), params.images, params.seed)
     manifest.write(layout.MANIFEST)
-    photos = counted(manifest.available, "photo")
-    logger.info("%s: %s of %s", params.data, f"{len(manifest.photos):,}", photos)
+    summaries = [manifest.summary()]
+    for family in FAMILIES:
+        plan = FamilyPart.read(layout.plan_file(family), REPRO).plan
+        sets = pull_sets(plan, Pull(params.images, params.seed, layout.home())) if plan else ()
+        _Sets(sets=sets).write(layout.sets_file(family))
+        summaries += [photo_set.summary for photo_set in sets]
+    for summary in summaries:
+        available = counted(summary.available, "photo")
+        logger.info("%s: %s of %s", summary.source, f"{summary.images:,}", available)
 
 
 def checkpoint(role: Role) -> None:
@@ -49,10 +64,9 @@ def checkpoint(role: Role) -> None:
     if declared is None:
         layout.mark_absent(folder, _NO_BASELINE)
         return
-    from robustgate.models.checkpoints import pull_checkpoint
-
     pulled, weights = pull_checkpoint(declared)
-    _copy(weights, _weights_file(role, pulled))
+    if weights and (copy := _weights_file(role, pulled)):
+        _copy(weights, copy)
     pulled.write(folder / "checkpoint.json")
     logger.info("%s: weights %s", pulled.title, pulled.weights_sha256)
 
@@ -66,7 +80,8 @@ def export(role: Role) -> None:
     exported = export_model(pulled, _weights_file(role, pulled), cache_home())
     _copy(exported.onnx, onnx_file(role))
     exported.model.write(folder / "model.json")
-    logger.info("%s: ONNX %s, matches torch", pulled.title, exported.model.onnx_sha256)
+    parity = ", matches torch" if pulled.has_gradients else ""
+    logger.info("%s: ONNX %s%s", pulled.title, exported.model.onnx_sha256, parity)
 
 
 def evaluate(role: Role, family: Family) -> None:
@@ -79,10 +94,13 @@ def evaluate(role: Role, family: Family) -> None:
     manifest = Manifest.read(layout.MANIFEST, REPRO)
     run_evaluation(
         ModelFiles(model, onnx_file(role), _weights_file(role, model)),
-        manifest,
-        layout.data_root(manifest.source),
+        Evidence(
+            manifest, {family: _Sets.read(layout.sets_file(family), REPRO).sets}, layout.home()
+        ),
         [part.plan],
-        Settings(seed=part.seed, device=part.device, cache=cache_home()),
+        Settings(
+            seed=part.seed, device=part.device, cache=cache_home(), batch_size=part.batch_size
+        ),
     ).save(folder)
 
 
@@ -122,7 +140,9 @@ def onnx_file(role: Role) -> Path:
     return layout.output(role, "export") / "model.onnx"
 
 
-def _weights_file(role: Role, pulled: Checkpoint) -> Path:
+def _weights_file(role: Role, pulled: Checkpoint) -> Path | None:
+    if pulled.weights_suffix is None:
+        return None
     return layout.output(role, "checkpoint") / f"weights{pulled.weights_suffix}"
 
 

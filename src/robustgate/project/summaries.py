@@ -1,12 +1,13 @@
 """What `dvc metrics` and `dvc plots` show."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import fmean
 
 from robustgate.files import write_json, write_text
 from robustgate.project.layout import ROLES, Role
-from robustgate.results.metrics import headlines, matching
+from robustgate.results.metrics import headlines
 from robustgate.results.results import Results
 
 Curve = dict[float, float]
@@ -30,23 +31,25 @@ def _write_curves(
         role: {0: side.metrics["clean/top1"]} | curve_of(side) for role, side in results.items()
     }
     rows = [[axis, *ROLES]] + [
-        [f"{x:g}", *(f"{curves[role][x]:g}" if role in curves else "" for role in ROLES)]
+        [f"{x:g}", *(f"{curves[role][x]:g}" if x in curves.get(role, ()) else "" for role in ROLES)]
         for x in sorted(curves["candidate"])
     ]
     write_text(path, "".join(",".join(row) + "\n" for row in rows))
 
 
 def _by_severity(results: Results) -> Curve:
-    return {
-        severity: fmean(results.metrics[name] for name in names)
-        for severity in range(1, 6)
-        if (names := matching(f"corruption/*/{severity}/top1", results.metrics))
-    }
+    accuracies: defaultdict[float, list[float]] = defaultdict(list)
+    for c in results.provenance.conditions:
+        if c.family == "corruption" and not c.validation and f"{c.name}/top1" in results.metrics:
+            accuracies[int(c.level)].append(results.metrics[f"{c.name}/top1"])
+    return {severity: fmean(values) for severity, values in accuracies.items()}
 
 
 def _by_budget(results: Results) -> Curve:
-    return {
-        255 * condition.budget: results.metrics[f"attack/worst/{condition.level}/top1"]
-        for condition in results.provenance.conditions
-        if condition.budget is not None
-    }
+    """The strongest L-infinity attack at each budget."""
+    curve: Curve = {}
+    for condition in results.provenance.conditions:
+        if condition.norm == "linf" and condition.budget:
+            budget = 255 * condition.budget
+            curve[budget] = min(results.metrics[f"{condition.name}/top1"], curve.get(budget, 1))
+    return curve

@@ -1,5 +1,6 @@
 """An ONNX file as an MLflow model, which `mlflow.pyfunc` can load."""
 
+import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,20 +16,23 @@ from robustgate.spec.models import Model
 
 
 def save_flavor(model: Model, source: Path, folder: Path) -> None:
+    if sha256_of(source) != model.onnx_sha256:
+        raise RobustgateError(f"{source} is not the file that was evaluated. Run dvc repro.")
     proto = onnx.load(source)
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    images = next(entry for entry in proto.graph.input if entry.name not in weights)
     float32 = np.dtype(np.float32)
-    inputs = TensorSpec(float32, (-1, 3, *model.preprocess.size), proto.graph.input[0].name)
+    inputs = TensorSpec(float32, (-1, 3, *model.preprocess.size), images.name)
     outputs = TensorSpec(float32, (-1, len(model.classes)), proto.graph.output[0].name)
     mlflow.onnx.save_model(
         proto,
         folder,
         signature=ModelSignature(Schema([inputs]), Schema([outputs])),
         metadata={"preprocess": model.preprocess.plain(), "classes": list(model.classes)},
-        # With these two, MLflow keeps the file's bytes and starts no process to guess requirements.
+        # Without these two, MLflow splits the file, and starts a process to guess requirements.
         pip_requirements=[f"onnx=={version('onnx')}", "onnxruntime"],
         save_as_external_data=False,
         # MLflow's default tries CUDA first, with TF32 on: not the arithmetic that was judged.
         onnx_execution_providers=["CPUExecutionProvider"],
     )
-    if sha256_of(folder / "model.onnx") != model.onnx_sha256:
-        raise RobustgateError(f"{source} is not the file that was evaluated. Run dvc repro.")
+    shutil.copyfile(source, folder / "model.onnx")  # saving again can change another tool's bytes

@@ -90,7 +90,7 @@ def _as_global(uri: str) -> Iterator[None]:
 
 def _embedded(home: Path) -> str:
     database = home / DATABASE
-    if database.exists():
+    if database.exists() and database.stat().st_size:  # a running UI recreates a deleted one empty
         _follow_move(database, (home / ARTIFACTS).as_uri())
     else:
         # MLflow makes its tables in many steps, and a store killed among them stays broken.

@@ -32,7 +32,7 @@ def print_verdict(verdict: Verdict) -> None:
 
 def print_results(results: Results) -> None:
     _say(wording.printable(results.provenance.model.title), "bold")
-    rows = [(name, f"{value:.1%}") for name, value in headlines(results.metrics).items()]
+    rows = [(name, wording.figure(name, x)) for name, x in headlines(results.metrics).items()]
     _say("\n".join(_aligned(rows, (False, True))))
     _say_notes([wording.printable(note) for note in caveats(results)])
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from robustgate.errors import counted
+from robustgate.gates.policy import MARGINS
 from robustgate.gates.verdict import Finding, Verdict
 
 LABELS = {"pass": "PASS", "regressed": "FAIL", "inconclusive": "INCONCLUSIVE"}
@@ -45,21 +46,30 @@ def setting(verdict: Verdict) -> str:
     )
 
 
+def figure(metric: str, value: float) -> str:
+    return f"{value:.2f}" if _is_distance(metric) else f"{value:.1%}"
+
+
 def cells(finding: Finding) -> Cells:
+    metric, lower, upper = finding.metric, finding.lower, finding.upper
+    bounded = lower is not None and upper is not None
     return Cells(
-        metric=printable(finding.metric),
+        metric=printable(metric),
         rule=rule(finding),
-        photos=f"{finding.images:,}",
-        baseline="" if finding.baseline is None else f"{finding.baseline:.1%}",
-        candidate=f"{finding.candidate:.1%}",
-        change="" if finding.difference is None else _signed(finding.difference),
-        bounds=_bounds(finding),
+        photos="" if finding.images is None else f"{finding.images:,}",
+        baseline="" if finding.baseline is None else figure(metric, finding.baseline),
+        candidate=figure(metric, finding.candidate),
+        change=_signed(metric, finding.difference),
+        bounds=f"{_signed(metric, lower)} to {_signed(metric, upper)}" if bounded else "",
         result=result(finding),
     )
 
 
 def rule(finding: Finding) -> str:
-    return f"{finding.rule} {finding.limit * 100:.4g}%"
+    limit = finding.limit
+    return (
+        f"{finding.rule} {f'{limit:g}' if _is_distance(finding.metric) else f'{limit * 100:.4g}%'}"
+    )
 
 
 def result(finding: Finding) -> str:
@@ -76,17 +86,20 @@ def causes(verdict: Verdict) -> list[str]:
 
 def explain(finding: Finding) -> str:
     """Why a finding is not a pass."""
-    change = f"is {finding.candidate:.1%}"
+    if finding.reason:
+        return printable(f"{finding.metric} cannot be trusted, since {finding.reason}.")
+    shown = cells(finding)
+    change = f"is {shown.candidate}"
     if finding.difference is not None and round(finding.difference, 9):
         verb = "fell" if finding.difference < 0 else "rose"
-        change = (
-            f"{verb} {abs(finding.difference) * 100:.1f} points, "
-            f"from {finding.baseline:.1%} to {finding.candidate:.1%}"
-        )
+        amount = shown.change[1:] + ("" if _is_distance(finding.metric) else " points")
+        change = f"{verb} {amount}, from {shown.baseline} to {shown.candidate}"
     if finding.outcome == "inconclusive":
         needed = finding.images_needed
         cure = f"about {needed:,} would" if needed else "it is too close to the margin to settle"
-        fault = f"{counted(finding.images, 'photo')} cannot decide {rule(finding)}; {cure}"
+        if finding.capped_by:
+            cure += f", with {finding.capped_by} raised in the suite"
+        fault = f"{counted(finding.images or 0, 'photo')} cannot decide {rule(finding)}; {cure}"
     else:
         side = {"min": "under", "max": "over"}.get(finding.rule, "beyond")
         fault = f"{side} {rule(finding)}"
@@ -106,15 +119,24 @@ def notes(verdict: Verdict) -> list[str]:
         line = f"The policy only warns about the {counted(len(warned), 'inconclusive margin')}."
         if len(needed) == len(warned):
             line += f" If the changes hold, about {max(needed):,} photos would decide."
+        if caps := sorted({f.capped_by for f in warned if f.capped_by}):
+            line += f" Raise {' and '.join(caps)} in the suite too."
         lines.append(line)
+    lines += [
+        f"WARNING: {rule(f)} on {f.metric} allows almost any change. Margins are fractions: "
+        f"for {f.limit:g} points, write {f.limit:g}%."
+        for f in verdict.findings
+        if f.rule in MARGINS and f.limit >= 0.5 and not _is_distance(f.metric)
+    ]
     return [printable(line) for line in (*lines, *verdict.notes)]
 
 
-def _signed(fraction: float) -> str:
-    return f"{fraction * 100:+z.1f}"
-
-
-def _bounds(finding: Finding) -> str:
-    if finding.lower is None or finding.upper is None:
+def _signed(metric: str, change: float | None) -> str:
+    if change is None:
         return ""
-    return f"{_signed(finding.lower)} to {_signed(finding.upper)}"
+    return f"{change:+z.2f}" if _is_distance(metric) else f"{change * 100:+z.1f}"
+
+
+def _is_distance(metric: str) -> bool:
+    """Every other metric is shown as a percentage."""
+    return metric.endswith("/top5_distance")

@@ -1,16 +1,58 @@
 """What a reader must know before trusting a set of results."""
 
 import math
+from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
 from robustgate.errors import counted, listing
+from robustgate.results.masking import masking_findings
+from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
+from robustgate.spec.imagenet import PUBLISHED_CLASSES
 
 
 def caveats(results: Results) -> list[str]:
     notes = [_at_chance(results), _sample(results), _narrowed(results), _duplicates(results)]
-    return [note for note in notes if note] + _undecoded(results)
+    masking = [
+        f"WARNING: {results.provenance.model.title} masks its gradients: {finding}."
+        for finding in masking_findings(results)
+    ]
+    return [*masking, *filter(None, notes), *_undecoded(results), *departures(results.provenance)]
+
+
+def departures(provenance: Provenance) -> Iterator[str]:
+    """Where these results do not mean what the same names mean in the literature or elsewhere."""
+    model, conditions = provenance.model, provenance.conditions
+    for canvas in sorted({c.canvas for c in conditions if c.canvas}):
+        yield (
+            f"Non-standard: noise was made on a canvas of {canvas} pixels, not 224, so it is not "
+            "comparable with ImageNet-C or -P, and there is no mCE."
+        )
+    for family in ("corruption", "perturbation"):
+        if files := provenance.sets.get(family):
+            yield f"The {family}s are released files, from {files.source}, not generated ones."
+    for name, files in provenance.sets.items():
+        if files.classes not in (None, PUBLISHED_CLASSES):
+            yield (
+                f"Non-standard: {name} has {files.classes} classes here, and the published set "
+                f"has {PUBLISHED_CLASSES}. Logits were restricted to those {files.classes}."
+            )
+    if len(model.classes) < 4 and any("autoattack" in c.name for c in conditions):
+        yield (
+            f"With {len(model.classes)} classes, AutoAttack ran a reduced ensemble: APGD-CE, "
+            "FAB-T and Square. APGD-T needs four."
+        )
+    if len(model.classes) < 5 and any(c.family == "perturbation" for c in conditions):
+        yield f"With {len(model.classes)} classes, top5_distance ranks only those."
+    for plan in provenance.families:
+        if plan.skipped:
+            ran = {f"{c.kind} ({c.steps} queries)" if c.steps else c.kind for c in plan.conditions}
+            yield (
+                f"{model.title} is a bare ONNX file with no gradients, so white-box attacks and "
+                f"worst cases are not measured. Weaker black-box attacks ran: "
+                f"{listing(sorted(ran)) or 'none'}."
+            )
 
 
 def _at_chance(results: Results) -> str | None:
@@ -47,7 +89,8 @@ def _narrowed(results: Results) -> str | None:
 
 
 def _duplicates(results: Results) -> str | None:
-    if not (duplicates := results.provenance.data.duplicates):
+    sets = (results.provenance.data, *results.provenance.sets.values())
+    if not (duplicates := [duplicate for data in sets for duplicate in data.duplicates]):
         return None
     pairs = [f"{duplicate.path} = {duplicate.of}" for duplicate in duplicates]
     return f"Left out {counted(len(pairs), 'duplicate photo')}: {listing(pairs)}."

@@ -1,52 +1,56 @@
-"""Metrics. Each is the mean of one score per photo, so that the gate can pair photo with photo."""
+"""The metrics' names, and which of them a set of conditions gives."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Self
+from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+from robustgate.results import measures
+from robustgate.results.outcomes import Outcomes
+from robustgate.spec.conditions import Condition, Family, FamilyPlan
 
-from robustgate.errors import RobustgateError
-from robustgate.spec.conditions import CLEAN, Condition
-
-Scores = NDArray[np.float64]  # one for each photo; NaN where the photo has none
-
-HEADLINES = ("clean/top1", "corruption/top1", "system/top1", "attack/worst/*/top1")
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A photo scores the share of `conditions` under which it is classified rightly."""
-
-    conditions: tuple[str, ...]
-    top5: bool = False  # right means among the five best
-    worst: bool = False  # all or nothing, on the photos that got every condition
+HEADLINES = (
+    *("clean/top1", "corruption/top1", "corruption/mce", "perturbation/flip_rate", "system/top1"),
+    *("attack/worst/*/top1", "dataset/*/top1", "dataset/*/aupr", "dataset/*/chance_aupr"),
+)
+# The metrics that are not rates, by their last segment, with the most that each can be.
+_CEILINGS = {"top5_distance": 18.0, "mce": 1.3}
+_PER_PHOTO = {
+    *(measures.top1, measures.top5, measures.worst, measures.change_rate),
+    *(measures.flip_rate, measures.top5_distance),
+}
 
 
-def catalogue(conditions: Iterable[Condition]) -> dict[str, Metric]:
-    """Every metric that these conditions give, each mean before its parts."""
-    metrics: dict[str, Metric] = {}
-    means: defaultdict[str, list[str]] = defaultdict(list)
-    worst: defaultdict[str, list[str]] = defaultdict(list)
-    for condition in conditions:
-        name = condition.name
-        if condition == CLEAN:
-            metrics |= {"clean/top1": Metric((name,)), "clean/top5": Metric((name,), top5=True)}
-            continue
-        if condition.family == "attack":
-            worst[f"attack/worst/{condition.level}"].append(name)
-        else:
-            means[condition.family].append(name)
-            means[f"{condition.family}/{condition.kind}"].append(name)
-        means[name].append(name)
-    metrics |= {f"{group}/top1": Metric(tuple(names)) for group, names in means.items()}
-    metrics |= {f"{group}/top1": Metric(tuple(names), worst=True) for group, names in worst.items()}
+class Metric(NamedTuple):
+    measure: Callable[..., Any]
+    arguments: tuple[object, ...]
+
+    @property
+    def per_photo(self) -> bool:
+        """Whether it is the mean of a score for each photo, which a margin needs."""
+        return self.measure in _PER_PHOTO
+
+    def of(self, outcomes: Outcomes) -> Any:
+        return self.measure(outcomes, *self.arguments)
+
+
+Named = Iterator[tuple[str, Metric]]
+
+
+def catalogue(plans: Iterable[FamilyPlan], *, imagenet: bool = True) -> dict[str, Metric]:
+    """Every metric that these plans ask for. mCE needs a model with ImageNet's classes."""
+    metrics = {
+        name: metric
+        for plan in plans
+        for name, metric in _FAMILIES[plan.family](plan.conditions + plan.skipped)
+    }
+    if not imagenet:
+        metrics.pop("corruption/mce", None)
     return metrics
+
+
+def ceiling(metric: str) -> float:
+    return _CEILINGS.get(metric.rpartition("/")[2], 1.0)
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -59,45 +63,80 @@ def headlines(metrics: dict[str, float]) -> dict[str, float]:
     return {name: metrics[name] for pattern in HEADLINES for name in matching(pattern, metrics)}
 
 
-def mean_score(scores: Scores) -> float:
-    """Rounded, so that a mean of means that is exactly at a threshold does not fall under it."""
-    return round(float(np.nanmean(scores)), 12)
+def _metric(
+    group: str, measure: Callable[..., Any], *arguments: object, name: str = ""
+) -> tuple[str, Metric]:
+    return f"{group}/{name or measure.__name__}", Metric(measure, arguments)
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """The table as conditions-by-images matrices: 1 right, 0 wrong, NaN not measured."""
+def _clean(conditions: Sequence[Condition]) -> Named:
+    yield _metric("clean", measures.top1, ["clean"])
+    yield _metric("clean", measures.top5, "clean")
 
-    images: list[str]
-    conditions: dict[str, int]
-    top1: NDArray[np.float32]
-    top5: NDArray[np.float32]
 
-    @classmethod
-    def of(cls, table: pa.Table, conditions: Iterable[Condition]) -> Self:
-        names = [condition.name for condition in conditions]
-        images = pc.unique(table["image"])
-        rows = pc.index_in(table["condition"], pa.array(names, pa.string()))
-        if rows.null_count:
-            raise RobustgateError("The table has conditions that its plan lacks. Evaluate again.")
-        cells = (rows.to_numpy(), pc.index_in(table["image"], images).to_numpy())
+def _accuracies(conditions: Sequence[Condition]) -> Named:
+    """The family's mean, each kind's, and each condition's."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for condition in conditions:
+        own = [f"{condition.family}/{condition.kind}", condition.name]
+        for group in own if condition.validation else [condition.family, *own]:
+            groups[group].append(condition.name)
+    return (_metric(group, measures.top1, names) for group, names in groups.items())
 
-        labels = table["label"].to_numpy()
-        owners = np.repeat(np.arange(len(table)), pc.list_value_length(table["top5"]).to_numpy())
-        in_top5 = np.zeros(len(table), bool)
-        in_top5[owners[pc.list_flatten(table["top5"]).to_numpy() == labels[owners]]] = True
 
-        top1, top5 = np.full((2, len(names), len(images)), np.nan, np.float32)
-        top1[cells] = pc.fill_null(table["prediction"], -1).to_numpy() == labels
-        top5[cells] = in_top5
-        if np.count_nonzero(~np.isnan(top1)) != len(table):
-            raise RobustgateError("The table has a row twice. Evaluate again.")
-        return cls(images.to_pylist(), {name: row for row, name in enumerate(names)}, top1, top5)
+def _corruption(conditions: Sequence[Condition]) -> Named:
+    yield from _accuracies(conditions)
+    standard = {condition.name for condition in conditions if condition.canvas is None}
+    if all(standard.issuperset(names) for names in measures.MCE_CONDITIONS.values()):
+        yield _metric("corruption", measures.mce)
 
-    def scores(self, metric: Metric) -> Scores:
-        matrix = self.top5 if metric.top5 else self.top1
-        cells = matrix[[self.conditions[name] for name in metric.conditions]].astype(np.float64)
-        if metric.worst:
-            return np.asarray(cells.min(axis=0))
-        with np.errstate(invalid="ignore"):  # 0 / 0 is the NaN of a photo that got none
-            return np.asarray(np.nansum(cells, axis=0) / (~np.isnan(cells)).sum(axis=0))
+
+def _perturbation(conditions: Sequence[Condition]) -> Named:
+    groups = {"perturbation": [c for c in conditions if not c.validation]}
+    for group, sequences in (groups | {c.name: [c] for c in conditions}).items():
+        if sequences:
+            yield _metric(group, measures.flip_rate, sequences)
+            yield _metric(group, measures.top5_distance, sequences)
+
+
+def _system(conditions: Sequence[Condition]) -> Named:
+    yield from _accuracies(conditions)
+    names = [condition.name for condition in conditions]
+    yield _metric("system/worst", measures.worst, names, name="top1")
+    yield _metric("system", measures.spread, names, name="std")
+    yield _metric("system", measures.change_rate, names)
+
+
+def _attack(conditions: Sequence[Condition]) -> Named:
+    levels: defaultdict[str, list[str]] = defaultdict(list)
+    for condition in conditions:
+        levels[f"attack/worst/{condition.level}"].append(condition.name)
+        yield _metric(condition.name, measures.top1, [condition.name])
+        yield _metric(condition.name, measures.survival, [condition.name], name="ar")
+        if condition.surrogate:
+            yield _metric(condition.name, measures.fool_rate, condition.name)
+    for group, names in levels.items():
+        yield _metric(group, measures.worst, names, name="top1")
+        yield _metric(group, measures.survival, names, name="wcar")
+
+
+def _dataset(conditions: Sequence[Condition]) -> Named:
+    for condition in conditions:
+        name = condition.name
+        if condition.outliers:
+            detection = (measures.aupr, measures.chance_aupr, measures.auroc, measures.fpr95)
+            yield from (_metric(name, measure, name) for measure in detection)
+        else:
+            yield _metric(name, measures.top1, [name])
+            yield _metric(name, measures.rms_calibration_error, name)
+            yield _metric(name, measures.aurra, name)
+
+
+_FAMILIES: dict[Family, Callable[[Sequence[Condition]], Named]] = {
+    "clean": _clean,
+    "corruption": _corruption,
+    "perturbation": _perturbation,
+    "system": _system,
+    "attack": _attack,
+    "dataset": _dataset,
+}

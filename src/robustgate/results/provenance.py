@@ -22,11 +22,13 @@ class DataSummary(Record):
     images: int
     available: int
     duplicates: tuple[Duplicate, ...]
+    classes: int | None = None  # how many classes the logits were restricted to
 
 
 class Provenance(Document):
     model: Model
     data: DataSummary
+    sets: dict[str, DataSummary]  # the other photos that were read, by condition or family
     suite: str
     only: tuple[str, ...]
     families: tuple[FamilyPlan, ...]

@@ -1,5 +1,6 @@
 """Results: one model's predictions, with their provenance."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +13,12 @@ import pyarrow as pa
 
 from robustgate.errors import RobustgateError
 from robustgate.files import write_json
-from robustgate.results.metrics import Outcomes, Scores, catalogue, mean_score
+from robustgate.results.measures import mean
+from robustgate.results.metrics import Metric, catalogue
+from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.results.provenance import Provenance
 from robustgate.results.table import read_table, table_digest, write_table
+from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.records import FORMAT_VERSION
 
 PREDICTIONS = "predictions.parquet"
@@ -29,18 +33,28 @@ class Results:
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        return Outcomes.of(self.predictions, self.provenance.conditions)
+        plans = self.provenance.families
+        names = (c.name for plan in plans for c in plan.conditions + plan.skipped)
+        return Outcomes.of(self.predictions, names)
 
     @cached_property
-    def scores(self) -> dict[str, Scores]:
-        """For each metric that was measured, a score for each of `outcomes.images`."""
-        known = catalogue(self.provenance.conditions)
-        scores = {name: self.outcomes.scores(metric) for name, metric in known.items()}
-        return {name: values for name, values in scores.items() if not np.isnan(values).all()}
+    def catalogue(self) -> dict[str, Metric]:
+        """Every metric that the suite asks for, whether or not it could be measured."""
+        imagenet = set(self.provenance.model.classes) == set(imagenet_classes())
+        return catalogue(self.provenance.families, imagenet=imagenet)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        return {name: mean_score(scores) for name, scores in self.scores.items()}
+        """Rounded, so that a mean of means exactly at a threshold does not fall under it."""
+        values = {
+            name: mean(self.scores(name)) if metric.per_photo else metric.of(self.outcomes)
+            for name, metric in self.catalogue.items()
+        }
+        return {name: round(value, 12) for name, value in values.items() if not math.isnan(value)}
+
+    def scores(self, metric: str) -> Scores:
+        """A per-photo metric's score for each of `outcomes.images`; NaN where there is none."""
+        return np.asarray(self.catalogue[metric].of(self.outcomes))
 
     @property
     def sha256(self) -> str:
@@ -68,7 +82,7 @@ class Results:
     @classmethod
     def merge(cls, parts: Sequence["Results"], suite: str) -> Self:
         """Join the results of single families, measured on one model and one set of photos."""
-        own = {"families", "code", "predictions_sha256"}
+        own = {"families", "sets", "code", "predictions_sha256"}
         first = parts[0].provenance
         for part in parts[1:]:
             if part.provenance.model_dump(exclude=own) != first.model_dump(exclude=own):
@@ -80,6 +94,7 @@ class Results:
         joined = {
             "suite": suite,
             "families": tuple(plan for part in parts for plan in part.provenance.families),
+            "sets": {key: value for part in parts for key, value in part.provenance.sets.items()},
             "code": {key: value for part in parts for key, value in part.provenance.code.items()},
             "predictions_sha256": table_digest(table),
         }

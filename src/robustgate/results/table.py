@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +26,15 @@ SCHEMA = pa.schema(
         ("prediction", pa.int32()),
         ("top5", pa.list_(pa.field("element", pa.int32()))),
         ("confidence", pa.float32()),
+        ("flag", pa.string()),
     ]
 )
+
+
+# On an attack's row: a sign of gradient masking on that photo, or that the surrogate got it wrong.
+Flag = Literal[
+    "random_output", "softmax_output", "saturated_output", "zero_gradient", "surrogate_wrong"
+]
 
 
 class Prediction(NamedTuple):
@@ -38,8 +45,10 @@ class Prediction(NamedTuple):
 class Row(NamedTuple):
     image: str
     condition: str
-    label: int
+    label: int | None  # None for an outlier
     prediction: Prediction | None  # None where a decoder could not read the file
+    frame: int = 0
+    flag: Flag | None = None
 
 
 def to_table(rows: Sequence[Row]) -> pa.Table:
@@ -47,11 +56,12 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
     columns = [
         [row.image for row in rows],
         [row.condition for row in rows],
-        [0] * len(rows),
+        [row.frame for row in rows],
         [row.label for row in rows],
         [answer.top5[0] if answer else None for answer in answers],
         [answer.top5 if answer else [] for answer in answers],
         [answer.confidence if answer else None for answer in answers],
+        [row.flag for row in rows],
     ]
     return pa.table(columns, schema=SCHEMA)
 
@@ -63,7 +73,7 @@ def table_digest(table: pa.Table) -> str:
     def add(values: pa.ChunkedArray, dtype: str) -> None:
         sha256.update(np.ascontiguousarray(pc.fill_null(values, -1).to_numpy(), dtype).data)
 
-    for name in ("image", "condition"):
+    for name in ("image", "condition", "flag"):
         distinct = pc.unique(table[name])
         sha256.update("\0".join(map(str, distinct.to_pylist())).encode())
         add(pc.index_in(table[name], distinct), "<i4")

@@ -1,20 +1,14 @@
 """Model cards: the YAML files in `registry/`."""
 
 import re
+import unicodedata
 from collections import Counter
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from robustgate import files
-from robustgate.errors import RobustgateError
-from robustgate.spec.config import as_path, load_yaml, read_text, validate
 from robustgate.spec.numbers import Number, Rate, Whole
 from robustgate.spec.records import Document, Record
-
-# A scheme of two letters or more, so that C:\cards\model.yaml stays a path.
-_SCHEME = re.compile(r"[A-Za-z]\w+:")
 
 
 def _height_and_width(size: object) -> object:
@@ -23,7 +17,7 @@ def _height_and_width(size: object) -> object:
 
 Side = Annotated[Whole, Field(ge=8, le=4096)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
-Crop = Annotated[Rate, Field(ge=0.1)]
+Crop = Annotated[Number, Field(ge=0.1, le=1)]
 Spread = Annotated[Rate, Field(gt=0)]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
 CropMode = Literal["center", "squash"]
@@ -70,6 +64,7 @@ class Card(Document):
     @field_validator("name")
     @classmethod
     def _registrable(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
         if not re.fullmatch(r"\w[\w .-]{0,199}", name):
             raise ValueError(
                 f"is '{name}', which MLflow cannot use in a model URI. "
@@ -80,12 +75,15 @@ class Card(Document):
     @field_validator("source")
     @classmethod
     def _known_kind(cls, source: str) -> str:
-        if not re.fullmatch(r"timm:\S+", source):
-            raise ValueError(
-                f"is '{source}', but robustgate builds timm models only. "
-                "Write timm:NAME, such as timm:resnet18.a1_in1k."
-            )
+        if not re.fullmatch(r"timm:\S+|python:\w+(\.\w+)*:\w+|onnx:.+", source):
+            raise ValueError(f"is '{source}'. Write timm:NAME, python:MODULE:FACTORY or onnx:PATH.")
         return source
+
+    @model_validator(mode="after")
+    def _one_file(self) -> Self:
+        if self.weights and self.source.startswith("onnx:"):
+            raise ValueError("names weights, but an ONNX file has its own. Remove weights.")
+        return self
 
     @field_validator("weights")
     @classmethod
@@ -117,53 +115,3 @@ class Card(Document):
         if count > 1:
             raise ValueError(f"has '{name}' {count} times. Give each class a name of its own.")
         return names
-
-
-class Declaration(Record):
-    """A card with the files it names resolved: all that is known before anything is pulled."""
-
-    origin: str
-    card: Card
-    classes: tuple[str, ...] | None
-    weights_path: str | None
-    weights_sha256: str | None
-
-    @property
-    def sha256(self) -> str:
-        """Changes with the card's meaning, its class file or its local weights."""
-        return files.digest(self.card.digest(), self.classes, self.weights_sha256)
-
-
-def is_source(model: str) -> bool:
-    return _SCHEME.match(model) is not None
-
-
-def declare(model: str) -> Declaration:
-    """Resolve a card's path, or a bare source such as `timm:resnet18.a1_in1k`."""
-    path = as_path(model)
-    if is_source(model):
-        card = validate({"source": model}, Card, "The model")
-    else:
-        card = load_yaml(path, Card, "model card")
-    weights = path.parent / as_path(card.weights) if card.weights else None
-    if weights and not weights.is_file():
-        raise RobustgateError(
-            f"{model}: there is no weights file at {weights}. "
-            "Give its path from the card's folder, or fetch it first (dvc pull, git lfs pull)."
-        )
-    return Declaration(
-        origin=model,
-        card=card,
-        classes=_class_names(card, path.parent),
-        weights_path=weights.as_posix() if weights else None,
-        weights_sha256=files.sha256_of(weights) if weights else None,
-    )
-
-
-def _class_names(card: Card, folder: Path) -> tuple[str, ...] | None:
-    if not isinstance(card.classes, str):
-        return card.classes
-    path = folder / as_path(card.classes)
-    names = [line.strip() for line in read_text(path, "class list").splitlines() if line.strip()]
-    validate({"source": card.source, "classes": names}, Card, str(path))
-    return tuple(names)

@@ -1,21 +1,36 @@
 """Conditions: the named circumstances under which a photo is classified."""
 
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 from robustgate.spec.records import Record
 
-Family = Literal["clean", "corruption", "system", "attack"]
+Family = Literal["clean", "corruption", "perturbation", "system", "attack", "dataset"]
 FAMILIES: tuple[Family, ...] = get_args(Family)
+Norm = Literal["linf", "l2", "l1"]
 
 
 class Condition(Record):
     """`family/kind/level`, such as `corruption/fog/3`, with all that decides its outcome."""
 
     name: str
+    source: str | None = None  # where its images are read from, if they are not made from the data
+
+    # Corruptions and perturbations
+    canvas: int | None = None  # None is the standard 224
+    validation: bool = False  # reported apart, and left out of the family's means
+    independent_frames: bool = False  # each frame is compared with the first, not the one before
+
+    # Data sets
+    outliers: bool = False  # its photos belong to no class, and should be told from clean ones
+
+    # Attacks
+    norm: Norm | None = None
     budget: float | None = None
+    smaller_budgets: tuple[float, ...] = ()  # tried first: what breaks within less is broken
     steps: int | None = None
-    # An iterative attack tries these first: an image broken within less is broken within more.
-    smaller_budgets: tuple[float, ...] = ()
+    black_box: bool = False  # needs no gradients from the model
+    surrogate: str | None = None
+    surrogate_sha256: str | None = None
 
     @property
     def family(self) -> str:
@@ -29,6 +44,10 @@ class Condition(Record):
     def level(self) -> str:
         return self.name.split("/")[2]
 
+    def unlocated(self) -> Self:
+        """Without the paths of its files, which hashes stand for when results are compared."""
+        return self.model_copy(update={"source": self.source and "files", "surrogate": None})
+
 
 CLEAN = Condition(name="clean")
 
@@ -39,4 +58,14 @@ class FamilyPlan(Record):
     family: Family
     conditions: tuple[Condition, ...]
     per_image: int | None = None  # None: every photo gets every condition
+    complete: int = 0  # the first so many photos get every condition in any case
     images: int | None = None  # None: all photos; else the first so many
+    stand_ins: tuple[Condition, ...] = ()  # attacks that only a model without gradients gets
+    skipped: tuple[Condition, ...] = ()  # attacks that this model could not be given
+
+    def for_model(self, *, has_gradients: bool) -> Self:
+        if has_gradients or self.family != "attack":
+            return self
+        kept = tuple(c for c in self.conditions if c.black_box)
+        skipped = tuple(c for c in self.conditions if not c.black_box)
+        return self.model_copy(update={"conditions": kept + self.stand_ins, "skipped": skipped})

@@ -11,20 +11,18 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from robustgate.errors import RobustgateError, gist, suggest
 from robustgate.spec.records import Record, explain
 
-MAX_BYTES = 1024 * 1024
-
 R = TypeVar("R", bound=Record)
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, max_mib: int = 1) -> str:
     """A small text file, in UTF-8 or the UTF-16 that Windows PowerShell writes."""
     if not path.is_file():
         neighbours = sorted(str(other) for other in path.parent.glob("*") if other.is_file())
         similar = [other for other in neighbours if other.endswith(path.suffix or ".yaml")]
         hint = suggest(str(path), similar) if similar else "Check the path."
         raise RobustgateError(f"There is no {what} at {path}. {hint}")
-    if path.stat().st_size > MAX_BYTES:
-        raise RobustgateError(f"{path} is over 1 MiB, too large for a {what}. Check the path.")
+    if path.stat().st_size > max_mib << 20:
+        raise RobustgateError(f"{path} is over {max_mib} MiB, too large for a {what}. Check it.")
     raw = path.read_bytes()
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

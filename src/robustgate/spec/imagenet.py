@@ -4,6 +4,8 @@ from functools import cache
 
 from robustgate.files import package_folder
 
+PUBLISHED_CLASSES = 200  # of the 1,000, in each of ImageNet-A, -O and -R
+
 
 def _lines(name: str) -> list[str]:
     return (package_folder("timm") / "data/_info" / name).read_text(encoding="utf-8").splitlines()

@@ -2,6 +2,7 @@
 
 from robustgate import files
 from robustgate.spec.cards import Preprocess
+from robustgate.spec.declarations import Code, has_gradients
 from robustgate.spec.records import Document
 
 
@@ -11,12 +12,17 @@ class Checkpoint(Document):
     name: str
     source: str
     card_sha256: str
-    weights: str | None  # as the card gives it; None for the source's published weights
+    weights: str | None  # as the card gives it; None for the source's own
     weights_key: str | None
-    weights_suffix: str  # timm chooses how to read a published file by this
+    weights_suffix: str | None  # timm reads a file by this; None where a factory makes the weights
     weights_sha256: str
     preprocess: Preprocess
     classes: tuple[str, ...]
+    code: Code | None = None
+
+    @property
+    def has_gradients(self) -> bool:
+        return has_gradients(self.source)
 
     @property
     def title(self) -> str:

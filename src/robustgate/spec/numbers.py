@@ -29,7 +29,7 @@ def parse_number(value: object) -> float:
     return number
 
 
-def _rate(value: object) -> float:
+def parse_rate(value: object) -> float:
     number = parse_number(value)
     if number > 100 or (number > 1 and "%" in str(value)):
         raise ValueError(f"is {value}, but a rate is at most 1, or 100%.")
@@ -38,11 +38,11 @@ def _rate(value: object) -> float:
     return number
 
 
-def _margin(value: object) -> float:
+def parse_margin(value: object) -> float:
     # A bare 1 almost always means one point; as 100 points it would be a check that cannot fail.
     if str(value).strip() == "1":
         raise _not_a_fraction(1)
-    return _rate(value)
+    return parse_rate(value)
 
 
 def _not_a_fraction(number: float) -> ValueError:
@@ -67,7 +67,6 @@ def _whole(value: object) -> object:
 
 
 Number = Annotated[float, BeforeValidator(parse_number)]
-Rate = Annotated[float, BeforeValidator(_rate)]
-Margin = Annotated[float, BeforeValidator(_margin)]
+Rate = Annotated[float, BeforeValidator(parse_rate)]
 LinfBudget = Annotated[float, BeforeValidator(_linf_budget)]
 Whole = Annotated[int, BeforeValidator(_whole)]

@@ -24,6 +24,7 @@ class Params(Document):
     policy: Text
     device: DeviceChoice = "auto"
     seed: Whole = 0
+    batch_size: Annotated[Whole, Field(ge=1)] | None = None
 
     @field_validator("baseline", mode="before")
     @classmethod

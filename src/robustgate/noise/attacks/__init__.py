@@ -1,5 +1,29 @@
-"""Untargeted attacks. Their names are here, so that planning a run does not import torch."""
+"""Untargeted attacks. They craft examples; the caller checks the budget and judges success.
 
-# Whether each attack is iterative. Only an iterative one carries its successes on to larger
-# budgets: FGSM can fool a model at a small budget and overshoot at a large one.
-ITERATIVE = {"fgsm": False, "pgd_linf": True}
+What planning needs to know is here, so that it does not import torch.
+"""
+
+from typing import Literal, NamedTuple
+
+from robustgate.spec.conditions import Norm
+
+
+class Attack(NamedTuple):
+    norm: Norm
+    effort: Literal["steps", "queries"] | None = None  # the suite's setting that it takes
+    # Whether a success carries on to larger budgets. FGSM can overshoot, so its does not.
+    nested: bool = True
+    black_box: bool = False
+
+
+ATTACKS = {
+    "fgsm": Attack("linf", nested=False),
+    "pgd_linf": Attack("linf", "steps"),
+    "pgd_l2": Attack("l2", "steps"),
+    "pgd_l1": Attack("l1", "steps"),
+    "mim_linf": Attack("linf", "steps"),
+    "ddn_l2": Attack("l2"),
+    "autoattack_linf": Attack("linf"),
+    "square_linf": Attack("linf", "queries", black_box=True),
+}
+TRANSFER = Attack("linf", nested=False, black_box=True)  # FGSM, with a surrogate's gradient

@@ -1,58 +1,82 @@
-"""FGSM and PGD. They craft examples; the caller checks the budget and judges success."""
+"""FGSM, PGD and MIM."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from robustgate.errors import RobustgateError
+from robustgate.noise.attacks.balls import Ball, unit
 
 Network = Callable[[Tensor], Tensor]
-# (examples, labels) -> which of them fool the model that is being judged
-Referee = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One batch at one budget: all that an attack is given."""
+
+    network: Network
+    images: Tensor
+    labels: Tensor
+    ball: Ball
+    budget: float
+    steps: int
+    generators: Sequence[np.random.Generator]  # one for each image
+    # (examples, labels) -> which of them fool the model that is being judged
+    fooled: Callable[[Tensor, Tensor], Tensor]
 
 
 def fgsm(
     network: Network, images: Tensor, labels: Tensor, budgets: Sequence[float]
 ) -> list[Tensor]:
     """One signed step of each whole budget, all from a single gradient."""
-    inputs = images.detach().requires_grad_()
-    direction = _gradient(network(inputs), inputs, labels).sign()
+    direction = loss_gradient(network, images, labels).sign()
     return [(images + budget * direction).clamp_(0, 1) for budget in budgets]
 
 
-def pgd_linf(
-    network: Network,
-    images: Tensor,
-    labels: Tensor,
-    *,
-    budget: float,
-    steps: int,
-    start: Tensor,
-    fooled: Referee,
-) -> Tensor:
-    """For each image, the first iterate that fools the referee, or else the last.
-
-    `start` is uniform in [-1, 1], and is scaled to the budget. The referee is asked only about
-    iterates that fool `network`, whose logits come free with the gradient.
-    """
+def pgd(trial: Trial) -> Tensor:
     # RobustART's 20 steps of 3/40 travel 1.5 budgets. Fewer steps are longer, to go as far.
-    stride = budget * max(3 / 40, 1.5 / steps)
-    low, high = (images - budget).clamp_(min=0), (images + budget).clamp_(max=1)
-    examples = (images + budget * start).clamp_(low, high)
+    return _ascend(trial, stride=trial.budget * max(3 / 40, 1.5 / trial.steps), momentum=0)
+
+
+def mim(trial: Trial) -> Tensor:
+    # RobustART's 0.002, unless a larger budget or fewer steps would put the edge out of reach.
+    return _ascend(trial, stride=max(0.002, 1.25 * trial.budget / trial.steps), momentum=1)
+
+
+def _ascend(trial: Trial, stride: float, momentum: float) -> Tensor:
+    """For each image, the first iterate that fools the judged model, or else the last.
+
+    That model is asked only about iterates that fool the network, whose logits come free with the
+    gradient. The start is drawn on the host, so it is the same on any device and in any batch.
+    """
+    images, labels, ball = trial.images, trial.labels, trial.ball
+    start = images.new_tensor(np.stack([ball.draw(g, images.shape[1:]) for g in trial.generators]))
+    examples = ball.project(images + trial.budget * start, images, trial.budget)
     active = torch.arange(len(images), device=images.device)
-    for _ in range(steps):
+    velocity = torch.zeros_like(images)
+    for _ in range(trial.steps):
         inputs = examples[active].requires_grad_()
-        logits = network(inputs)
+        logits = trial.network(inputs)
         broken = logits.argmax(dim=1) != labels[active]
         if broken.any():
-            broken[broken.clone()] = fooled(inputs.detach()[broken], labels[active][broken])
+            broken[broken.clone()] = trial.fooled(inputs.detach()[broken], labels[active][broken])
         if broken.all():
             break
-        stepped = inputs.detach() + stride * _gradient(logits, inputs, labels[active]).sign()
-        active = active[~broken]
-        examples[active] = stepped[~broken].clamp_(low[active], high[active])
+        gradient = _gradient(logits, inputs, labels[active])[~broken]
+        active, points = active[~broken], inputs.detach()[~broken]
+        if momentum:
+            velocity = gradient = momentum * velocity[~broken] + unit(gradient, 1)
+        stepped = points + stride * ball.direction(gradient, points)
+        examples[active] = ball.project(stepped, images[active], trial.budget)
     return examples
+
+
+def loss_gradient(network: Network, images: Tensor, labels: Tensor) -> Tensor:
+    inputs = images.detach().requires_grad_()
+    return _gradient(network(inputs), inputs, labels)
 
 
 def _gradient(logits: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
@@ -61,9 +85,14 @@ def _gradient(logits: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
     Cross-entropy is softplus(logsumexp(other logits) - true logit). Dropping the softplus only
     rescales the gradient, and keeps it from underflowing to zero where the model is confident.
     """
+    if not logits.requires_grad:
+        return torch.zeros_like(inputs)
+    # Logits that span less than 1 are stretched, or the loss could not tell the nearest rival.
+    spans = (logits.amax(dim=1, keepdim=True) - logits.amin(dim=1, keepdim=True)).detach()
+    logits = logits / torch.where((spans > 0) & (spans < 1), spans, 1)
     true = labels[:, None]
-    others = logits.scatter(1, true, -torch.inf).logsumexp(dim=1)
-    (gradient,) = torch.autograd.grad((others - logits.gather(1, true)[:, 0]).sum(), inputs)
+    loss = logits.scatter(1, true, -torch.inf).logsumexp(dim=1) - logits.gather(1, true)[:, 0]
+    (gradient,) = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True)
     if not gradient.isfinite().all():
         raise RobustgateError(
             "The model's gradient is NaN or infinite, so it cannot be attacked. "

@@ -1,7 +1,8 @@
 """The ImageNet-C corruptions (Hendrycks and Dietterich, arXiv 1903.12261).
 
 Each is a function of (uint8 pixels, severity, generator) that returns grey levels, not yet clipped.
-To add one, write it in its group's file and list it in that file's `CORRUPTIONS`.
+To add one, write it in its group's file and list it in that file's `CORRUPTIONS`, and in its
+`WITH_LENGTHS` too if it has a radius or a texture that should shrink on a small canvas.
 """
 
 from numbers import Integral
@@ -9,19 +10,17 @@ from numbers import Integral
 import numpy as np
 
 from robustgate.errors import RobustgateError, suggest
-from robustgate.noise.corruptions import blur, digital, sensor, weather
-from robustgate.noise.corruptions.filters import Corruption, jpeg_round_trip, to_pixels
+from robustgate.noise.corruptions import blur, digital, sensor, validation, weather
+from robustgate.noise.corruptions.filters import Corruption, box_resize, jpeg_round_trip, to_pixels
 from robustgate.noise.seeding import content_hash, generator
 from robustgate.spec.arrays import Pixels
+from robustgate.spec.suites import STANDARD_CANVAS
 
-CORRUPTIONS: dict[str, Corruption] = {
-    corruption.__name__: corruption
-    for group in (sensor, blur, weather, digital)
-    for corruption in group.CORRUPTIONS
-}
+_GROUPS = (sensor, blur, weather, digital, validation)
+CORRUPTIONS: dict[str, Corruption] = {c.__name__: c for g in _GROUPS for c in g.CORRUPTIONS}
+VALIDATION = {corruption.__name__ for corruption in validation.CORRUPTIONS}
+_WITH_LENGTHS = {corruption.__name__ for group in _GROUPS for corruption in group.WITH_LENGTHS}
 
-CANVAS = 224
-CANVAS_SHORT_SIDE = 256
 _SIDES = range(16, 4097)
 _RELEASE_QUALITY = 85
 
@@ -49,6 +48,14 @@ def corrupt(image: Pixels, name: str, severity: int, *, seed: int = 0) -> Pixels
         )
     rng = generator(int(seed), content_hash(pixels), f"corruption/{name}/{severity}")
     return to_pixels(CORRUPTIONS[name](pixels, int(severity), rng))
+
+
+def corrupt_canvas(canvas: Pixels, name: str, severity: int, seed: int) -> Pixels:
+    """Corrupt a square of any side, with lengths in proportion to the standard canvas's."""
+    if len(canvas) == STANDARD_CANVAS or name not in _WITH_LENGTHS:
+        return corrupt(canvas, name, severity, seed=seed)
+    enlarged = box_resize(canvas, STANDARD_CANVAS)
+    return box_resize(corrupt(enlarged, name, severity, seed=seed), len(canvas))
 
 
 def as_released(corrupted: Pixels) -> Pixels:

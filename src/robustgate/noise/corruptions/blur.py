@@ -68,3 +68,4 @@ def zoom_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (defocus_blur, glass_blur, motion_blur, zoom_blur)
+WITH_LENGTHS = CORRUPTIONS

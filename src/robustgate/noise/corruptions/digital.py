@@ -77,3 +77,4 @@ def jpeg_compression(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (contrast, elastic_transform, pixelate, jpeg_compression)
+WITH_LENGTHS: tuple[Corruption, ...] = (elastic_transform,)

@@ -21,9 +21,19 @@ def to_pixels(levels: Levels) -> Pixels:
     return np.asarray(np.clip(levels, 0, 255), np.uint8)
 
 
-def blur(levels: Levels, sigma: float) -> Levels:
-    """A Gaussian cut at four sigmas, with edge pixels repeated."""
-    side = 2 * int(4 * sigma + 0.5) + 1
+def rgb(plane: Levels) -> Levels:
+    """Three copies of a plane: much faster than broadcasting over a last axis of three."""
+    return cv2.merge([plane] * 3)
+
+
+def box_resize(pixels: Pixels, side: int) -> Pixels:
+    """Enlarging with this and then shrinking gives the same pixels back."""
+    return np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BOX))
+
+
+def blur(levels: Levels, sigma: float, cut: float = 4) -> Levels:
+    """A Gaussian cut at so many sigmas, with edge pixels repeated."""
+    side = 2 * int(cut * sigma + 0.5) + 1
     floats = np.asarray(levels, np.float32)
     return cv2.GaussianBlur(floats, (side, side), sigma, borderType=cv2.BORDER_REPLICATE)
 

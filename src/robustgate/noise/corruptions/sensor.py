@@ -12,12 +12,18 @@ _QUANTILES = 4096
 
 
 def gaussian_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
-    sigma = (0.08, 0.12, 0.18, 0.26, 0.38)[severity - 1]
+    return add_gaussian(pixels, (0.08, 0.12, 0.18, 0.26, 0.38)[severity - 1], rng)
+
+
+def add_gaussian(pixels: Pixels, sigma: float, rng: Generator) -> Levels:
     return pixels + rng.standard_normal(pixels.shape, np.float32) * (255 * sigma)
 
 
 def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
-    photons = (60, 25, 12, 5, 3)[severity - 1]
+    return count_photons(pixels, (60, 25, 12, 5, 3)[severity - 1], rng)
+
+
+def count_photons(pixels: Pixels, photons: int, rng: Generator) -> Levels:
     draws = rng.integers(_QUANTILES, size=pixels.shape, dtype=np.uint16)
     return _poisson_quantiles(photons).take(pixels.astype(np.int32) * _QUANTILES + draws)
 
@@ -45,3 +51,4 @@ def impulse_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (gaussian_noise, shot_noise, impulse_noise)
+WITH_LENGTHS: tuple[Corruption, ...] = ()

@@ -4,14 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field
 
 from robustgate.errors import RobustgateError, suggest
 from robustgate.spec.config import as_path, load_yaml
-from robustgate.spec.numbers import LinfBudget, Whole
+from robustgate.spec.numbers import LinfBudget, Number, Whole
 from robustgate.spec.records import Document, Record
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+STANDARD_CANVAS = 224
 
 T = TypeVar("T")
 
@@ -25,53 +26,70 @@ def _distinct(items: tuple[T, ...]) -> tuple[T, ...]:
     return items
 
 
+def _one_segment(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise ValueError("cannot be part of a metric's name. Use letters, digits, '-' and '_'.")
+    return name
+
+
 Count = Annotated[Whole, Field(ge=1)]
 Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
+Segment = Annotated[str, AfterValidator(_one_segment)]
 Severity = Annotated[Whole, Field(ge=1, le=5)]
 
 
-class CorruptionSection(Record):
+class Section(Record):
+    images: Count | None = None
+
+
+class RotatedSection(Section):
+    per_image: Count | None = None
+    complete: Annotated[Whole, Field(ge=0)] = 0
+
+
+class CorruptionSection(RotatedSection):
     names: Names
     severities: Annotated[tuple[Severity, ...], AfterValidator(_distinct)] = (1, 2, 3, 4, 5)
-    per_image: Count | None = None
-    images: Count | None = None
+    source: str | None = None
 
 
-class SystemSection(Record):
+class PerturbationSection(RotatedSection):
+    names: Names
+    source: str | None = None
+
+
+class SystemSection(RotatedSection):
     decoders: Names = ()
     resizers: Names = ()
-    per_image: Count | None = None
-    images: Count | None = None
 
 
 class Budget(Record):
-    linf: LinfBudget
+    linf: LinfBudget | None = None
+    l2: Number | None = None
+    l1: Number | None = None
 
 
-class AttackSection(Record):
-    names: Names
-    budgets: Annotated[dict[str, Budget], Field(min_length=1)]
+class AttackSection(Section):
+    names: Names = ()
+    transfer: dict[Segment, str] = Field(default_factory=dict)  # a name, and its surrogate's card
+    budgets: Annotated[dict[Segment, Budget], Field(min_length=1)]
     steps: Annotated[Count, Field(le=10_000)] = 20
-    images: Count | None = None
+    queries: Annotated[Count, Field(le=100_000)] = 5000
 
-    @field_validator("budgets")
-    @classmethod
-    def _one_segment(cls, budgets: dict[str, Budget]) -> dict[str, Budget]:
-        for name in budgets:
-            if not re.fullmatch(r"[\w-]+", name):
-                raise ValueError(
-                    f"has the name '{name}', which cannot be part of a metric's name. "
-                    "Use letters, digits, '-' and '_'."
-                )
-        return budgets
+
+class DatasetSection(Section):
+    sources: Annotated[dict[Segment, str], Field(min_length=1)]
 
 
 class Suite(Document):
     """`clean` always runs. A family that is left out does not."""
 
+    canvas: Annotated[Whole, Field(ge=16, le=STANDARD_CANVAS)] = STANDARD_CANVAS
     corruption: CorruptionSection | None = None
+    perturbation: PerturbationSection | None = None
     system: SystemSection | None = None
     attack: AttackSection | None = None
+    dataset: DatasetSection | None = None
 
 
 def load_suite(suite: str) -> Suite:

@@ -11,18 +11,27 @@ corruption:
   severities: [1, 2, 3, 4, 5]
   per_image: 5
 
+perturbation:
+  names:
+    [gaussian_noise, shot_noise, motion_blur, zoom_blur, snow, brightness,
+     translate, rotate, tilt, scale]
+  per_image: 1
+  images: 200
+
 system:
   decoders: [pillow, opencv, ffmpeg]
   resizers:
     [pillow-nearest, pillow-bilinear, pillow-cubic, pillow-box, pillow-hamming, pillow-lanczos,
      opencv-nearest, opencv-bilinear, opencv-cubic, opencv-area, opencv-lanczos]
-  per_image: 3
+  per_image: 2
+  complete: 100
 
 attack:
   names: [fgsm, pgd_linf]
   budgets:
-    small: {linf: 0.5/255}
-    medium: {linf: 2/255}
-    large: {linf: 8/255}
+    small: {linf: 0.5/255, l2: 0.5, l1: 100}
+    medium: {linf: 2/255, l2: 2, l1: 400}
+    large: {linf: 8/255, l2: 8, l1: 1600}
   steps: 20
+  queries: 50  # for Square, which a bare ONNX file gets instead
   images: 200

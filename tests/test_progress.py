@@ -1,6 +1,6 @@
 import sys
 
-from robustgate.evaluation.progress import progress_lines, show_progress
+from robustgate.progress import progress_lines, show_progress
 
 
 def test_a_log_gets_an_occasional_line_with_the_time_left(capsys):

@@ -1,0 +1,86 @@
+"""The photos that a suite reads besides the data: shifted sets, and released ImageNet-C and -P."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from robustgate.data.manifest import Photo, pull_manifest, pull_photos, seeded_order
+from robustgate.data.published import PUBLISHED
+from robustgate.data.sources import LabelledFile, open_source
+from robustgate.evaluation.rotation import conditions_for
+from robustgate.files import digest
+from robustgate.results.provenance import DataSummary
+from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.records import Record
+
+
+class Entry(Record):
+    image: str  # the source photo, which has a file for each released condition
+    condition: str
+    photo: Photo
+
+
+class PhotoSet(Record):
+    name: str  # a data set's condition, or a released family
+    summary: DataSummary
+    classes: tuple[str, ...] | None = None  # the labels that logits are restricted to
+    entries: tuple[Entry, ...]
+
+
+class Pull(NamedTuple):
+    images: int | None
+    seed: int
+    elsewhere: Path | None = None  # where else to look for a relative path
+    decode: bool = True
+
+
+def pull_sets(plan: FamilyPlan, pull: Pull) -> tuple[PhotoSet, ...]:
+    """Each set gives as many photos as were asked for, if it has them."""
+    limits = [limit for limit in (pull.images, plan.images) if limit is not None]
+    pull = pull._replace(images=min(limits, default=None))
+    if plan.family == "dataset":
+        return tuple(_shifted(condition, pull) for condition in plan.conditions)
+    return (_released(plan, pull),) if any(c.source for c in plan.conditions) else ()
+
+
+def _shifted(condition: Condition, pull: Pull) -> PhotoSet:
+    source = open_source(str(condition.source), pull.elsewhere)
+    everything = source.labelled()
+    images = min(pull.images or len(everything), len(everything))
+    manifest = pull_manifest(source, images, pull.seed, decode=pull.decode)
+    summary, classes = manifest.summary(), None
+    if source.name in PUBLISHED and PUBLISHED[source.name].restricted:
+        # From the whole set: a subset's fewer classes would make the task easier.
+        classes = tuple(sorted({file.label for file in everything}))
+        restricted = {"classes": len(classes), "sha256": digest(summary.sha256, classes)}
+        summary = summary.model_copy(update=restricted)
+    entries = tuple(Entry(image=p.path, condition=condition.name, photo=p) for p in manifest.photos)
+    return PhotoSet(name=condition.name, summary=summary, classes=classes, entries=entries)
+
+
+def _released(plan: FamilyPlan, pull: Pull) -> PhotoSet:
+    """Every condition's folder has the same photos, so only the first is listed."""
+
+    def folder(condition: Condition) -> str:
+        return f"{condition.name.partition('/')[2]}/"
+
+    source = open_source(str(plan.conditions[0].source), pull.elsewhere)
+    order = seeded_order(source.labelled(folder(plan.conditions[0])), pull.seed)
+    wanted = [
+        (file, condition)
+        for position, file in enumerate(order[: pull.images])
+        for condition in conditions_for(plan, position, pull.seed)
+    ]
+    files = [LabelledFile(folder(condition) + file.path, file.label) for file, condition in wanted]
+    photos = pull_photos(source, files, decode=pull.decode)
+    summary = DataSummary(
+        source=source.text,
+        sha256=digest([(photo.path, photo.sha256) for photo in photos]),
+        images=len(order[: pull.images]),
+        available=len(order),
+        duplicates=(),
+    )
+    entries = tuple(
+        Entry(image=file.path, condition=condition.name, photo=photo)
+        for (file, condition), photo in zip(wanted, photos, strict=True)
+    )
+    return PhotoSet(name=plan.family, summary=summary, entries=entries)

@@ -1,0 +1,37 @@
+"""The models on which transfer attacks are crafted."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from robustgate.errors import RobustgateError, listing
+from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.network import place_network
+from robustgate.spec.conditions import Condition
+from robustgate.spec.declarations import declare
+from robustgate.spec.params import Device
+
+
+class Surrogate:
+    """Takes the judged model's own crop, and answers in the judged model's order of classes."""
+
+    def __init__(self, condition: Condition, classes: Sequence[str], device: Device) -> None:
+        declared = declare(str(condition.surrogate))
+        if declared.sha256 != condition.surrogate_sha256:
+            raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
+        self.checkpoint, weights = pull_checkpoint(declared)
+        index = {name: position for position, name in enumerate(self.checkpoint.classes)}
+        if missing := [name for name in classes if name not in index]:
+            raise RobustgateError(
+                f"The surrogate {declared.origin} lacks the model's classes {listing(missing)}. "
+                "Name a surrogate that has them all."
+            )
+        self._order = [index[name] for name in classes]
+        self._network = place_network(self.checkpoint, weights, device)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        size = self.checkpoint.preprocess.size
+        if images.shape[2:] != size:
+            images = torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
+        return self._network(images)[:, self._order]

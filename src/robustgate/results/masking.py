@@ -1,0 +1,52 @@
+"""Gradient masking: reasons to think that attacks failed although the model is not robust."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from robustgate.errors import counted
+from robustgate.results.outcomes import Outcomes
+from robustgate.results.results import Results
+from robustgate.results.table import Flag
+from robustgate.spec.conditions import CLEAN, Condition
+
+# For each sign: the share of the attacked photos that must show it, and what it means.
+_SIGNS: dict[Flag, tuple[float, str]] = {
+    "random_output": (0, "its output changes from one pass to the next (remove the randomness)"),
+    "softmax_output": (0.5, "it returns probabilities (remove the final softmax)"),
+    "saturated_output": (0.5, "its logits saturate the softmax (remove their scaling)"),
+    "zero_gradient": (0.05, "its gradient is zero (remove rounding or other steps from its input)"),
+}
+
+
+def masking_findings(results: Results) -> list[str]:
+    attacks = [c for c in results.provenance.conditions if c.family == "attack" and not c.surrogate]
+    if not attacks:
+        return []
+    return [*_signs(results.outcomes, attacks[0]), *_beaten_by_square(results.outcomes, attacks)]
+
+
+def _signs(outcomes: Outcomes, attack: Condition) -> Iterator[str]:
+    """Every direct attack's rows carry the same flags, so one attack's will do."""
+    rows = outcomes.answers[attack.name]
+    attacked = int(outcomes.right([CLEAN.name])[0, rows.photo].sum())
+    for sign, (share, meaning) in _SIGNS.items():
+        if (count := np.count_nonzero(rows.flag == sign)) > share * attacked:
+            yield f"on {count} of {counted(attacked, 'attacked photo')}, {meaning}"
+
+
+def _beaten_by_square(outcomes: Outcomes, attacks: list[Condition]) -> Iterator[str]:
+    for square in (attack for attack in attacks if attack.kind == "square_linf"):
+        iterative = [
+            attack.name
+            for attack in attacks
+            if attack.level == square.level and attack.kind in ("pgd_linf", "mim_linf")
+        ]
+        if iterative:
+            survivors = outcomes.answers[square.name].right
+            lead = min(outcomes.answers[name].right.sum() for name in iterative) - survivors.sum()
+            if lead >= max(2, 0.02 * len(survivors)):
+                yield (
+                    f"at the {square.level} budget, Square broke {lead} more photos than the "
+                    "gradient attacks (look for layers whose gradient misleads)"
+                )

@@ -1,0 +1,78 @@
+"""The table as arrays, split by condition."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from robustgate.errors import RobustgateError
+
+Scores = NDArray[np.float64]  # one for each photo; NaN where the photo has none
+Integers = NDArray[np.int32]
+
+
+class Answers(NamedTuple):
+    """One condition's rows, by photo and then by frame. A missing class is -1."""
+
+    photo: Integers  # an index into `Outcomes.images`
+    frame: Integers
+    label: Integers
+    prediction: Integers
+    top5: Integers
+    confidence: NDArray[np.float32]
+    flag: NDArray[np.object_]
+
+    @property
+    def right(self) -> NDArray[np.bool_]:
+        return np.asarray((self.prediction == self.label) & (self.label >= 0))
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    images: list[str]
+    answers: dict[str, Answers]
+
+    @classmethod
+    def of(cls, table: pa.Table, conditions: Iterable[str]) -> Self:
+        def integers(values: pa.ChunkedArray) -> Integers:
+            return np.asarray(pc.fill_null(values, -1).to_numpy())
+
+        names, images = list(conditions), pc.unique(table["image"])
+        group = integers(pc.index_in(table["condition"], pa.array(names, pa.string())))
+        if (group < 0).any():
+            raise RobustgateError("The table has conditions that its plan lacks. Evaluate again.")
+        top5 = np.full((len(table), 5), -1, np.int32)
+        filled = np.arange(5) < integers(pc.list_value_length(table["top5"]))[:, None]
+        top5[filled] = integers(pc.list_flatten(table["top5"]))
+        rows = Answers(
+            photo=integers(pc.index_in(table["image"], images)),
+            frame=integers(table["frame"]),
+            label=integers(table["label"]),
+            prediction=integers(table["prediction"]),
+            top5=top5,
+            confidence=table["confidence"].to_numpy(),
+            flag=table["flag"].to_numpy(),
+        )
+        # An outlier may share its file name with one of the clean photos that it is ranked against.
+        keys = np.stack([rows.frame, rows.photo, rows.label < 0, group])
+        order = np.lexsort(keys)
+        if not np.diff(keys[:, order]).any(axis=0).all():
+            raise RobustgateError("The table has a row twice. Evaluate again.")
+        parts = np.split(order, np.searchsorted(group[order], range(1, len(names))))
+        answers = (Answers._make(column[part] for column in rows) for part in parts)
+        return cls(images.to_pylist(), dict(zip(names, answers, strict=True)))
+
+    def per_photo(self, photos: Integers, values: NDArray[Any]) -> Scores:
+        """The mean of each photo's values."""
+        totals = np.bincount(photos, values, len(self.images))
+        with np.errstate(invalid="ignore"):  # 0 / 0 is the NaN of a photo that has none
+            return np.asarray(totals / np.bincount(photos, minlength=len(self.images)))
+
+    def right(self, conditions: Iterable[str]) -> Scores:
+        """Conditions by photos: 1 right, 0 wrong, NaN not measured."""
+        answers = (self.answers[name] for name in conditions)
+        return np.stack([self.per_photo(rows.photo, rows.right) for rows in answers])

@@ -1,0 +1,82 @@
+"""One contract for every noise that the full suite generates.
+
+What reaches the model has its shape and lies in [0, 1]; the photo is untouched; a repeat is
+identical; and the photo's neighbours in the batch make no difference.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from robustgate.evaluation import inputs
+from robustgate.evaluation.attacking import Attacker, Target
+from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.subject import Subject
+from robustgate.models.network import PlacedNetwork
+from robustgate.models.preprocess import to_batch
+from tests.support import describe_model, encode, tinted
+
+MODEL = describe_model(classes=tuple("abcd"))
+CONDITIONS = [
+    condition
+    for plan in plan_suite("full")
+    for condition in plan.conditions
+    if plan.family != "dataset" and (plan.family != "attack" or condition.level == "small")
+]
+PHOTOS = [tinted(np.random.default_rng(seed), 0) for seed in range(3)]
+
+
+class Linear(torch.nn.Module):
+    """Class 0 leads by so little that every attack succeeds at once."""
+
+    def forward(self, images):
+        shift = images[:, :, :8, :8].mean(dim=(1, 2, 3)) - images[:, :, :8, 8:16].mean(
+            dim=(1, 2, 3)
+        )
+        return torch.stack([0 * shift + 1e-5, shift, -shift, 0 * shift - 1], dim=1)
+
+
+def made_from_pixels(condition, batch_size, monkeypatch):
+    decode, decoded = inputs.decode_pillow, []
+
+    def remembering(content):
+        decoded.append(decode(content).copy())  # writable, so that a change would go unnoticed
+        return decoded[-1]
+
+    monkeypatch.setattr(inputs, "decode_pillow", remembering)
+    others = [c for c in CONDITIONS if c.name in ("clean", "corruption/snow/1")][: batch_size - 1]
+    made = inputs.make_inputs(encode(PHOTOS[0]), [*others, condition], MODEL.preprocess, seed=0)
+    assert all(np.array_equal(pixels, PHOTOS[0]) for pixels in decoded)
+    return to_batch([made.images[index] for index in made.frames[condition.name]])
+
+
+def crafted(condition, batch_size, monkeypatch):
+    crops = [np.tile(photo[:32, :8], (1, 4, 1)) for photo in PHOTOS]
+    before, network, judged = np.stack(crops), PlacedNetwork(Linear(), "cpu"), {}
+    subject = SimpleNamespace(
+        model=MODEL, device="cpu", network=network, logits=network.score, rank=Subject.rank
+    )
+
+    class Watched(Attacker):
+        def _judge(self, batch, images, examples, *settings):
+            assert np.array_equal(images.numpy(), to_batch([target.crop for target in batch]))
+            judged.update({t.position: x for t, x in zip(batch, examples.numpy(), strict=True)})
+            return super()._judge(batch, images, examples, *settings)
+
+    clean = Subject.rank(network.score(to_batch(crops)))
+    targets = [Target(n, str(n), 0, crop, clean[n]) for n, crop in enumerate(crops)]
+    Watched(subject, 0, batch_size, lambda rows: None).run(targets, [condition])
+    assert np.array_equal(np.stack(crops), before)
+    return np.stack([judged[position] for position in range(3)])
+
+
+@pytest.mark.parametrize("condition", CONDITIONS, ids=lambda condition: condition.name)
+def test_contract(condition, monkeypatch):
+    make = crafted if condition.family == "attack" else made_from_pixels
+    first, again, rebatched = (make(condition, size, monkeypatch) for size in (3, 3, 1))
+    assert (first.dtype, first.shape[1:]) == (np.float32, (3, 32, 32))
+    assert 0 <= first.min() < first.max() <= 1
+    assert np.array_equal(first, again)
+    assert np.abs(first - rebatched).max() <= (1e-6 if condition.family == "attack" else 0)
