@@ -15,6 +15,7 @@ from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.subject import Subject
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.preprocess import to_batch
+from robustgate.noise.attacks import rough_cost
 from tests.support import describe_model
 
 LEADS = (-10, 1, 2, 10, 40)
@@ -49,7 +50,7 @@ def attack(patterns=("fgsm/*", "pgd_linf/*"), leads=LEADS, shipped_bias=0.0, bat
         network=PlacedNetwork(network, "cpu"),
     )
     answers = Attacker(subject, 0, batch_size, settled.append).run(targets, conditions(*patterns))
-    assert sum(settled) == len(leads) * len(conditions(*patterns))
+    assert sum(settled) == len(leads) * sum(map(rough_cost, conditions(*patterns)))
     return answers, network.gradients
 
 

@@ -15,7 +15,7 @@ from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.surrogates import Surrogate
 from robustgate.models.network import full_precision
 from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks import ATTACKS
+from robustgate.noise.attacks import ATTACKS, rough_cost
 from robustgate.noise.attacks.balls import BALLS
 from robustgate.noise.attacks.gradient import Network, Trial, fgsm, loss_gradient, mim, pgd
 from robustgate.noise.attacks.libraries import autoattack, ddn, square
@@ -53,7 +53,7 @@ class Attacker:
     subject: Subject
     seed: int
     batch_size: int
-    advance: Callable[[int], None]  # told how many rows have just been settled
+    advance: Callable[[int], None]  # told the rough cost of the rows that have been settled
     _surrogates: dict[str, Surrogate] = field(default_factory=dict)
 
     def run(
@@ -65,7 +65,7 @@ class Attacker:
             by_attack[condition.kind].append(condition)
         clean = {target.position: target.clean for target in targets}
         right = _unbroken(targets, clean)
-        self.advance((len(targets) - len(right)) * len(conditions))
+        self.advance((len(targets) - len(right)) * sum(map(rough_cost, conditions)))
         attacked = {}
         with full_precision():
             signs = self._masking_signs(right, any(not c.black_box for c in conditions))
@@ -101,7 +101,7 @@ class Attacker:
                 if nested:
                     standing = {target.position for target in _unbroken(batch, answers)}
                     broken = {p: answer for p, answer in answers.items() if p not in standing}
-            self.advance(len(batch) * len(group))
+            self.advance(len(batch) * len(group) * rough_cost(attack))
         return found
 
     def _climb(
@@ -112,7 +112,7 @@ class Attacker:
         found: dict[float, Answers] = {}
         latest: Answers = {}
         for budget in budgets:
-            rows_left = sum(other >= budget for other in asked)
+            cost_left = rough_cost(attack) * sum(other >= budget for other in asked)
             for part in self._parts(attack.kind) if budget else ():
                 for batch, images, labels in self._batches(targets, attack.kind):
                     draws = f"{attack.kind}/{budget!r}"
@@ -127,9 +127,9 @@ class Attacker:
                         fooled=self._fooled,
                     )
                     latest |= self._judge(batch, images, part(trial), attack, budget)
-                    self.advance((len(batch) - len(_unbroken(batch, latest))) * rows_left)
+                    self.advance((len(batch) - len(_unbroken(batch, latest))) * cost_left)
                 targets = _unbroken(targets, latest)
-            self.advance(len(targets) * asked.count(budget))
+            self.advance(len(targets) * asked.count(budget) * rough_cost(attack))
             found[budget] = dict(latest)
         return found
 

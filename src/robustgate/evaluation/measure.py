@@ -16,6 +16,7 @@ from robustgate.evaluation.shards import Shard, Task
 from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.workers import prefetch, single_threaded_libraries
 from robustgate.models.preprocess import to_batch
+from robustgate.noise.attacks import rough_cost
 from robustgate.progress import Advance
 from robustgate.results.table import Prediction, Row, to_table
 from robustgate.spec.arrays import Pixels
@@ -24,9 +25,7 @@ from robustgate.spec.conditions import CLEAN, Condition
 if TYPE_CHECKING:
     from robustgate.evaluation.attacking import Attacker
 
-# Roughly how many forward passes these cost. Only the estimate of time left uses them.
-_ATTACK_COST = 10
-_SEQUENCE_COST = 31
+_SEQUENCE_COST = 31  # forward passes, for the estimate of time left
 
 # A prediction for each frame, by condition and the photo's hash; empty where a decoder failed.
 Answers = dict[tuple[str, str], list[Prediction]]
@@ -36,7 +35,7 @@ def cost(shards: Sequence[Shard]) -> int:
     """The total that `Measurer.advance` will have been given once these shards are done."""
     passes = sum(_passes(job) for block in _blocks(shards) for job in _jobs(block))
     attacked = (task for shard in shards if shard.family == "attack" for task in shard.tasks)
-    return passes + _ATTACK_COST * sum(len(task.conditions) for task in attacked)
+    return passes + sum(rough_cost(c) for task in attacked for c in task.conditions)
 
 
 @dataclass(frozen=True)
@@ -109,9 +108,7 @@ class Measurer:
     def _attacker(self) -> "Attacker":
         from robustgate.evaluation.attacking import Attacker
 
-        return Attacker(
-            self.subject, self.seed, self.batch_size, lambda rows: self.advance(rows * _ATTACK_COST)
-        )
+        return Attacker(self.subject, self.seed, self.batch_size, self.advance)
 
 
 def _blocks(shards: Sequence[Shard]) -> list[list[Shard]]:

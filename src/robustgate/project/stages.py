@@ -101,7 +101,7 @@ def evaluate(role: Role, family: Family) -> None:
         Settings(
             seed=part.seed, device=part.device, cache=cache_home(), batch_size=part.batch_size
         ),
-    ).save(folder)
+    ).save_part(folder)
 
 
 def collect() -> None:

@@ -62,8 +62,12 @@ class Results:
         return self.provenance.digest()
 
     def save(self, folder: str | PathLike[str]) -> None:
-        write_table(self.predictions, Path(folder, PREDICTIONS))
         write_json(Path(folder, METRICS), {"format_version": FORMAT_VERSION, **self.metrics})
+        self.save_part(folder)
+
+    def save_part(self, folder: str | PathLike[str]) -> None:
+        """Without metrics, for one family's results: some metrics need the clean rows too."""
+        write_table(self.predictions, Path(folder, PREDICTIONS))
         self.provenance.write(Path(folder, PROVENANCE))
 
     @classmethod

@@ -5,7 +5,7 @@ What planning needs to know is here, so that it does not import torch.
 
 from typing import Literal, NamedTuple
 
-from robustgate.spec.conditions import Norm
+from robustgate.spec.conditions import Condition, Norm
 
 
 class Attack(NamedTuple):
@@ -27,3 +27,10 @@ ATTACKS = {
     "square_linf": Attack("linf", "queries", black_box=True),
 }
 TRANSFER = Attack("linf", nested=False, black_box=True)  # FGSM, with a surrogate's gradient
+
+
+def rough_cost(condition: Condition) -> int:
+    """In forward passes for one photo, given that most break early. For estimating time left."""
+    if condition.steps:
+        return condition.steps // 2 + 1
+    return 100 if condition.kind in ("ddn_l2", "autoattack_linf") else 2
