@@ -121,7 +121,7 @@ def test_a_wrong_checksum_keeps_nothing_and_names_both(imagenet_a, mirror, cache
 
 def test_addresses_that_cannot_work(mirror):
     with refused("404", "mirror"):
-        pull(f"imagenet_r:{mirror.url}")
+        pull(f"imagenet_r:{mirror.url}/mes données")
     with refused("no password") as caught:
         pull(f"imagenet_r:{mirror.url.replace('://', '://ann:hunter2@')}")
     assert "hunter2" not in str(caught.value)
@@ -150,6 +150,11 @@ def test_nothing_is_unpacked_outside_its_folder(tmp_path, name):
     with refused("could lead outside its folder"):
         pull(str(archive))
     assert not list(tmp_path.rglob("*.jpg"))
+
+
+def test_a_time_in_a_file_name_is_no_danger(tmp_path):
+    archive = write_tar(tmp_path / "a.tar", {"night/22:10:00.jpg": PHOTOS["n00000000/0.jpg"]})
+    assert pull(str(archive))[0].path == "night/22:10:00.jpg"
 
 
 def test_a_link_in_an_archive_is_refused(tmp_path):

@@ -109,6 +109,7 @@ def test_rotation_does_not_tie_a_condition_to_a_class():
         ("images: 2", "source: videos", "imagenet_p:FOLDER"),
         ("corruption: {", "canvas: 32\ncorruption: {source: imagenet_c, ", "Remove canvas"),
         ("corruption: {", "canvas: 384\ncorruption: {", "canvas is 384"),
+        ("{names: [translate], images: 2}", "", "perturbation is empty"),
         ("large", "a/b", "cannot be part of a metric's name"),
     ],
 )

@@ -9,9 +9,10 @@ import pytest
 from robustgate.data import decoding
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import open_source
-from robustgate.evaluation import inputs, run, shards
+from robustgate.evaluation import inputs, keys, shards
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.run import Evidence, Settings, run_evaluation
+from robustgate.evaluation.run import Evidence, run_evaluation
+from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.subject import ModelFiles, Subject
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import catalogue
@@ -97,7 +98,7 @@ def test_whatever_changes_the_answer_misses_the_cache(measure, passes, tmp_path,
     photo = tmp_path / "photos/red/0.jpg"
     write(photo, photo.read_bytes() + b"\0")
     assert measured() == 4
-    monkeypatch.setattr(run, "family_version", lambda family: "newer")
+    monkeypatch.setattr(keys, "family_version", lambda family: "newer")
     assert measured() == 12
 
 

@@ -1,5 +1,8 @@
 """Masking, bare ONNX files and transfer, from a card to a verdict."""
 
+import sys
+from types import SimpleNamespace
+
 import onnx
 import pytest
 
@@ -10,6 +13,8 @@ from tests.support import edit, refused, write, write_colour_onnx, write_photos
 
 FACTORIES = """
 import torch
+
+GRID = torch.arange(32 * 32).view(32, 32)
 
 class Colour(torch.nn.Module):
     def __init__(self, before=lambda x: x, after=lambda x: x):
@@ -26,6 +31,10 @@ def softmax(): return Colour(after=lambda x: x.softmax(1))
 def rounded(): return Colour(before=lambda x: (x * 255).round() / 255)
 def detached(): return Colour(before=lambda x: x.detach())
 def misleading(): return Colour(before=lambda x: 2 * x.detach() - x)
+def bypassed(): return Colour(before=lambda x: (x * 255).round() / 255 + x * (GRID == 0) / 100)
+def scaled_softmax(): return Colour(after=lambda x: 50 * (10 * x).softmax(1))
+def times_12(): return Colour(after=lambda x: 12 * x)
+def imported(): return __import__("helper").make(Colour)
 def not_a_model(): return 3
 """
 PREPROCESS = "preprocess: {size: 32, crop: 1, interpolation: bilinear}\n"
@@ -76,15 +85,53 @@ def test_an_honest_model_has_no_finding(folder):
         ("softmax", "returns probabilities"),
         ("rounded", "gradient is zero"),
         ("detached", "gradient is zero"),
-        ("misleading", "more photos than the gradient attacks"),
+        ("misleading", "a random step does as much harm"),
+        ("bypassed", "a random step does as much harm"),
+        ("scaled_softmax", "a random step does as much harm"),
     ],
 )
 def test_masking_fails_the_attack_checks_and_says_why(folder, trick, why):
-    masked = evaluate(card(folder, trick))
+    masked = evaluate(card(folder, trick), only="attack/pgd_linf/*")
     verdict = gate(folder, masked, masked, "attack/*/large/top1", "min: 0, max_drop: 10%")
     assert {finding.outcome for finding in verdict.findings} == {"regressed"}
     assert why in causes(verdict)[0]
     assert gate(folder, masked, None, "clean/top1").passed
+
+
+def test_square_beating_the_gradient_attacks_is_a_finding(folder):
+    findings = masking_findings(evaluate(card(folder, "misleading")))
+    assert "more photos than the gradient attacks" in findings[-1]
+
+
+def test_logits_too_small_to_be_called_saturated_do_not_blunt_ddn(folder):
+    write(folder / "suite.yaml", "attack: {names: [ddn_l2], budgets: {large: {l2: 8}}}")
+    results = evaluate(card(folder, "times_12"))
+    assert (masking_findings(results), results.metrics["attack/ddn_l2/large/top1"]) == ([], 0)
+
+
+def test_a_final_softmax_does_not_change_the_confidence(folder):
+    plain, soft = (evaluate(card(folder, name), only="clean") for name in ("plain", "softmax"))
+    expected = plain.predictions["confidence"].to_pylist()
+    assert soft.predictions["confidence"].to_pylist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_black_box_attacks_alone_give_no_worst_case(folder):
+    bare = evaluate(card(folder, "onnx:colour.onnx"), only="attack/square_linf/*")
+    assert "bare ONNX" in gate(folder, bare, None, "clean/top1").notes[-1]
+    with refused("not measured"):
+        gate(folder, bare, None, "attack/worst/large/top1")
+
+
+def test_a_change_in_code_that_a_factory_imports_misses_the_cache(folder, monkeypatch):
+    def transfer(sign):
+        helper = SimpleNamespace(make=lambda colour: colour(after=lambda logits: sign * logits))
+        monkeypatch.setitem(sys.modules, "helper", helper)
+        return evaluate(card(folder, "onnx:colour.onnx"))
+
+    edit(folder / "suite.yaml", "names: .*", f"transfer: {{s: {card(folder, 'imported')}}}")
+    honest, backwards = transfer(1), transfer(-1)
+    assert [r.metrics["attack/transfer_s/large/top1"] for r in (honest, backwards)] == [0, 1]
+    assert "is wrong on 12 of 12" in gate(folder, backwards, None, "clean/top1").notes[0]
 
 
 def test_a_random_output_is_a_finding(folder):
@@ -131,7 +178,8 @@ def test_a_bare_onnx_file_gets_square_and_transfer_and_cannot_pass_a_white_box_c
 
     verdict = gate(folder, bare, torch_model, "attack/transfer_twin/large/top1", "max_drop: 40%")
     assert verdict.passed
-    assert "square_linf (100 queries), transfer_twin" in " ".join(verdict.notes)
+    assert "black-box attacks ran: square_linf, transfer_twin" in " ".join(verdict.notes)
+    assert "square_linf has 100 queries, not 5000" in " ".join(verdict.notes)
     for metric in ("attack/pgd_linf/large/top1", "attack/worst/large/top1", "attack/*/large/top1"):
         with refused("not measured", "no gradients"):
             gate(folder, bare, torch_model, metric)
@@ -143,7 +191,8 @@ def test_a_bare_onnx_file_gets_square_and_transfer_and_cannot_pass_a_white_box_c
     ("source", "classes", "message"),
     [
         ("onnx:colour.onnx", "red, green, blue", "no gradients"),
-        ("rounded", "red, green, blue", "gradient of zero"),
+        ("rounded", "red, green, blue", "zero or misleading"),
+        ("misleading", "red, green, blue", "zero or misleading"),
         ("reordered", "red, green, pink", "lacks the model's classes blue"),
     ],
 )

@@ -61,12 +61,12 @@ def test_a_published_set_restricts_the_logits_and_ones_own_does_not(evaluate, tm
 def test_outliers_are_ranked_against_clean_photos_of_the_same_classes(evaluate, tmp_path):
     write(tmp_path / "set/red/0.jpg", encode(flat((90, 90, 255))))  # unsure, once blue is out
     write(tmp_path / "set/green/0.jpg", encode(flat((255, 0, 0))))  # surer than any clean photo
-    suite = "dataset: {sources: {o: 'imagenet_o:set'}}"
+    suite = "dataset: {sources: {imagenet_o: set}}"
     results = evaluate(suite)
     assert results.predictions["label"].null_count == 2
-    assert {k[10:]: v for k, v in results.metrics.items() if k[:7] == "dataset"} == pytest.approx(
-        {"aupr": (1 + 2 / 6) / 2, "chance_aupr": 2 / 6, "auroc": 0.5, "fpr95": 1}
-    )
+    assert {
+        k.split("/")[2]: v for k, v in results.metrics.items() if k[:7] == "dataset"
+    } == pytest.approx({"aupr": (1 + 2 / 6) / 2, "chance_aupr": 2 / 6, "auroc": 0.5, "fpr95": 1})
     write(tmp_path / "blues/blue/0.jpg", encode(flat(BLUE)))
     with refused("clean photos of its own classes"):
         evaluate(suite, "blues")

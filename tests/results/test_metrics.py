@@ -139,6 +139,7 @@ def test_sequences_worked_out_by_hand():
 def test_system_noise_worked_out_by_hand():
     # The last photo did not get both variants, so it counts for the mean alone.
     predictions = {"system/decoder/a": [0, 0, 0, 1, 0], "system/resize/b": [0, 2, 2, 1]}
+    predictions["clean"] = [0] * 5
     rows = [
         Row(str(photo), name, 0, Prediction([best], 1))
         for name, answers in predictions.items()
@@ -148,7 +149,7 @@ def test_system_noise_worked_out_by_hand():
     assert metrics["system/top1"] == (1 + 0.5 + 0.5 + 0 + 1) / 5
     assert metrics["system/std"] == 0.25
     assert metrics["system/worst/top1"] == 0.25
-    assert metrics["system/change_rate"] == 0.5
+    assert metrics["system/change_rate"] == 0.75
 
 
 def test_the_fool_rate_counts_photos_that_both_models_get_right():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from filelock import FileLock
 
@@ -52,6 +52,8 @@ class Archive:
 
     def unpack(self, paths: Collection[str], root: Path) -> None:
         """Paths that the archive lacks stay missing, for the caller to report."""
+        if outside := [path for path in paths if not (root / path).is_relative_to(root)]:
+            raise RobustgateError(f"In {self.location}, {outside[0]!r} names a drive. Rename it.")
         wanted = {self.members[path]: root / path for path in paths if path in self.members}
         if not wanted:
             return
@@ -99,7 +101,7 @@ class Archive:
     def _is_photo(self, member: tarfile.TarInfo) -> bool:
         path = PurePosixPath(storable(member.name))
         fault = None
-        if path.is_absolute() or ".." in path.parts or "\\" in member.name or ":" in member.name:
+        if any(p.anchor or ".." in p.parts for p in (path, PureWindowsPath(member.name))):
             fault = "could lead outside its folder"
         elif member.isdir() or any(map(is_hidden, path.parts)) or not has_suffix(path.name, PHOTOS):
             return False

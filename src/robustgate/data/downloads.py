@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+import string
 import time
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from robustgate.errors import RobustgateError, gist
@@ -59,7 +61,8 @@ def check_md5(path: Path, expected: str, origin: str) -> None:
 def _try_rest(url: str, partial: Path) -> str | None:
     """Fetch what is still missing. Returns what went wrong, if another try might help."""
     have = partial.stat().st_size
-    request = Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    address = quote(url, safe=string.punctuation)  # spaces and accents, as a browser sends them
+    request = Request(address, headers={"Range": f"bytes={have}-"} if have else {})
     try:
         response = urlopen(request, timeout=_TIMEOUT_SECONDS)
     except HTTPError as error:

@@ -43,7 +43,7 @@ def read_labels(path: Path, photos: Sequence[str]) -> list[str]:
     if unlabelled := [stem for stem in stems if stem not in by_stem]:
         raise RobustgateError(
             f"{path} has no label for {counted(len(unlabelled), 'photo')}: {listing(unlabelled)}. "
-            "Check that it belongs to these photos."
+            "Check that it belongs to these photos, and has the file before the label."
         )
     return [by_stem[stem] for stem in stems]
 

@@ -15,6 +15,8 @@ from robustgate.errors import RobustgateError, counted
 from robustgate.results.provenance import DataSummary, Duplicate
 from robustgate.spec.records import Document, Record
 
+_MOST_FAULTS_SHOWN = 1000
+
 
 class Photo(Record):
     path: str
@@ -80,8 +82,8 @@ def pull_photos(source: Source, wanted: Sequence[LabelledFile], *, decode: bool)
         found = list(pool.map(partial(_inspect, root=source.files.root, decode=decode), wanted))
     if faults := sorted(fault for fault in found if isinstance(fault, str)):
         raise RobustgateError(
-            f"{counted(len(faults), 'file')} in {source.text} cannot be used. Replace or remove:"
-            + "".join(f"\n  {fault}" for fault in faults)
+            f"{counted(len(faults), 'file')} in {source.text} cannot be used. Restore or remove:"
+            + "".join(f"\n  {fault}" for fault in faults[:_MOST_FAULTS_SHOWN])
         )
     return [photo for photo in found if isinstance(photo, Photo)]
 

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from robustgate.data.archives import Archive, Archives, stamp_of, without_top_folders
 from robustgate.data.folders import VIDEOS, Folder
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 SAMPLE = "sample"
 _NAMES = (SAMPLE, "imagenet", "imagenet_p", *PUBLISHED)
+_MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/.*)?")
 _TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
@@ -45,10 +46,15 @@ class Source:
             paths = sorted(self.files.root.glob("imagenet_*_*.jpg"))
             return [LabelledFile(p.name, imagenet_classes()[int(p.stem[12:])]) for p in paths]
         found = [path.removeprefix(under) for path in self.files.paths(under)]
+        if not found and under:
+            raise RobustgateError(
+                f"{self.text} has no files under {under}. Check that it is laid out as "
+                f"{under}CLASS/FILE, or leave that condition out of the suite."
+            )
         if not found:
             raise RobustgateError(
-                f"{self.text} has no photos{f' under {under}' if under else ''}. "
-                f"Put them in a subfolder for each class, such as {under}cat/1.jpg."
+                f"{self.text} has no photos. "
+                "Put them in a subfolder for each class, such as cat/1.jpg."
             )
         if self.place and (self.labels or not re.match(r"n\d{8}/", found[0])):
             labels = self.labels or find_label_file(self.place)
@@ -127,9 +133,7 @@ def _published(name: str, where: Path | str, checksums: dict[str, str]) -> Folde
         packed = any((where / archive).is_file() for archive in known.md5s)
         if _existing(where, str(where)).is_dir() and not packed:
             return Folder(_unpacked(where, known))
-    elif where and (
-        urlsplit(where).scheme not in ("http", "https") or "@" in urlsplit(where).netloc
-    ):
+    elif where and not _MIRROR.fullmatch(where):
         raise RobustgateError(
             f"The mirror of {name} must be an http or https address with no password in it, "
             "since the source is written into results. Or download it, and give its path."

@@ -17,9 +17,9 @@ from robustgate.models.network import full_precision
 from robustgate.models.preprocess import to_batch
 from robustgate.noise.attacks import ATTACKS, rough_cost
 from robustgate.noise.attacks.balls import BALLS
-from robustgate.noise.attacks.gradient import Network, Trial, fgsm, loss_gradient, mim, pgd
+from robustgate.noise.attacks.gradient import Network, Trial, fgsm, mim, pgd
 from robustgate.noise.attacks.libraries import autoattack, ddn, square
-from robustgate.noise.attacks.masking import masking_sign
+from robustgate.noise.attacks.masking import gradient_signs, output_signs
 from robustgate.noise.seeding import generator
 from robustgate.results.table import Flag, Prediction
 from robustgate.spec.arrays import Pixels
@@ -68,7 +68,8 @@ class Attacker:
         self.advance((len(targets) - len(right)) * sum(map(rough_cost, conditions)))
         attacked = {}
         with full_precision():
-            signs = self._masking_signs(right, any(not c.black_box for c in conditions))
+            white_box = any(not condition.black_box for condition in conditions)
+            signs = self._masking_signs(right, self.subject.network if white_box else None)
             for group in by_attack.values():
                 flags = self._surrogate_flags(right, group[0]) if group[0].surrogate else signs
                 found = self._attack(right, group)
@@ -115,7 +116,6 @@ class Attacker:
             cost_left = rough_cost(attack) * sum(other >= budget for other in asked)
             for part in self._parts(attack.kind) if budget else ():
                 for batch, images, labels in self._batches(targets, attack.kind):
-                    draws = f"{attack.kind}/{budget!r}"
                     trial = Trial(
                         network=self._network(attack),
                         images=images,
@@ -123,7 +123,7 @@ class Attacker:
                         ball=BALLS[attack.norm or "linf"],
                         budget=budget,
                         steps=attack.steps or 0,
-                        generators=[generator(self.seed, t.sha256, draws) for t in batch],
+                        generators=self._draws(batch, f"{attack.kind}/{budget!r}"),
                         fooled=self._fooled,
                     )
                     latest |= self._judge(batch, images, part(trial), attack, budget)
@@ -184,34 +184,34 @@ class Attacker:
         answers = self.subject.rank(self._scores(examples).cpu().numpy())
         return {target.position: answer for target, answer in zip(batch, answers, strict=True)}
 
-    def _masking_signs(self, targets: list[Target], white_box: bool) -> Flags:
+    def _masking_signs(self, targets: list[Target], network: Network | None) -> Flags:
         signs: Flags = {}
-        for batch, images, labels in self._batches(targets, "" if white_box else "square_linf"):
-            first, second = (self._scores(images).cpu().numpy() for _ in range(2))
-            flat = (
-                _flat(self.subject.network, images, labels) if white_box else [False] * len(batch)
-            )
-            for target, logits, again, zero in zip(batch, first, second, flat, strict=True):
-                signs[target.position] = masking_sign(logits, again, zero_gradient=zero)
+        for batch, images, labels in self._batches(targets, "" if network else "square_linf"):
+            found = output_signs(self._scores, images)
+            if network:
+                probed = gradient_signs(network, self._scores, images, labels, self._draws(batch))
+                found = [first or second for first, second in zip(found, probed, strict=True)]
+            signs |= {target.position: sign for target, sign in zip(batch, found, strict=True)}
         return signs
 
     def _surrogate_flags(self, targets: list[Target], attack: Condition) -> Flags:
         flags: Flags = {}
-        surrogate = self._network(attack)
+        surrogate, masked = self._network(attack), 0
         for batch, images, labels in self._batches(targets):
-            if all(_flat(surrogate, images, labels)):
-                raise RobustgateError(
-                    f"The surrogate {attack.surrogate} has a gradient of zero, so nothing crafted "
-                    "on it could fool anything. Name another."
-                )
+            signs = gradient_signs(surrogate, surrogate, images, labels, self._draws(batch))
+            masked += sum(map(bool, signs))
             with torch.no_grad():
                 wrong = (surrogate(images).argmax(dim=1) != labels).tolist()
             flags |= {t.position: "surrogate_wrong" for t, w in zip(batch, wrong, strict=True) if w}
+        if masked > max(len(targets) / 2, 1):
+            raise RobustgateError(
+                f"The surrogate {attack.surrogate} has a gradient that is zero or misleading, so "
+                "what is crafted on it would fool nothing. Name another."
+            )
         return flags
 
-
-def _flat(network: Network, images: Tensor, labels: Tensor) -> list[bool]:
-    return (loss_gradient(network, images, labels).flatten(1) == 0).all(dim=1).tolist()
+    def _draws(self, batch: list[Target], purpose: str = "probe") -> list[np.random.Generator]:
+        return [generator(self.seed, target.sha256, purpose) for target in batch]
 
 
 def _unbroken(targets: Sequence[Target], answers: Answers) -> list[Target]:

@@ -137,6 +137,8 @@ def _at_each_budget(name: str, attack: Attack, section: AttackSection, **more: A
 
 def _datasets(section: DatasetSection) -> Conditions:
     for name, source in section.sources.items():
+        if name in PUBLISHED and source_name(source) is None:
+            source = f"{name}:{source}"  # a copy of that set, which must be scored as that set is
         published = PUBLISHED.get(source_name(source) or "")
         outliers = published is not None and published.outliers
         yield Condition(name=f"dataset/{name}", source=source, outliers=outliers)

@@ -12,41 +12,21 @@ from robustgate.data.manifest import Manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import counted
 from robustgate.evaluation.cache import ShardCache
+from robustgate.evaluation.keys import shard_key, torch_identities
 from robustgate.evaluation.measure import Measurer, cost
 from robustgate.evaluation.sets import PhotoSet
+from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard, cut_shards
 from robustgate.evaluation.subject import ModelFiles, Subject
 from robustgate.evaluation.versions import NOISE_VERSION, family_version, library_versions
-from robustgate.files import digest
-from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.devices import usable_cores
 from robustgate.progress import show_progress
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import table_digest, to_table
 from robustgate.spec.conditions import Family, FamilyPlan
-from robustgate.spec.declarations import declare
-from robustgate.spec.models import Model
-from robustgate.spec.params import Device, Runtime
 
 logger = logging.getLogger(__name__)
-
-# On a CPU, larger batches fall out of its caches and run slower.
-_BATCH_SIZES: dict[Device, int] = {"cpu": 8, "cuda": 64}
-
-
-@dataclass(frozen=True)
-class Settings:
-    seed: int
-    device: Device
-    cache: Path
-    runtime: Runtime = "onnx"
-    batch_size: int | None = None
-    workers: int | None = None
-
-    @property
-    def batch(self) -> int:
-        return self.batch_size or _BATCH_SIZES[self.device]
 
 
 @dataclass(frozen=True)
@@ -89,7 +69,11 @@ def run_evaluation(
     plans = [plan.for_model(has_gradients=model.has_gradients) for plan in plans]
     shards = evidence.shards(plans, model.classes, settings.seed)
     cache = ShardCache(settings.cache)
-    keys = {(shard.family, shard.block): shard_key(shard, model, settings) for shard in shards}
+    torch_models = torch_identities(files, plans, settings.runtime)
+    keys = {
+        (shard.family, shard.block): shard_key(shard, model, torch_models, settings)
+        for shard in shards
+    }
     tables = {place: cache.get(key) for place, key in keys.items()}
     missing = [shard for shard in shards if tables[shard.family, shard.block] is None]
 
@@ -126,23 +110,3 @@ def run_evaluation(
         predictions_sha256=table_digest(table),
     )
     return Results(table, provenance)
-
-
-def shard_key(shard: Shard, model: Model, settings: Settings) -> str:
-    """A hash of everything that the shard's rows depend on."""
-    conditions = {c.name: c for task in shard.tasks for c in task.conditions}.values()
-    tasks = [
-        (task.image, task.photo.sha256, task.label, [c.name for c in task.conditions])
-        for task in shard.tasks
-    ]
-    surrogates = sorted({c.surrogate for c in conditions if c.surrogate})
-    return digest(
-        # The torch model has a say too, through its gradients or as the runtime.
-        (model.fingerprint, model.weights_sha256, model.code and model.code.sha256),
-        [pull_checkpoint(declare(card))[0].weights_sha256 for card in surrogates],
-        (tasks, shard.classes, [condition.unlocated().digest() for condition in conditions]),
-        (settings.seed, settings.runtime, settings.device),
-        # Attacks amplify rounding, and torch's rounding depends on the batch.
-        settings.batch if shard.family == "attack" else None,
-        family_version(shard.family),
-    )

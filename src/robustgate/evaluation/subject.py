@@ -89,7 +89,11 @@ class Subject:
     def rank(logits: Logits, classes: Sequence[int] | None = None) -> list[Prediction]:
         """With `classes`, the other outputs are dropped before the softmax and the ranking."""
         kept = np.arange(logits.shape[1]) if classes is None else np.array(classes)
-        scores = logits[:, kept].astype(np.float64)
+        scores = logits.astype(np.float64)
+        # A model that ends in a softmax must not get a second one, which would flatten confidence.
+        ready = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < 1e-5)
+        scores[ready] = np.log(scores[ready] + np.finfo(np.float64).tiny)
+        scores = scores[:, kept]
         top5 = kept[np.argsort(-scores, axis=1, kind="stable")[:, :5]]
         confidence = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
         return list(map(Prediction, top5.tolist(), confidence.tolist()))

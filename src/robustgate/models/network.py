@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
-from robustgate.files import sha256_of
+from robustgate.files import digest, sha256_of
 from robustgate.models.checkpoints import source_module
 from robustgate.models.weights import load_weights
 from robustgate.spec.arrays import Batch, Logits
@@ -50,6 +50,16 @@ def build_network(checkpoint: Checkpoint, weights: Path | None) -> Classifier:
     if weights and checkpoint.weights:
         load_weights(body, weights, checkpoint.weights_key, checkpoint.weights)
     return Classifier(body, checkpoint.preprocess).eval().requires_grad_(False)
+
+
+def behaviour_hash(checkpoint: Checkpoint, weights: Path | None) -> str:
+    """A hash of the network's output and gradient on one fixed input."""
+    draws = np.random.default_rng(0).random((1, 3, *checkpoint.preprocess.size), np.float32)
+    image = torch.from_numpy(draws).requires_grad_()
+    logits = build_network(checkpoint, weights)(image)
+    if logits.requires_grad:
+        logits.max().backward()
+    return digest(logits.tolist(), None if image.grad is None else image.grad.tolist())
 
 
 class PlacedNetwork:

@@ -14,8 +14,9 @@ from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.run import Evidence, Settings, run_evaluation
+from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.sets import Pull, pull_sets
+from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.subject import export_model
 from robustgate.files import cache_home
 from robustgate.models.checkpoints import pull_checkpoint

@@ -7,8 +7,9 @@ from pathlib import Path
 from robustgate.data.manifest import Manifest, pull_manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted
-from robustgate.evaluation.run import Evidence, Settings, run_evaluation
+from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.sets import PhotoSet, Pull, pull_sets
+from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.subject import ModelFiles, export_model
 from robustgate.files import cache_home, replacing
 from robustgate.models.checkpoints import pull_checkpoint

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from robustgate.errors import counted, listing
+from robustgate.results.departures import departures
 from robustgate.results.masking import masking_findings
-from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
-from robustgate.spec.imagenet import PUBLISHED_CLASSES
 
 
 def caveats(results: Results) -> list[str]:
@@ -18,41 +17,13 @@ def caveats(results: Results) -> list[str]:
         f"WARNING: {results.provenance.model.title} masks its gradients: {finding}."
         for finding in masking_findings(results)
     ]
-    return [*masking, *filter(None, notes), *_undecoded(results), *departures(results.provenance)]
-
-
-def departures(provenance: Provenance) -> Iterator[str]:
-    """Where these results do not mean what the same names mean in the literature or elsewhere."""
-    model, conditions = provenance.model, provenance.conditions
-    for canvas in sorted({c.canvas for c in conditions if c.canvas}):
-        yield (
-            f"Non-standard: noise was made on a canvas of {canvas} pixels, not 224, so it is not "
-            "comparable with ImageNet-C or -P, and there is no mCE."
-        )
-    for family in ("corruption", "perturbation"):
-        if files := provenance.sets.get(family):
-            yield f"The {family}s are released files, from {files.source}, not generated ones."
-    for name, files in provenance.sets.items():
-        if files.classes not in (None, PUBLISHED_CLASSES):
-            yield (
-                f"Non-standard: {name} has {files.classes} classes here, and the published set "
-                f"has {PUBLISHED_CLASSES}. Logits were restricted to those {files.classes}."
-            )
-    if len(model.classes) < 4 and any("autoattack" in c.name for c in conditions):
-        yield (
-            f"With {len(model.classes)} classes, AutoAttack ran a reduced ensemble: APGD-CE, "
-            "FAB-T and Square. APGD-T needs four."
-        )
-    if len(model.classes) < 5 and any(c.family == "perturbation" for c in conditions):
-        yield f"With {len(model.classes)} classes, top5_distance ranks only those."
-    for plan in provenance.families:
-        if plan.skipped:
-            ran = {f"{c.kind} ({c.steps} queries)" if c.steps else c.kind for c in plan.conditions}
-            yield (
-                f"{model.title} is a bare ONNX file with no gradients, so white-box attacks and "
-                f"worst cases are not measured. Weaker black-box attacks ran: "
-                f"{listing(sorted(ran)) or 'none'}."
-            )
+    return [
+        *masking,
+        *filter(None, notes),
+        *_weak_surrogates(results),
+        *_undecoded(results),
+        *departures(results.provenance),
+    ]
 
 
 def _at_chance(results: Results) -> str | None:
@@ -104,3 +75,15 @@ def _undecoded(results: Results) -> list[str]:
         f"counted as wrong: {listing(group['image_list'])}."
         for group in groups.to_pylist()
     ]
+
+
+def _weak_surrogates(results: Results) -> Iterator[str]:
+    clean = results.outcomes.right(["clean"])[0]
+    for transfer in {c.kind: c for c in results.provenance.conditions if c.surrogate}.values():
+        rows = results.outcomes.answers[transfer.name]
+        wrong, attacked = (rows.flag == "surrogate_wrong").sum(), int(clean[rows.photo].sum())
+        if wrong > attacked / 2:
+            yield (
+                f"WARNING: the surrogate {transfer.surrogate} is wrong on {wrong} of "
+                f"{counted(attacked, 'attacked photo')}, so {transfer.kind} says little."
+            )

@@ -16,6 +16,10 @@ _SIGNS: dict[Flag, tuple[float, str]] = {
     "softmax_output": (0.5, "it returns probabilities (remove the final softmax)"),
     "saturated_output": (0.5, "its logits saturate the softmax (remove their scaling)"),
     "zero_gradient": (0.05, "its gradient is zero (remove rounding or other steps from its input)"),
+    "misleading_gradient": (
+        0.5,
+        "a random step does as much harm as its gradient's (look for layers that distort it)",
+    ),
 }
 
 

@@ -103,21 +103,25 @@ def _system(conditions: Sequence[Condition]) -> Named:
     yield from _accuracies(conditions)
     names = [condition.name for condition in conditions]
     yield _metric("system/worst", measures.worst, names, name="top1")
-    yield _metric("system", measures.spread, names, name="std")
-    yield _metric("system", measures.change_rate, names)
+    yield _metric("system", measures.change_rate, ["clean", *names])
+    if len(names) > 1:
+        yield _metric("system", measures.spread, names, name="std")
 
 
 def _attack(conditions: Sequence[Condition]) -> Named:
-    levels: defaultdict[str, list[str]] = defaultdict(list)
+    levels: defaultdict[str, list[Condition]] = defaultdict(list)
     for condition in conditions:
-        levels[f"attack/worst/{condition.level}"].append(condition.name)
+        levels[f"attack/worst/{condition.level}"].append(condition)
         yield _metric(condition.name, measures.top1, [condition.name])
         yield _metric(condition.name, measures.survival, [condition.name], name="ar")
         if condition.surrogate:
             yield _metric(condition.name, measures.fool_rate, condition.name)
-    for group, names in levels.items():
-        yield _metric(group, measures.worst, names, name="top1")
-        yield _metric(group, measures.survival, names, name="wcar")
+    for group, attacks in levels.items():
+        # Black-box attacks alone are too weak to be called the worst case.
+        if not all(attack.black_box for attack in attacks):
+            names = [attack.name for attack in attacks]
+            yield _metric(group, measures.worst, names, name="top1")
+            yield _metric(group, measures.survival, names, name="wcar")
 
 
 def _dataset(conditions: Sequence[Condition]) -> Named:

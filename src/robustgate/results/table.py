@@ -33,7 +33,12 @@ SCHEMA = pa.schema(
 
 # On an attack's row: a sign of gradient masking on that photo, or that the surrogate got it wrong.
 Flag = Literal[
-    "random_output", "softmax_output", "saturated_output", "zero_gradient", "surrogate_wrong"
+    "random_output",
+    "softmax_output",
+    "saturated_output",
+    "zero_gradient",
+    "misleading_gradient",
+    "surrogate_wrong",
 ]
 
 

@@ -79,19 +79,22 @@ def loss_gradient(network: Network, images: Tensor, labels: Tensor) -> Tensor:
     return _gradient(network(inputs), inputs, labels)
 
 
-def _gradient(logits: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
-    """The direction of the cross-entropy's gradient, for each image.
+def rivalry(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy is the softplus of this.
 
-    Cross-entropy is softplus(logsumexp(other logits) - true logit). Dropping the softplus only
-    rescales the gradient, and keeps it from underflowing to zero where the model is confident.
+    Dropping the softplus only rescales each image's gradient, and keeps it from underflowing to
+    zero where the model is confident.
     """
+    true = labels[:, None]
+    return logits.scatter(1, true, -torch.inf).logsumexp(dim=1) - logits.gather(1, true)[:, 0]
+
+
+def _gradient(logits: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
     if not logits.requires_grad:
         return torch.zeros_like(inputs)
     # Logits that span less than 1 are stretched, or the loss could not tell the nearest rival.
     spans = (logits.amax(dim=1, keepdim=True) - logits.amin(dim=1, keepdim=True)).detach()
-    logits = logits / torch.where((spans > 0) & (spans < 1), spans, 1)
-    true = labels[:, None]
-    loss = logits.scatter(1, true, -torch.inf).logsumexp(dim=1) - logits.gather(1, true)[:, 0]
+    loss = rivalry(logits / torch.where((spans > 0) & (spans < 1), spans, 1), labels)
     (gradient,) = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True)
     if not gradient.isfinite().all():
         raise RobustgateError(

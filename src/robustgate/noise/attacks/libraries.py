@@ -18,6 +18,7 @@ from robustgate.noise.attacks.gradient import Network, Trial
 
 # DDN and FAB stop exactly on the torch model's boundary, where the ONNX file may still be right.
 _OVERSHOOT = 1.05
+_LONGEST_LEAD = 10
 
 
 def ddn(network: Network, images: Tensor, labels: Tensor, budgets: Sequence[float]) -> list[Tensor]:
@@ -25,8 +26,14 @@ def ddn(network: Network, images: Tensor, labels: Tensor, budgets: Sequence[floa
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import foolbox
 
-    model = foolbox.PyTorchModel(_Module(network).eval(), bounds=(0, 1), device=images.device)
-    with _seeded(0, images):
+    def tempered(inputs: Tensor) -> Tensor:
+        # foolbox's steps vanish with the cross-entropy's gradient, so a long lead is shortened.
+        logits = network(inputs)
+        leads = -logits.detach().topk(2).values.diff()
+        return torch.div(logits, (leads / _LONGEST_LEAD).clamp(min=1))
+
+    model = foolbox.PyTorchModel(_Module(tempered).eval(), bounds=(0, 1), device=images.device)
+    with _seeded(0):
         nearest = foolbox.attacks.DDNAttack().run(model, images, labels).detach()
     beyond = images + _OVERSHOOT * (nearest - images)
     return [BALLS["l2"].project(beyond, images, budget) for budget in budgets]
@@ -55,7 +62,7 @@ def _autoattack_part(part: str, trial: Trial, targets: int = 9, queries: int = 5
     ensemble.apgd_targeted.n_target_classes = ensemble.fab.n_target_classes = targets
     ensemble.fab.targeted = True
     ensemble.square.n_queries = queries
-    with _seeded(seed, images), torch.no_grad():
+    with _seeded(seed), torch.no_grad():
         found = getattr(ensemble, part).perturb(images.clone(), trial.labels).detach()
     reach = _OVERSHOOT if part == "fab" else 1
     return trial.ball.project(images + reach * (found - images), images, trial.budget)
@@ -72,7 +79,8 @@ class _Module(nn.Module):
 
 
 @contextmanager
-def _seeded(seed: int, images: Tensor) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
+def _seeded(seed: int) -> Iterator[None]:
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
         torch.manual_seed(seed)
         yield

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from robustgate.errors import RobustgateError, suggest
 from robustgate.spec.config import as_path, load_yaml
@@ -34,7 +34,7 @@ def _one_segment(name: str) -> str:
 
 Count = Annotated[Whole, Field(ge=1)]
 Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
-Segment = Annotated[str, AfterValidator(_one_segment)]
+Segment = Annotated[str, BeforeValidator(str), AfterValidator(_one_segment)]
 Severity = Annotated[Whole, Field(ge=1, le=5)]
 
 
@@ -90,6 +90,13 @@ class Suite(Document):
     system: SystemSection | None = None
     attack: AttackSection | None = None
     dataset: DatasetSection | None = None
+
+    @field_validator("corruption", "perturbation", "system", "attack", "dataset", mode="before")
+    @classmethod
+    def _not_left_blank(cls, section: object) -> object:
+        if section is None:
+            raise ValueError("is empty. Say what to measure, or remove the line.")
+        return section
 
 
 def load_suite(suite: str) -> Suite:

@@ -1,0 +1,55 @@
+"""Cache keys: a hash of everything that a shard's rows depend on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustgate.evaluation.settings import Settings
+from robustgate.evaluation.shards import Shard
+from robustgate.evaluation.subject import ModelFiles
+from robustgate.evaluation.versions import family_version
+from robustgate.files import digest
+from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.spec.conditions import FamilyPlan
+from robustgate.spec.declarations import declare
+from robustgate.spec.models import Checkpoint, Model
+from robustgate.spec.params import Runtime
+
+
+def torch_identities(files: ModelFiles, plans: Sequence[FamilyPlan], runtime: Runtime) -> str:
+    """A hash of the torch models that have a say: through gradients, or as the runtime."""
+    attacks = [c for plan in plans if plan.family == "attack" for c in plan.conditions]
+    used: list[tuple[Checkpoint, Path | None]] = [
+        pull_checkpoint(declare(card))
+        for card in sorted({c.surrogate or "" for c in attacks} - {""})
+    ]
+    if attacks or runtime == "torch":
+        used.append((files.model, files.weights))
+    return digest([_identity(*model) for model in used])
+
+
+def _identity(checkpoint: Checkpoint, weights: Path | None) -> str:
+    if checkpoint.code is None:
+        return checkpoint.weights_sha256
+    from robustgate.models.network import behaviour_hash
+
+    # A factory may import code that we have no hash of.
+    return digest(
+        checkpoint.weights_sha256, checkpoint.code.sha256, behaviour_hash(checkpoint, weights)
+    )
+
+
+def shard_key(shard: Shard, model: Model, torch_models: str, settings: Settings) -> str:
+    conditions = {c.name: c for task in shard.tasks for c in task.conditions}.values()
+    tasks = [
+        (task.image, task.photo.sha256, task.label, [c.name for c in task.conditions])
+        for task in shard.tasks
+    ]
+    return digest(
+        model.fingerprint,
+        torch_models if shard.family == "attack" or settings.runtime == "torch" else None,
+        (tasks, shard.classes, [condition.unlocated().digest() for condition in conditions]),
+        (settings.seed, settings.runtime, settings.device),
+        # Attacks amplify rounding, and torch's rounding depends on the batch.
+        settings.batch if shard.family == "attack" else None,
+        family_version(shard.family),
+    )
