@@ -8,13 +8,17 @@ class RobustgateError(Exception):
     """Something the user can fix. The message names the cause and the remedy."""
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_folded = {choice.casefold(): choice for choice in known}
+    return next((by_folded[match] for match in get_close_matches(name.casefold(), by_folded)), None)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else the choices."""
-    by_folded = {choice.casefold(): choice for choice in known}
-    nearest = get_close_matches(name.casefold(), by_folded, n=1)
-    if nearest:
-        return f"Did you mean '{by_folded[nearest[0]]}'?"
-    return f"Choose from {listing(list(by_folded.values()), limit=12)}."
+    choices = list(dict.fromkeys(known))
+    if match := nearest(name, choices):
+        return f"Did you mean '{match}'?"
+    return f"Choose from {listing(choices, limit=12)}."
 
 
 def listing(items: Sequence[str], limit: int = 5) -> str:

@@ -189,6 +189,7 @@ def test_a_reader_that_leaves_early_does_not_change_the_exit_code(finished):
         ("params.yaml", "cpu", "cuda", "the device"),
         ("params.yaml", "data: photos", "data: gone", "gone does not exist"),
         ("good.yaml", "size: 32", "size: 48", "the candidate changed"),
+        ("good.yaml", "test_resnet", "test_resnett", "timm has no model"),
         ("good.yaml", "classes", "clases", "Did you mean 'classes'?"),
         ("suite.yaml", "steps: 5", "steps: 1", "the suite changed"),
         ("policy.yaml", "90%", "10%", "the policy changed"),

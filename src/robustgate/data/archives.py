@@ -19,6 +19,7 @@ from robustgate.errors import RobustgateError, gist
 from robustgate.files import digest, replacing, write_json
 from robustgate.progress import show_progress
 
+TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAX_FILE_BYTES = 1 << 30
 
 # From the names of an archive's photos to {path in the source: name in the archive}.

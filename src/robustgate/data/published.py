@@ -1,8 +1,16 @@
 """The published data sets: where each is, its checksums, and how its archives are laid out."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+
+from robustgate.data.archives import TAR_SUFFIXES, Archive, Archives
+from robustgate.data.folders import Folder
+from robustgate.errors import RobustgateError, suggest
+from robustgate.files import cache_home, digest
+
+_MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/.*)?")
 
 
 @dataclass(frozen=True)
@@ -74,3 +82,43 @@ PUBLISHED = {
         archives={name: tar for tar, names in _CORRUPTIONS.items() for name in names.split()},
     ),
 }
+
+
+def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> Folder | Archives:
+    """`where` is a local copy, a mirror, or empty for the publisher. `checksums` replace ours."""
+    known = PUBLISHED[name]
+    if isinstance(where, Path):
+        if where.is_dir() and not any((where / archive).is_file() for archive in known.md5s):
+            return Folder(_unpacked(where, known))
+    elif where and not _MIRROR.fullmatch(where):
+        raise RobustgateError(
+            f"The mirror of {name} must be an http or https address with no password in it, "
+            "since the source is written into results. Or download it, and give its path."
+        )
+    first = next(iter(known.md5s))
+    locations: Mapping[str, Path | str]
+    if str(where).lower().endswith(TAR_SUFFIXES):
+        if len(known.md5s) > 1:
+            raise RobustgateError(f"{name} has several archives. Give the folder that holds them.")
+        locations = {first: where}
+        if (own_name := Path(where).name) in checksums:
+            checksums = {first: checksums[own_name]}
+    elif isinstance(where, Path):
+        locations = {archive: where / archive for archive in known.md5s}
+    else:
+        locations = {tar: f"{(where or known.url).rstrip('/')}/{tar}" for tar in known.md5s}
+
+    if unknown := sorted(checksums.keys() - known.md5s.keys()):
+        raise RobustgateError(f"{name} has no '{unknown[0]}'. {suggest(unknown[0], known.md5s)}")
+    md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
+    home = cache_home() / "data" / f"{name}-{digest(md5s)[:16]}"
+    archives = {tar: Archive(tar, locations[tar], md5s[tar], home, known.layout) for tar in md5s}
+    return Archives(home / "files", lambda p: archives[known.archives.get(p.split("/")[0], first)])
+
+
+def _unpacked(folder: Path, known: PublishedSet) -> Path:
+    """The user may give the set's own folder, or the one that they unpacked it in."""
+    for step in (known.folder, known.split):
+        if step and (folder / step).is_dir():
+            folder /= step
+    return folder

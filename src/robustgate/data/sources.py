@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from robustgate.data.archives import Archive, Archives, stamp_of, without_top_folders
+from robustgate.data.archives import TAR_SUFFIXES, Archive, Archives, stamp_of, without_top_folders
 from robustgate.data.folders import VIDEOS, Folder
 from robustgate.data.imagenet_labels import find_label_file, read_labels
-from robustgate.data.published import PUBLISHED, PublishedSet
-from robustgate.errors import RobustgateError, listing, suggest
-from robustgate.files import cache_home, digest, package_folder
+from robustgate.data.published import PUBLISHED, open_published
+from robustgate.errors import RobustgateError, listing, nearest
+from robustgate.files import cache_home, package_folder
 from robustgate.spec.config import as_path
 from robustgate.spec.imagenet import imagenet_classes
 
@@ -23,8 +23,6 @@ logger = logging.getLogger(__name__)
 
 SAMPLE = "sample"
 _NAMES = (SAMPLE, "imagenet", "imagenet_p", *PUBLISHED)
-_MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/.*)?")
-_TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 class LabelledFile(NamedTuple):
@@ -94,8 +92,9 @@ def open_source(text: str, elsewhere: Path | None = None) -> Source:
         return Source(text, name, Folder(package_folder("foolbox") / "data"))
     if name in PUBLISHED:
         location, _, checksums = location.partition("#")
-        where = location if "://" in location or not location else locate(location)
-        return Source(text, name, _published(name, where, dict(parse_qsl(checksums))))
+        remote = "://" in location or not location
+        where = location if remote else _existing(locate(location), location)
+        return Source(text, name, open_published(name, where, dict(parse_qsl(checksums))))
     if not location or name == SAMPLE:
         raise RobustgateError(f"'{text}' is not a source. Write sample, or {name}:PATH to a copy.")
     if name == "imagenet_p":
@@ -107,9 +106,8 @@ def open_source(text: str, elsewhere: Path | None = None) -> Source:
 
 def _existing(path: Path, text: str) -> Path:
     if not path.exists():
-        hint = (
-            f" If you meant a named source: {suggest(text, _NAMES)}" if text.isidentifier() else ""
-        )
+        name = nearest(text, _NAMES)
+        hint = f" Did you mean '{name}'?" if name else ""
         raise RobustgateError(
             f"The data folder {text} does not exist. Give a folder that has a subfolder of photos "
             f"for each class.{hint}"
@@ -120,52 +118,8 @@ def _existing(path: Path, text: str) -> Path:
 def _local(path: Path, text: str) -> Folder | Archives:
     if _existing(path, text).is_dir():
         return Folder(path)
-    if not path.name.lower().endswith(_TARS):
+    if not path.name.lower().endswith(TAR_SUFFIXES):
         raise RobustgateError(f"{text} is not a folder or a tar archive. Give one of those.")
     home = cache_home() / "data" / f"tar-{stamp_of(path)}"
     archive = Archive(path.name, path, None, home, without_top_folders)
     return Archives(home / "files", lambda _: archive)
-
-
-def _published(name: str, where: Path | str, checksums: dict[str, str]) -> Folder | Archives:
-    known = PUBLISHED[name]
-    if isinstance(where, Path):
-        packed = any((where / archive).is_file() for archive in known.md5s)
-        if _existing(where, str(where)).is_dir() and not packed:
-            return Folder(_unpacked(where, known))
-    elif where and not _MIRROR.fullmatch(where):
-        raise RobustgateError(
-            f"The mirror of {name} must be an http or https address with no password in it, "
-            "since the source is written into results. Or download it, and give its path."
-        )
-    single = str(where).lower().endswith(_TARS)
-    if single and len(known.md5s) > 1:
-        raise RobustgateError(f"{name} has several archives. Give the folder that holds them.")
-    if single and Path(where).name in checksums:  # a copy under another name
-        checksums = dict.fromkeys(known.md5s, checksums[Path(where).name])
-    if unknown := checksums.keys() - known.md5s.keys():
-        wrong = min(unknown)
-        raise RobustgateError(f"{name} has no archive '{wrong}'. {suggest(wrong, known.md5s)}")
-    md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
-    home = cache_home() / "data" / f"{name}-{digest(md5s)[:16]}"
-
-    def location(archive: str) -> Path | str:
-        if single:
-            return where
-        return (
-            where / archive
-            if isinstance(where, Path)
-            else f"{(where or known.url).rstrip('/')}/{archive}"
-        )
-
-    archives = {a: Archive(a, location(a), md5, home, known.layout) for a, md5 in md5s.items()}
-    only = next(iter(archives))
-    return Archives(home / "files", lambda p: archives[known.archives.get(p.split("/")[0], only)])
-
-
-def _unpacked(folder: Path, known: PublishedSet) -> Path:
-    """The user may give the set's own folder, or the one that they unpacked it in."""
-    for step in (known.folder, known.split):
-        if step and (folder / step).is_dir():
-            folder /= step
-    return folder

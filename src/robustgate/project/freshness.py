@@ -20,9 +20,7 @@ from robustgate.spec.conditions import FAMILIES
 
 
 def current_verdict() -> Verdict:
-    """Nothing that a stage wrote about its own inputs is trusted: the results' provenance is
-    compared with the cards, params and photos, and the verdict is decided again from the tables.
-    """
+    """Compare the results' provenance with the project's files, then decide the verdict again."""
     request = read_request()
     source = open_source(request.params.data, layout.home())
     path = layout.GATE / VERDICT
@@ -59,15 +57,17 @@ def _changed_models(request: Request, results: dict[Role, Results]) -> Iterator[
     for role, declared in request.models.items():
         measured = results[role].provenance.model.card_sha256 if role in results else None
         if measured != (declared.sha256 if declared else None):
+            if declared and declared.card.source.startswith("timm:"):
+                from robustgate.models.sources.timm_models import published_config
+
+                published_config(declared)  # an unknown model is a better message than staleness
             yield f"the {role}"
 
 
 def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]:
     params = request.params
-    if (provenance.suite, provenance.families) != (
-        params.suite,
-        request.families_for(provenance.model.source),
-    ):
+    families = request.families_for(provenance.model.source)
+    if (provenance.suite, provenance.families) != (params.suite, families):
         yield "the suite"
     if provenance.data.source != params.data:
         yield "the data"

@@ -93,20 +93,17 @@ def find_code(source: str, folder: Path) -> Code:
     """Look beside the card, in the current folder, then among installed packages."""
     top = re.split(r"[:.]", source)[1]
     PathFinder.invalidate_caches()
-    local = (
-        (place, PathFinder.find_spec(top, [str(place.absolute())])) for place in (folder, Path())
+    for place in (folder, Path(), None):
+        spec = PathFinder.find_spec(top, [str(place.absolute())]) if place else find_spec(top)
+        if spec is not None:
+            roots = map(Path, spec.submodule_search_locations or ())
+            package = sorted(path for root in roots for path in root.rglob("*.py"))
+            sources = [path for path in package or [Path(str(spec.origin))] if path.is_file()]
+            sha256 = files.digest([files.sha256_of(path) for path in sources])
+            return Code(folder=place and place.as_posix(), sha256=sha256)
+    raise RobustgateError(
+        f"{source}: there is no module {top}. Put it beside the card, or install it."
     )
-    place, spec = next((found for found in local if found[1]), (None, None))
-    if (spec := spec or find_spec(top)) is None:
-        raise RobustgateError(
-            f"{source}: there is no module {top}. Put it beside the card, or install it."
-        )
-    roots = [Path(root) for root in spec.submodule_search_locations or ()]
-    sources = sorted(path for root in roots for path in root.rglob("*.py")) or [
-        Path(str(spec.origin))
-    ]
-    hashes = [files.sha256_of(path) for path in sources if path.is_file()]
-    return Code(folder=place and place.as_posix(), sha256=files.digest(hashes))
 
 
 def _class_names(card: Card, folder: Path) -> tuple[str, ...] | None:

@@ -15,7 +15,7 @@ from robustgate.spec.models import Checkpoint
 
 
 def describe(declared: Declaration) -> Description:
-    config = _config(declared.card.source.removeprefix("timm:"), declared.origin)
+    config = published_config(declared)
     outputs = config.num_classes - (config.label_offset or 0)
     own = declared.weights_path
     if own is None:
@@ -46,7 +46,8 @@ def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
     return timm.create_model(name, True, pretrained_cfg_overlay={"file": str(weights)}, **options)
 
 
-def _config(name: str, origin: str) -> Any:
+def published_config(declared: Declaration) -> Any:
+    name, origin = declared.card.source.removeprefix("timm:"), declared.origin
     architecture = name.partition(".")[0]
     if not timm.is_model(architecture):
         known = timm.list_pretrained() if "." in name else timm.list_models()
