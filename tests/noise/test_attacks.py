@@ -92,6 +92,14 @@ def test_autoattacks_gradient_parts_reach_the_answer(part):
     assert (broken <= breakable("linf")).all()
 
 
+def test_apgd_t_reaches_the_answer_with_four_classes():
+    def with_two_hopeless_classes(images):
+        return torch.cat([linear(images), torch.tensor([[-20.0, -30.0]]).expand(len(images), 2)], 1)
+
+    examples = autoattack(4)[1](trial(network=with_two_hopeless_classes))
+    assert torch.equal(fools(examples, LABELS), breakable("linf"))
+
+
 def test_autoattack_drops_apgd_t_below_four_classes():
     assert [len(autoattack(classes)) for classes in (2, 3, 4, 1000)] == [3, 3, 4, 4]
 
