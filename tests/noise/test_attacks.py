@@ -77,12 +77,13 @@ def test_ddn_comes_within_its_last_step_of_the_answer():
     assert (broken <= breakable("l2")).all()
 
 
-def test_square_needs_no_gradients():
-    examples = square(trial(network=lambda images: linear(images.detach()), steps=3000))
-    broken = fools(examples, LABELS)
-    assert (broken <= breakable("linf")).all()
-    # The library's squares never reach the last row or column, which keep their first stripes.
-    assert broken.sum() > 0.4 * breakable("linf").sum()
+def test_square_reaches_the_answer_without_gradients():
+    """The library's squares never cover the last row or column, so the model ignores those."""
+    images = torch.nn.functional.pad(IMAGES, (0, 1, 0, 1), value=0.5)
+    examples = square(
+        trial(network=lambda x: linear(x.detach()[..., :4, :4]), images=images, steps=10_000)
+    )
+    assert torch.equal(fools(examples[..., :4, :4], LABELS), breakable("linf"))
 
 
 @pytest.mark.parametrize("part", [0, 1], ids=["apgd-ce", "fab-t"])
