@@ -52,7 +52,7 @@ def pull_manifest(
     source: Source, images: int | None, seed: int, *, decode: bool = True
 ) -> Manifest:
     """Hash the first `images` distinct photos in seeded order, and read no others."""
-    waiting = seeded_order(source.labelled(), seed)
+    waiting = seeded_order(source.everything, seed)
     available = len(waiting)
     wanted = available if images is None else images
     if not 1 <= wanted <= available:

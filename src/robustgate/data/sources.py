@@ -6,6 +6,7 @@ A source is `sample`, a folder or tar, or `NAME[:LOCATION][#ARCHIVE=MD5]` for a 
 import logging
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -37,6 +38,11 @@ class Source:
     files: Folder | Archives
     place: Path | None = None  # of ImageNet's photos
     labels: Path | None = None  # their label file, where one was named
+
+    @cached_property
+    def everything(self) -> list[LabelledFile]:
+        """Kept, since walking a large folder is slow."""
+        return self.labelled()
 
     def labelled(self, under: str = "") -> list[LabelledFile]:
         """Every file below `under`, with its path from there. None of them is read."""

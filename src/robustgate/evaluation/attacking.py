@@ -15,7 +15,7 @@ from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.surrogates import Surrogate
 from robustgate.models.network import full_precision
 from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks import ATTACKS, rough_cost
+from robustgate.noise.attacks import rough_cost
 from robustgate.noise.attacks.balls import BALLS
 from robustgate.noise.attacks.gradient import Network, Trial, fgsm, mim, pgd
 from robustgate.noise.attacks.libraries import autoattack, ddn, square
@@ -91,7 +91,7 @@ class Attacker:
         """For attacks that craft the examples for every budget in one go."""
         attack = group[0]
         craft = ddn if attack.kind == "ddn_l2" else fgsm
-        nested = not attack.surrogate and ATTACKS[attack.kind].nested
+        nested = any(condition.smaller_budgets for condition in group)
         found: dict[float, Answers] = {budget: {} for budget in budgets}
         for batch, images, labels in self._batches(targets, attack.kind):
             crafted = craft(self._network(attack), images, labels, budgets)
@@ -115,7 +115,9 @@ class Attacker:
         for budget in budgets:
             cost_left = rough_cost(attack) * sum(other >= budget for other in asked)
             for part in self._parts(attack.kind) if budget else ():
-                for batch, images, labels in self._batches(targets, attack.kind):
+                for batch, images, labels in self._batches(
+                    targets, attack.kind, host=attack.black_box
+                ):
                     trial = Trial(
                         network=self._network(attack),
                         images=images,
@@ -146,14 +148,16 @@ class Attacker:
             return self._surrogates[attack.kind]
         return self._scores if attack.black_box else self.subject.network
 
-    def _batches(self, targets: list[Target], kind: str = "") -> Iterator[Batch]:
+    def _batches(
+        self, targets: list[Target], kind: str = "", *, host: bool = False
+    ) -> Iterator[Batch]:
+        """`host` is for work that asks only for scores, which come from and go to the host."""
         if kind in _LIBRARY:
             batches = [list(g) for _, g in groupby(targets, lambda t: t.position // _LIBRARY_GROUP)]
         else:
             starts = range(0, len(targets), self.batch_size)
             batches = [targets[start : start + self.batch_size] for start in starts]
-        # Square only asks for scores, which come from and go to the host.
-        device = "cpu" if kind == "square_linf" else self.subject.device
+        device = "cpu" if host else self.subject.device
         for batch in batches:
             images = torch.from_numpy(to_batch([target.crop for target in batch]))
             yield batch, images.to(device), torch.tensor([t.label for t in batch], device=device)
@@ -186,7 +190,7 @@ class Attacker:
 
     def _masking_signs(self, targets: list[Target], network: Network | None) -> Flags:
         signs: Flags = {}
-        for batch, images, labels in self._batches(targets, "" if network else "square_linf"):
+        for batch, images, labels in self._batches(targets, host=network is None):
             found = output_signs(self._scores, images)
             if network:
                 probed = gradient_signs(network, self._scores, images, labels, self._draws(batch))

@@ -44,7 +44,7 @@ def pull_sets(plan: FamilyPlan, pull: Pull) -> tuple[PhotoSet, ...]:
 
 def _shifted(condition: Condition, pull: Pull) -> PhotoSet:
     source = open_source(str(condition.source), pull.elsewhere)
-    everything = source.labelled()
+    everything = source.everything
     images = min(pull.images or len(everything), len(everything))
     manifest = pull_manifest(source, images, pull.seed, decode=pull.decode)
     summary, classes = manifest.summary(), None

@@ -12,6 +12,7 @@ from mlflow.types import Schema, TensorSpec
 
 from robustgate.errors import RobustgateError
 from robustgate.files import sha256_of
+from robustgate.models.sources.onnx_files import image_input
 from robustgate.spec.models import Model
 
 
@@ -19,8 +20,7 @@ def save_flavor(model: Model, source: Path, folder: Path) -> None:
     if sha256_of(source) != model.onnx_sha256:
         raise RobustgateError(f"{source} is not the file that was evaluated. Run dvc repro.")
     proto = onnx.load(source)
-    weights = {tensor.name for tensor in proto.graph.initializer}
-    images = next(entry for entry in proto.graph.input if entry.name not in weights)
+    images = image_input(proto, source)
     float32 = np.dtype(np.float32)
     inputs = TensorSpec(float32, (-1, 3, *model.preprocess.size), images.name)
     outputs = TensorSpec(float32, (-1, len(model.classes)), proto.graph.output[0].name)

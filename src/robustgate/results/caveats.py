@@ -78,10 +78,9 @@ def _undecoded(results: Results) -> list[str]:
 
 
 def _weak_surrogates(results: Results) -> Iterator[str]:
-    clean = results.outcomes.right(["clean"])[0]
     for transfer in {c.kind: c for c in results.provenance.conditions if c.surrogate}.values():
-        rows = results.outcomes.answers[transfer.name]
-        wrong, attacked = (rows.flag == "surrogate_wrong").sum(), int(clean[rows.photo].sum())
+        wrong = (results.outcomes.answers[transfer.name].flag == "surrogate_wrong").sum()
+        attacked = results.outcomes.attacked(transfer.name)
         if wrong > attacked / 2:
             yield (
                 f"WARNING: the surrogate {transfer.surrogate} is wrong on {wrong} of "

@@ -8,7 +8,7 @@ from robustgate.errors import counted
 from robustgate.results.outcomes import Outcomes
 from robustgate.results.results import Results
 from robustgate.results.table import Flag
-from robustgate.spec.conditions import CLEAN, Condition
+from robustgate.spec.conditions import Condition
 
 # For each sign: the share of the attacked photos that must show it, and what it means.
 _SIGNS: dict[Flag, tuple[float, str]] = {
@@ -33,7 +33,7 @@ def masking_findings(results: Results) -> list[str]:
 def _signs(outcomes: Outcomes, attack: Condition) -> Iterator[str]:
     """Every direct attack's rows carry the same flags, so one attack's will do."""
     rows = outcomes.answers[attack.name]
-    attacked = int(outcomes.right([CLEAN.name])[0, rows.photo].sum())
+    attacked = outcomes.attacked(attack.name)
     for sign, (share, meaning) in _SIGNS.items():
         if (count := np.count_nonzero(rows.flag == sign)) > share * attacked:
             yield f"on {count} of {counted(attacked, 'attacked photo')}, {meaning}"

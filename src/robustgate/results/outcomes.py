@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from robustgate.errors import RobustgateError
+from robustgate.spec.conditions import CLEAN
 
 Scores = NDArray[np.float64]  # one for each photo; NaN where the photo has none
 Integers = NDArray[np.int32]
@@ -76,3 +77,7 @@ class Outcomes:
         """Conditions by photos: 1 right, 0 wrong, NaN not measured."""
         answers = (self.answers[name] for name in conditions)
         return np.stack([self.per_photo(rows.photo, rows.right) for rows in answers])
+
+    def attacked(self, attack: str) -> int:
+        """How many of an attack's photos were right when clean. The rest are not attacked."""
+        return int(self.right([CLEAN.name])[0, self.answers[attack].photo].sum())

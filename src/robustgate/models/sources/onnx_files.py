@@ -23,7 +23,7 @@ METADATA_KEY = "robustgate"
 def describe(declared: Declaration) -> Description:
     path = Path(str(declared.weights_path))
     proto = _load(path)
-    _, _, height, width = _dimensions(_input(proto, path))
+    _, _, height, width = _dimensions(image_input(proto, path))
     outputs = (_dimensions(proto.graph.output[0]) or [None])[-1]
     sha256 = str(declared.weights_sha256)
     if (ours := _metadata(proto)) is None:
@@ -46,7 +46,7 @@ def adopt(checkpoint: Checkpoint, source: Path, target: Path) -> None:
         if _metadata(proto) or {"mean": preprocess.mean, "std": preprocess.std} == UNNORMALISED:
             shutil.copyfile(source, partial)
             return
-        graph, entry = proto.graph, _input(proto, source)
+        graph, entry = proto.graph, image_input(proto, source)
         for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
             array = np.array(values, np.float32).reshape(1, 3, 1, 1)
             constant = numpy_helper.from_array(array)
@@ -89,7 +89,7 @@ def _load(path: Path) -> onnx.ModelProto:
     return proto
 
 
-def _input(proto: onnx.ModelProto, path: Path) -> onnx.ValueInfoProto:
+def image_input(proto: onnx.ModelProto, path: Path) -> onnx.ValueInfoProto:
     weights = {tensor.name for tensor in proto.graph.initializer}
     inputs: list[onnx.ValueInfoProto] = [
         entry for entry in proto.graph.input if entry.name not in weights
