@@ -34,18 +34,18 @@ def data() -> None:
 def checkpoint(role: Role) -> None:
     """Pull a card's weights."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project import model_stages
 
-        stages.checkpoint(role)
+        model_stages.checkpoint(role)
 
 
 @app.command()
 def export(role: Role) -> None:
     """Export to ONNX, and check the file against torch."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project import model_stages
 
-        stages.export(role)
+        model_stages.export(role)
 
 
 @app.command()

@@ -70,7 +70,7 @@ class _Judge:
             limit=limit,
             outcome=outcome,
             blocks=outcome == "regressed" or (outcome == "inconclusive" and strict),
-            images=photos,
+            images=photos or 0,
             candidate=value,
             baseline=self.baseline.metrics.get(metric) if self.baseline else None,
             lower=test.lower if test else None,
@@ -145,7 +145,13 @@ def _same_model(candidate: Results, baseline: Results) -> bool:
 
 def _party(results: Results) -> Party:
     model = results.provenance.model
-    return Party(title=model.title, fingerprint=model.fingerprint, results_sha256=results.sha256)
+    return Party(
+        title=model.title,
+        fingerprint=model.fingerprint,
+        weights_sha256=model.weights_sha256,
+        onnx_sha256=model.onnx_sha256,
+        results_sha256=results.sha256,
+    )
 
 
 def _notes(candidate: Results, baseline: Results | None) -> tuple[str, ...]:

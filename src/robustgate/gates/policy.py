@@ -1,6 +1,7 @@
 """Policies: the YAML files in `gates/`."""
 
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
@@ -12,9 +13,10 @@ from robustgate.spec.config import load_yaml
 from robustgate.spec.numbers import Rate, parse_margin, parse_number, parse_rate
 from robustgate.spec.records import Document, Record
 
-Rule = Literal["min", "max", "max_drop", "max_rise"]
+Rule = Literal["min", "max", "max_drop", "max_rise", "max_negative_flips"]
+Reference = Literal["baseline", "anchor"]
 OnInconclusive = Literal["block", "warn"]
-MARGINS: tuple[Rule, ...] = ("max_drop", "max_rise")
+MARGINS: tuple[Rule, ...] = ("max_drop", "max_rise", "max_negative_flips")
 
 
 class Check(Record):
@@ -23,6 +25,7 @@ class Check(Record):
     max: float | None = None
     max_drop: float | None = None
     max_rise: float | None = None
+    max_negative_flips: float | None = None
     on_inconclusive: OnInconclusive | None = None
 
     @field_validator("min", "max", "max_drop", "max_rise", mode="before")
@@ -49,6 +52,13 @@ class Check(Record):
     def rules(self) -> dict[Rule, float]:
         limits = {rule: getattr(self, rule) for rule in get_args(Rule)}
         return {rule: limit for rule, limit in limits.items() if limit is not None}
+
+
+class Waiver(Record):
+    check: str
+    reason: str
+    fingerprint: str
+    expires: date
 
 
 class Policy(Document):

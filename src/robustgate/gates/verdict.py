@@ -1,44 +1,76 @@
 """`verdict.json`: what the gate decided, and about what."""
 
-from robustgate.gates.policy import Rule
+from robustgate.gates.policy import Reference, Rule, Waiver
 from robustgate.gates.statistics import Outcome
 from robustgate.spec.records import Document, Record
 
 
 class Party(Record):
-    """One side of the comparison."""
+    """One of the models that were compared."""
 
     title: str
     fingerprint: str
+    weights_sha256: str
+    onnx_sha256: str
     results_sha256: str
 
 
 class Finding(Record):
-    """One rule of one check, applied to one metric."""
+    """One rule of one check, applied to one metric on one slice of the photos."""
 
     metric: str
+    slice: str | None = None  # such as `class=cat, camera=front`; None is all the photos
     rule: Rule
     limit: float
+    against: Reference = "baseline"  # the model that `baseline` and the bounds refer to
     outcome: Outcome
     blocks: bool
-    images: int | None  # None for a metric that is not a mean over photos
-    candidate: float
+    images: int  # the photos that the figures rest on
+    candidate: float | None  # None where a run ended before it measured the metric
     baseline: float | None = None
-    lower: float | None = None  # bounds on the difference, for margins
+    negative_flips: float | None = None  # the share of answers that were right and now are wrong
+    # Bounds on the difference, or under max_negative_flips on that share.
+    lower: float | None = None
     upper: float | None = None
     images_needed: int | None = None
     capped_by: str | None = None  # the suite's setting that allows fewer than that
     reason: str | None = None  # why it fails whatever the figures say
+    moot: str | None = None  # why it could not have failed
+    waiver: Waiver | None = None  # what keeps it from blocking
+    unfinished: bool = False  # another check ended the run before this one was decided
+
+    @property
+    def name(self) -> str:
+        return f"{self.metric}[{self.slice}]" if self.slice else self.metric
 
     @property
     def difference(self) -> float | None:
-        return None if self.baseline is None else self.candidate - self.baseline
+        if self.candidate is None or self.baseline is None:
+            return None
+        return self.candidate - self.baseline
+
+
+class Base(Record):
+    """The branch that the baseline, policy, suite, data and seed were taken from."""
+
+    ref: str
+    commit: str
+    ignored: tuple[str, ...]  # what the change does to those, such as `edits gates/pr.yaml`
+
+
+class Work(Record):
+    """What a run that stops early took, in forward passes for all the models together."""
+
+    needed: int
+    cached: int  # the part of `needed` that an earlier run had done
+    suite: int  # what evaluating the whole suite takes; `needed` is more if conditions were added
 
 
 class Verdict(Document):
     outcome: Outcome
     candidate: Party
     baseline: Party | None
+    anchor: Party | None = None
     data: str
     data_sha256: str
     images: int
@@ -48,6 +80,9 @@ class Verdict(Document):
     confidence: float
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    base: Base | None = None
+    work: Work | None = None
+    command: str | None = None  # that reproduces it
 
     @property
     def passed(self) -> bool:

@@ -17,6 +17,7 @@ PLOTS = OUTPUTS / "plots"
 GATE = OUTPUTS / "gate"
 
 REPRO = "Run dvc repro."
+NO_BASELINE = "params.yaml names no baseline."
 _ABSENT = "ABSENT"
 
 

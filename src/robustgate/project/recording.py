@@ -8,7 +8,8 @@ from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
 from robustgate.project import layout
 from robustgate.project.layout import REPRO, Role
-from robustgate.project.stages import collected_results, onnx_file
+from robustgate.project.model_stages import onnx_file
+from robustgate.project.stages import collected_results
 from robustgate.registry import versions
 from robustgate.registry.store import open_store
 from robustgate.reports import VERDICT

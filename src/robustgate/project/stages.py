@@ -1,8 +1,6 @@
-"""The DVC stages up to the verdict. Each reads only what `dvc.yaml` says it depends on."""
+"""The DVC stages that measure and judge. Each reads only what `dvc.yaml` says it depends on."""
 
 import logging
-import shutil
-from pathlib import Path
 
 from robustgate.data.manifest import Manifest, pull_manifest
 from robustgate.data.sources import open_source
@@ -10,30 +8,25 @@ from robustgate.errors import RobustgateError, counted
 from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.sets import PhotoSet, Pull, pull_sets
 from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.subject import ModelFiles, export_model
-from robustgate.files import cache_home, replacing
-from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.files import cache_home
 from robustgate.project import layout
 from robustgate.project.judging import gate
-from robustgate.project.layout import REPRO, ROLES, Role
+from robustgate.project.layout import NO_BASELINE, REPRO, ROLES, Role
+from robustgate.project.model_stages import model_files
 from robustgate.project.planning import (
     CollectPart,
     FamilyPart,
     GatePart,
-    ModelPart,
     read_request,
     write_plan,
 )
 from robustgate.project.summaries import write_plots, write_summary
 from robustgate.results.results import Results
 from robustgate.spec.conditions import FAMILIES, Family
-from robustgate.spec.models import Checkpoint, Model
 from robustgate.spec.params import load_params
 from robustgate.spec.records import Document
 
 logger = logging.getLogger(__name__)
-
-_NO_BASELINE = "params.yaml names no baseline."
 
 
 class _Sets(Document):
@@ -59,42 +52,15 @@ def data() -> None:
         logger.info("%s: %s of %s", summary.source, f"{summary.images:,}", available)
 
 
-def checkpoint(role: Role) -> None:
-    folder = layout.output(role, "checkpoint")
-    declared = ModelPart.read(layout.plan_file(role), REPRO).declared
-    if declared is None:
-        layout.mark_absent(folder, _NO_BASELINE)
-        return
-    pulled, weights = pull_checkpoint(declared)
-    if weights and (copy := _weights_file(role, pulled)):
-        _copy(weights, copy)
-    pulled.write(folder / "checkpoint.json")
-    logger.info("%s: weights %s", pulled.title, pulled.weights_sha256)
-
-
-def export(role: Role) -> None:
-    source, folder = layout.output(role, "checkpoint"), layout.output(role, "export")
-    if layout.is_absent(source):
-        layout.mark_absent(folder, _NO_BASELINE)
-        return
-    pulled = Checkpoint.read(source / "checkpoint.json", REPRO)
-    exported = export_model(pulled, _weights_file(role, pulled), cache_home())
-    _copy(exported.onnx, onnx_file(role))
-    exported.model.write(folder / "model.json")
-    parity = ", matches torch" if pulled.has_gradients else ""
-    logger.info("%s: ONNX %s%s", pulled.title, exported.model.onnx_sha256, parity)
-
-
 def evaluate(role: Role, family: Family) -> None:
     source, folder = layout.output(role, "export"), layout.output(role, family)
     part = FamilyPart.read(layout.plan_file(family), REPRO)
     if layout.is_absent(source) or part.plan is None:
-        layout.mark_absent(folder, _NO_BASELINE if part.plan else f"The suite has no {family}.")
+        layout.mark_absent(folder, NO_BASELINE if part.plan else f"The suite has no {family}.")
         return
-    model = Model.read(source / "model.json", REPRO)
     manifest = Manifest.read(layout.MANIFEST, REPRO)
     run_evaluation(
-        ModelFiles(model, onnx_file(role), _weights_file(role, model)),
+        model_files(role),
         Evidence(
             manifest, {family: _Sets.read(layout.sets_file(family), REPRO).sets}, layout.home()
         ),
@@ -114,7 +80,7 @@ def collect() -> None:
             merged[role] = Results.merge(parts, suite)
             merged[role].save(layout.output(role, "results"))
         else:
-            layout.mark_absent(layout.output(role, "results"), _NO_BASELINE)
+            layout.mark_absent(layout.output(role, "results"), NO_BASELINE)
         write_summary(layout.summary_file(role), merged.get(role))
     write_plots(layout.PLOTS, merged)
 
@@ -135,18 +101,3 @@ def collected_results() -> dict[Role, Results]:
     if layout.is_absent(folders["baseline"]):
         del folders["baseline"]
     return {role: Results.load(folder) for role, folder in folders.items()}
-
-
-def onnx_file(role: Role) -> Path:
-    return layout.output(role, "export") / "model.onnx"
-
-
-def _weights_file(role: Role, pulled: Checkpoint) -> Path | None:
-    if pulled.weights_suffix is None:
-        return None
-    return layout.output(role, "checkpoint") / f"weights{pulled.weights_suffix}"
-
-
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as partial:
-        shutil.copyfile(source, partial)

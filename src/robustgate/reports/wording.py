@@ -56,9 +56,9 @@ def cells(finding: Finding) -> Cells:
     return Cells(
         metric=printable(metric),
         rule=rule(finding),
-        photos="" if finding.images is None else f"{finding.images:,}",
+        photos=f"{finding.images:,}",
         baseline="" if finding.baseline is None else figure(metric, finding.baseline),
-        candidate=figure(metric, finding.candidate),
+        candidate="" if finding.candidate is None else figure(metric, finding.candidate),
         change=_signed(metric, finding.difference),
         bounds=f"{_signed(metric, lower)} to {_signed(metric, upper)}" if bounded else "",
         result=result(finding),

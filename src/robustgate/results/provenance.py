@@ -3,6 +3,8 @@
 It has no time or host name, so the same measurement always writes the same file.
 """
 
+from pydantic import Field
+
 from robustgate.spec.conditions import Condition, FamilyPlan
 from robustgate.spec.models import Model
 from robustgate.spec.params import Device, Runtime
@@ -23,6 +25,8 @@ class DataSummary(Record):
     available: int
     duplicates: tuple[Duplicate, ...]
     classes: int | None = None  # how many classes the logits were restricted to
+    # A label file's other columns, each with its value for every photo's path.
+    columns: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
 class Provenance(Document):
