@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from robustgate.cli import stage
+from robustgate.cli import registry, stage
 from robustgate.cli.exits import command, conclude
 
 app = Typer(
@@ -16,6 +16,7 @@ app = Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(registry.app)
 app.add_typer(stage.app, name="stage")
 
 
@@ -111,15 +112,3 @@ def sheet(
 
         draw_sheet(photo, out, seed)
         print(f"Wrote {out}")
-
-
-@app.command()
-def register() -> None:
-    """Record the pipeline's models and results in MLflow.
-
-    Run it from the project's root. Repeating it adds nothing.
-    """
-    with command():
-        from robustgate.project import recording
-
-        recording.register()
