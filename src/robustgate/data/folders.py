@@ -1,9 +1,11 @@
 """Finding the photos and videos in a folder."""
 
 import os
+import posixpath
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Protocol
 
 from robustgate.errors import RobustgateError
 
@@ -20,7 +22,21 @@ def is_hidden(name: str) -> bool:
 
 
 def has_suffix(path: str, suffixes: Collection[str]) -> bool:
-    return PurePosixPath(path).suffix.lower() in suffixes
+    return posixpath.splitext(path)[1].lower() in suffixes
+
+
+class Files(Protocol):
+    """Anything that can be seen as a folder. Paths are relative, with forward slashes."""
+
+    @property
+    def root(self) -> Path:
+        """Where the files are on this machine, once fetched."""
+
+    def paths(self, under: str = "") -> list[str]:
+        """The photos, in order. `under` is empty or ends with a slash."""
+
+    def fetch(self, paths: Collection[str]) -> None:
+        """Put these below the root. Any that do not exist stay missing, for the caller to see."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,6 @@ class Folder:
     suffixes: Collection[str] = PHOTOS
 
     def paths(self, under: str = "") -> list[str]:
-        """Relative to the root, with forward slashes. `under` is empty or ends with a slash."""
         folder = self.root / under
         return sorted(self._walk(folder, under, frozenset())) if folder.is_dir() else []
 

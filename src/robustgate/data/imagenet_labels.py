@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 
+from robustgate.data.tables import MAX_TABLE_MIB, read_table
 from robustgate.errors import RobustgateError, counted, gist, listing
-from robustgate.spec.config import read_text
 from robustgate.spec.imagenet import imagenet_classes
 
 _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
@@ -19,7 +19,6 @@ USUAL_FILES = (
     f"ILSVRC2012_devkit_t12/data/{_GROUND_TRUTH}",
     _GROUND_TRUTH,
 )
-_MAX_MIB = 64
 _LABEL = re.compile(r"n\d{8}|\d+")
 
 
@@ -49,8 +48,9 @@ def read_labels(path: Path, photos: Sequence[str]) -> list[str]:
 
 
 def _from_text(path: Path) -> dict[str, str]:
-    lines = read_text(path, "label file", _MAX_MIB).splitlines()
-    rows = [cells for line in lines if (cells := re.findall(r"""[^\s,;|"']+""", line))]
+    # In Kaggle's file, boxes follow the label in its cell.
+    table = read_table(path, str(path))
+    rows = [[name, *" ".join(rest).split()] for name, *rest in (row.cells for row in table)]
     # A title or a header has no label in its second place, nor is it a label alone.
     named = [row for row in rows if len(row) > 1 and _LABEL.fullmatch(row[1])]
     column = [row[0] for row in rows if len(row) == 1 and _LABEL.fullmatch(row[0])]
@@ -87,7 +87,7 @@ def _from_devkit(path: Path) -> dict[str, str]:
     try:
         with tarfile.open(path) as archive:
             contents = {
-                name: file.read(_MAX_MIB << 20)
+                name: file.read(MAX_TABLE_MIB << 20)
                 for member in archive
                 if (name := PurePosixPath(member.name).name) in (_GROUND_TRUTH, "meta.mat")
                 and (file := archive.extractfile(member))

@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from pydantic import Field
+
 from robustgate import files
 from robustgate.data.decoding import UnreadableImageError, decode_video, verify
 from robustgate.data.folders import VIDEOS, has_suffix
 from robustgate.data.sources import LabelledFile, Source
 from robustgate.errors import RobustgateError, counted
-from robustgate.results.provenance import DataSummary, Duplicate
+from robustgate.results.provenance import DataSummary, Duplicate, Skipped
 from robustgate.spec.records import Document, Record
 
 _MOST_FAULTS_SHOWN = 1000
@@ -35,7 +37,10 @@ class Photo(Record):
 class Manifest(Document):
     source: str
     available: int
+    labels: tuple[str, ...] = ()  # of the whole source, which the subset may not all have
     duplicates: tuple[Duplicate, ...]
+    skipped: tuple[Skipped, ...] = ()
+    columns: dict[str, dict[str, str]] = Field(default_factory=dict)
     photos: tuple[Photo, ...]
 
     def summary(self) -> DataSummary:
@@ -45,11 +50,18 @@ class Manifest(Document):
             images=len(self.photos),
             available=self.available,
             duplicates=self.duplicates,
+            skipped=self.skipped,
+            columns=self.columns,
         )
 
 
 def pull_manifest(
-    source: Source, images: int | None, seed: int, *, decode: bool = True
+    source: Source,
+    images: int | None,
+    seed: int,
+    *,
+    decode: bool = True,
+    skip_unreadable: bool = False,
 ) -> Manifest:
     """Hash the first `images` distinct photos in seeded order, and read no others."""
     waiting = seeded_order(source.everything, seed)
@@ -62,30 +74,51 @@ def pull_manifest(
         )
     by_hash: dict[str, Photo] = {}
     duplicates: list[Duplicate] = []
+    skipped: list[Skipped] = []
     while waiting and (short := wanted - len(by_hash)):
         taken, waiting = waiting[:short], waiting[short:]
-        for photo in pull_photos(source, taken, decode=decode):
+        photos, bad = pull_photos(source, taken, decode=decode, skip_unreadable=skip_unreadable)
+        skipped += bad
+        for photo in photos:
             if (first := by_hash.setdefault(photo.sha256, photo)) is not photo:
                 duplicates.append(Duplicate(path=photo.path, of=first.path))
+    if not by_hash:
+        raise unusable(source, skipped, "That leaves none. Restore them")
     return Manifest(
         source=source.text,
         available=available,
+        labels=tuple(sorted({file.label for file in source.everything})),
         duplicates=tuple(duplicates),
+        skipped=tuple(skipped),
+        columns=source.columns(photo.path for photo in by_hash.values()),
         photos=tuple(by_hash.values()),
     )
 
 
-def pull_photos(source: Source, wanted: Sequence[LabelledFile], *, decode: bool) -> list[Photo]:
-    """With `decode`, each file is also tried, to list all bad ones before a model runs."""
+def pull_photos(
+    source: Source, wanted: Sequence[LabelledFile], *, decode: bool, skip_unreadable: bool = False
+) -> tuple[list[Photo], list[Skipped]]:
+    """With `decode`, each file is also tried, to list all bad ones before a model runs.
+
+    Skipping always decodes, since which files are bad then decides the subset.
+    """
     source.files.fetch([file.path for file in wanted])
+    inspect = partial(_inspect, root=source.files.root, decode=decode or skip_unreadable)
     with ThreadPoolExecutor() as pool:
-        found = list(pool.map(partial(_inspect, root=source.files.root, decode=decode), wanted))
-    if faults := sorted(fault for fault in found if isinstance(fault, str)):
-        raise RobustgateError(
-            f"{counted(len(faults), 'file')} in {source.text} cannot be used. Restore or remove:"
-            + "".join(f"\n  {fault}" for fault in faults[:_MOST_FAULTS_SHOWN])
-        )
-    return [photo for photo in found if isinstance(photo, Photo)]
+        found = list(pool.map(inspect, wanted))
+    bad = [file for file in found if isinstance(file, Skipped)]
+    if bad and not skip_unreadable:
+        remedy = "Restore or remove them, or set skip_unreadable (--skip-unreadable)"
+        raise unusable(source, bad, remedy)
+    return [photo for photo in found if isinstance(photo, Photo)], bad
+
+
+def unusable(source: Source, bad: Sequence[Skipped], remedy: str) -> RobustgateError:
+    faults = sorted(f"\n  {file.path}: {file.fault}" for file in bad)
+    return RobustgateError(
+        f"{counted(len(bad), 'file')} in {source.text} cannot be used. {remedy}:"
+        + "".join(faults[:_MOST_FAULTS_SHOWN])
+    )
 
 
 def seeded_order(labelled: Sequence[LabelledFile], seed: int) -> list[LabelledFile]:
@@ -105,7 +138,7 @@ def seeded_order(labelled: Sequence[LabelledFile], seed: int) -> list[LabelledFi
     return [file for _, file in sorted(placed)]
 
 
-def _inspect(file: LabelledFile, root: Path, decode: bool) -> Photo | str:
+def _inspect(file: LabelledFile, root: Path, decode: bool) -> Photo | Skipped:
     """The photo, or what is wrong with it."""
     try:
         if decode and has_suffix(file.path, VIDEOS):
@@ -114,6 +147,6 @@ def _inspect(file: LabelledFile, root: Path, decode: bool) -> Photo | str:
             verify(root / file.path)
         return Photo(path=file.path, label=file.label, sha256=files.sha256_of(root / file.path))
     except UnreadableImageError as error:
-        return f"{file.path}: {error}"
+        return Skipped(path=file.path, fault=str(error))
     except OSError as error:
-        return f"{file.path}: {error.strerror}"
+        return Skipped(path=file.path, fault=str(error.strerror))

@@ -1,10 +1,12 @@
 """Data sources: from what a user types to labelled files.
 
-A source is `sample`, a folder or tar, or `NAME[:LOCATION][#ARCHIVE=MD5]` for a published set.
+A source is `sample`, a folder or tar, a label file, `PHOTOS,LABEL_FILE`, or
+`NAME[:LOCATION][#ARCHIVE=MD5]` for a published set.
 """
 
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +14,12 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from robustgate.data.archives import TAR_SUFFIXES, Archive, Archives, stamp_of, without_top_folders
-from robustgate.data.folders import VIDEOS, Folder
+from robustgate.data.folders import VIDEOS, Files, Folder, has_suffix
 from robustgate.data.imagenet_labels import find_label_file, read_labels
+from robustgate.data.label_files import LABEL_SUFFIXES, Listed, read_listing
+from robustgate.data.listed_photos import locate_listed
 from robustgate.data.published import PUBLISHED, open_published
+from robustgate.data.tables import read_table
 from robustgate.errors import RobustgateError, listing, nearest
 from robustgate.files import cache_home, package_folder
 from robustgate.spec.config import as_path
@@ -35,20 +40,38 @@ class LabelledFile(NamedTuple):
 class Source:
     text: str
     name: str | None  # None for the user's own folder or tar
-    files: Folder | Archives
+    files: Files
     place: Path | None = None  # of ImageNet's photos
-    labels: Path | None = None  # their label file, where one was named
+    labels: Path | None = None  # the label file, where one was named
 
     @cached_property
     def everything(self) -> list[LabelledFile]:
         """Kept, since walking a large folder is slow."""
         return self.labelled()
 
+    def columns(self, paths: Iterable[str]) -> dict[str, dict[str, str]]:
+        """A label file's further columns, each with its value for these photos."""
+        columns: dict[str, dict[str, str]] = {}
+        for path in paths if self._listed else ():
+            for heading, value in self._listed[path].others.items():
+                columns.setdefault(heading, {})[path] = value
+        return columns
+
+    @cached_property
+    def _listed(self) -> dict[str, Listed]:
+        if self.name or not self.labels:
+            return {}
+        origin = str(self.labels)
+        listed = read_listing(read_table(self.labels, origin), origin)
+        return locate_listed(listed, self.files, origin)
+
     def labelled(self, under: str = "") -> list[LabelledFile]:
         """Every file below `under`, with its path from there. None of them is read."""
         if self.name == SAMPLE:  # named imagenet_NUMBER_LABEL.jpg
             paths = sorted(self.files.root.glob("imagenet_*_*.jpg"))
             return [LabelledFile(p.name, imagenet_classes()[int(p.stem[12:])]) for p in paths]
+        if self._listed and not under:
+            return [LabelledFile(path, entry.label) for path, entry in self._listed.items()]
         found = [path.removeprefix(under) for path in self.files.paths(under)]
         if not found and under:
             raise RobustgateError(
@@ -87,6 +110,10 @@ def open_source(text: str, elsewhere: Path | None = None) -> Source:
         return path
 
     if (name := source_name(text)) is None:
+        if has_suffix(text, LABEL_SUFFIXES) and not locate(text).is_dir():
+            photos, _, labels = ("", "", text) if locate(text).exists() else text.rpartition(",")
+            files = _local(locate(photos), photos) if photos else Folder(locate(labels).parent)
+            return Source(text, None, files, labels=locate(labels))
         return Source(text, None, _local(locate(text), text))
     location = text.removeprefix(name).removeprefix(":")
     if text == name and locate(text).is_dir():

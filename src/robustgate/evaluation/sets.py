@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from robustgate.data.manifest import Photo, pull_manifest, pull_photos, seeded_order
+from robustgate.data.manifest import Photo, pull_manifest, pull_photos, seeded_order, unusable
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import LabelledFile, open_source
 from robustgate.evaluation.rotation import conditions_for
@@ -22,6 +22,7 @@ class Entry(Record):
 class PhotoSet(Record):
     name: str  # a data set's condition, or a released family
     summary: DataSummary
+    labels: tuple[str, ...] = ()  # of the whole set
     classes: tuple[str, ...] | None = None  # the labels that logits are restricted to
     entries: tuple[Entry, ...]
 
@@ -31,6 +32,7 @@ class Pull(NamedTuple):
     seed: int
     elsewhere: Path | None = None  # where else to look for a relative path
     decode: bool = True
+    skip_unreadable: bool = False
 
 
 def pull_sets(plan: FamilyPlan, pull: Pull) -> tuple[PhotoSet, ...]:
@@ -46,15 +48,23 @@ def _shifted(condition: Condition, pull: Pull) -> PhotoSet:
     source = open_source(str(condition.source), pull.elsewhere)
     everything = source.everything
     images = min(pull.images or len(everything), len(everything))
-    manifest = pull_manifest(source, images, pull.seed, decode=pull.decode)
+    manifest = pull_manifest(
+        source, images, pull.seed, decode=pull.decode, skip_unreadable=pull.skip_unreadable
+    )
     summary, classes = manifest.summary(), None
     if source.name in PUBLISHED and PUBLISHED[source.name].restricted:
         # From the whole set: a subset's fewer classes would make the task easier.
-        classes = tuple(sorted({file.label for file in everything}))
+        classes = manifest.labels
         restricted = {"classes": len(classes), "sha256": digest(summary.sha256, classes)}
         summary = summary.model_copy(update=restricted)
     entries = tuple(Entry(image=p.path, condition=condition.name, photo=p) for p in manifest.photos)
-    return PhotoSet(name=condition.name, summary=summary, classes=classes, entries=entries)
+    return PhotoSet(
+        name=condition.name,
+        summary=summary,
+        labels=manifest.labels,
+        classes=classes,
+        entries=entries,
+    )
 
 
 def _released(plan: FamilyPlan, pull: Pull) -> PhotoSet:
@@ -65,22 +75,32 @@ def _released(plan: FamilyPlan, pull: Pull) -> PhotoSet:
 
     source = open_source(str(plan.conditions[0].source), pull.elsewhere)
     order = seeded_order(source.labelled(folder(plan.conditions[0])), pull.seed)
-    wanted = [
-        (file, condition)
+    wanted = {
+        LabelledFile(folder(condition) + file.path, file.label): (file.path, condition.name)
         for position, file in enumerate(order[: pull.images])
         for condition in conditions_for(plan, position, pull.seed)
-    ]
-    files = [LabelledFile(folder(condition) + file.path, file.label) for file, condition in wanted]
-    photos = pull_photos(source, files, decode=pull.decode)
+    }
+    photos, skipped = pull_photos(
+        source, list(wanted), decode=pull.decode, skip_unreadable=pull.skip_unreadable
+    )
+    places = {file.path: place for file, place in wanted.items()}
+    # One bad file takes its photo's others with it, so that every photo has all its conditions.
+    spoilt = {places[file.path][0] for file in skipped}
+    entries = tuple(
+        Entry(image=image, condition=condition, photo=photo)
+        for photo in photos
+        for image, condition in [places[photo.path]]
+        if image not in spoilt
+    )
+    if not entries:
+        raise unusable(source, skipped, "That leaves no photo whole. Restore them")
     summary = DataSummary(
         source=source.text,
-        sha256=digest([(photo.path, photo.sha256) for photo in photos]),
-        images=len(order[: pull.images]),
+        sha256=digest([(entry.photo.path, entry.photo.sha256) for entry in entries]),
+        images=len(order[: pull.images]) - len(spoilt),
         available=len(order),
         duplicates=(),
+        skipped=tuple(skipped),
     )
-    entries = tuple(
-        Entry(image=file.path, condition=condition.name, photo=photo)
-        for (file, condition), photo in zip(wanted, photos, strict=True)
-    )
-    return PhotoSet(name=plan.family, summary=summary, entries=entries)
+    labels = tuple(sorted({file.label for file in order}))
+    return PhotoSet(name=plan.family, summary=summary, labels=labels, entries=entries)

@@ -41,7 +41,8 @@ def cut_shards(
     seed: int,
 ) -> Iterator[Shard]:
     """`sets` are this family's own photos, if it has any; `classes` are the model's."""
-    labels = match_labels((photo.label for photo in manifest.photos), classes, manifest.source)
+    named = manifest.labels or [photo.label for photo in manifest.photos]
+    labels = match_labels(named, classes, manifest.source)
 
     def on_data(photo: Photo, conditions: tuple[Condition, ...]) -> Task:
         return Task(photo.path, manifest.source, photo, labels[photo.label], conditions)
@@ -68,7 +69,9 @@ def _own_tasks(
     photo_set: PhotoSet, conditions: Iterable[Condition], classes: Sequence[str]
 ) -> tuple[list[Task], tuple[int, ...] | None]:
     source, by_name = photo_set.summary.source, {c.name: c for c in conditions}
-    named = photo_set.classes or [entry.photo.label for entry in photo_set.entries]
+    named = (
+        photo_set.classes or photo_set.labels or [entry.photo.label for entry in photo_set.entries]
+    )
     labels = match_labels(named, classes, source)
     tasks = []
     for entry in photo_set.entries:

@@ -20,6 +20,7 @@ def caveats(results: Results) -> list[str]:
     return [
         *masking,
         *filter(None, notes),
+        *_skipped(results),
         *_weak_surrogates(results),
         *_undecoded(results),
         *departures(results.provenance),
@@ -65,6 +66,16 @@ def _duplicates(results: Results) -> str | None:
         return None
     pairs = [f"{duplicate.path} = {duplicate.of}" for duplicate in duplicates]
     return f"Left out {counted(len(pairs), 'duplicate photo')}: {listing(pairs)}."
+
+
+def _skipped(results: Results) -> Iterator[str]:
+    sets = (results.provenance.data, *results.provenance.sets.values())
+    for data in sets:
+        if named := [f"{file.path} ({file.fault})" for file in data.skipped]:
+            yield (
+                f"Skipped {counted(len(named), 'unreadable file')} in {data.source}, for every "
+                f"model alike: {listing(named)}."
+            )
 
 
 def _undecoded(results: Results) -> list[str]:

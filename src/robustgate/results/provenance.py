@@ -18,12 +18,20 @@ class Duplicate(Record):
     of: str
 
 
+class Skipped(Record):
+    """A file that was left out because it cannot be read, as `skip_unreadable` allows."""
+
+    path: str
+    fault: str
+
+
 class DataSummary(Record):
     source: str
     sha256: str  # of the photos' paths, labels and bytes, in order
     images: int
     available: int
     duplicates: tuple[Duplicate, ...]
+    skipped: tuple[Skipped, ...] = ()
     classes: int | None = None  # how many classes the logits were restricted to
     # A label file's other columns, each with its value for every photo's path.
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
