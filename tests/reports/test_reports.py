@@ -46,7 +46,8 @@ def test_the_terminal_names_what_got_worse_and_by_how_much(capsys):
         "clean/top1 fell 20.0 points, from 90.0% to 70.0%: under min 80%.",
         "clean/top1 fell 20.0 points, from 90.0% to 70.0%: beyond max_drop 5%.",
         "",
-        "Changes are in points. Each bound is one-sided, at 95% confidence.",
+        "Changes are in points. A margin passes on a one-sided bound at 95% confidence, and fails only on",  # noqa: E501
+        "one corrected for all 2 margins (Bonferroni).",
         "The policy only warns about the 1 inconclusive margin.",
     ]
 

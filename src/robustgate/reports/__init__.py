@@ -1,25 +1,33 @@
 """A verdict, for people and for CI. Every format takes its sentences from `wording`."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from robustgate.files import write_text
 from robustgate.gates.verdict import Verdict
+from robustgate.reports.gallery import Gallery
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
+from robustgate.results.results import Results
 
 VERDICT = "verdict.json"
-REPORTS: dict[str, Callable[[Verdict], str]] = {
-    "report.md": render_markdown,
-    "report.html": render_html,
-    "junit.xml": render_junit,
-}
+MARKDOWN = "report.md"
+HTML = "report.html"
+JUNIT = "junit.xml"
+REPORTS = (MARKDOWN, HTML, JUNIT)
 
 
-def write_reports(verdict: Verdict, folder: Path) -> None:
-    for name, render in REPORTS.items():
-        write_text(folder / name, render(verdict))
+def write_reports(
+    verdict: Verdict,
+    folder: Path,
+    candidate: Results | None = None,
+    baseline: Results | None = None,
+    gallery: Gallery = (),
+) -> None:
+    """Without the results, the HTML report leaves out the charts that are drawn from them."""
+    write_text(folder / MARKDOWN, render_markdown(verdict))
+    write_text(folder / HTML, render_html(verdict, candidate, baseline, gallery))
+    write_text(folder / JUNIT, render_junit(verdict))
     verdict.write(folder / VERDICT)
 
 

@@ -1,36 +1,127 @@
-"""`report.md`, for a pull request or a job summary."""
+"""`report.md`, for a pull request or a job summary. It always fits in a GitHub comment."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from robustgate.gates.verdict import Verdict
+from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
+from robustgate.reports.cells import printable, shorten, tabulate
+from robustgate.reports.standing import excerpt
 from robustgate.spec.records import FORMAT_VERSION
 
-# What could start markup, a table cell or a formula. `@` and `#` are mentions and links on GitHub.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~$&@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# GitHub takes 65,536 characters. Bytes are counted here, which errs on the safe side, and the rest
+# is kept for the marker and the lines that say what was left out.
+_ROOM = 63_000
+_MOST_ROWS = 60
+_LONGEST_LINE = 600
+_LONGEST_CELL = 120
+
+# What could start markup, a table cell or a formula.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# GitHub finds mentions, references and emoji after it has read the escapes, so only a character in
+# between stops them.
+_TRIGGER = re.compile(r"[@#](?=\w)|(?<!\w):(?=[\w+-]+:)")
+_ZERO_WIDTH_SPACE = "&#8203;"
+
+
+class _Room:
+    """The space that is left. Parts ask in order of importance, not in the order they are shown."""
+
+    def __init__(self) -> None:
+        self.left = _ROOM
+
+    def holds(self, lines: Iterable[str]) -> bool:
+        return sum(map(_size, lines)) <= self.left
+
+    def take(self, lines: Sequence[str], noun: str) -> list[str]:
+        """As many of the lines as fit, and a count of the rest."""
+        for taken, line in enumerate(lines):
+            if not self.holds([line]):
+                rest = f"{len(lines) - taken:,} of the {noun}"
+                return [*lines[:taken], f"_Left out for space: {rest}. See report.html._"]
+            self.left -= _size(line)
+        return list(lines)
 
 
 def render_markdown(verdict: Verdict) -> str:
-    table = [
-        _row(map(_text, wording.HEADER)),
-        _row("---:" if numeric else "---" for numeric in wording.NUMERIC),
-        *(_row(map(_text, wording.cells(finding))) for finding in verdict.findings),
-    ]
+    room = _Room()
+    heading = room.take([f"## {_line(wording.headline(verdict))}"], "headings")
+    causes = room.take([f"- {_line(cause)}" for cause in wording.causes(verdict)], "causes")
+    waivers = room.take(_waivers(verdict, room), "waivers")
+    warnings = [_line(line.removeprefix(wording.WARNING)) for line in wording.warnings(verdict)]
+    warnings = room.take([line[0].upper() + line[1:] for line in warnings], "warnings")
+    setting = room.take([_line(line) for line in wording.setting(verdict)], "settings")
+    table = _table(verdict.findings, room)
+    notes = room.take([_line(note) for note in wording.notes(verdict)], "notes")
     blocks = [
-        f"## {_text(wording.headline(verdict))}",
-        "\n".join(f"- {_text(cause)}" for cause in wording.causes(verdict)),
-        _text(wording.setting(verdict)),
-        "\n".join(table),
-        *map(_text, wording.notes(verdict)),
+        *heading,
+        "\n".join(causes),
+        _alert("WARNING", warnings),
+        _alert("IMPORTANT", waivers),
+        " \N{MIDDLE DOT} ".join(setting),
+        *table,
+        *notes,
+        *room.take([_evidence(verdict)], "sections"),
         f"<!-- robustgate report, format {FORMAT_VERSION} -->",
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _waivers(verdict: Verdict, room: _Room) -> list[str]:
+    """Whole. Only if the waivers alone would overflow the comment is each one abridged."""
+    waivers = wording.waivers(verdict)
+    lines = [f"**{_text(w.terms)}**<br>{_text(w.reason)}<br>{_line(w.effect)}" for w in waivers]
+    for longest in (4000, 1000, 250, 60):
+        if room.holds(lines):
+            break
+        lines = [
+            f"{_line(waiver.terms)} {_text(shorten(waiver.reason, longest))}" for waiver in waivers
+        ]
+    return lines
+
+
+def _table(findings: Sequence[Finding], room: _Room) -> list[str]:
+    for most in range(_MOST_ROWS, 0, -5):
+        shown, rest = excerpt(findings, most)
+        columns, rows = tabulate(shown)
+        lines = [
+            _row(column.title for column in columns),
+            _row("---:" if column.numeric else "---" for column in columns),
+            *(_row(_text(shorten(cell, _LONGEST_CELL)) for cell in row) for row in rows),
+        ]
+        if room.holds([table := "\n".join(lines)]):
+            return [*room.take([table], "tables"), wording.left_out(rest) if rest else ""]
+    return [wording.left_out(findings)]
+
+
+def _evidence(verdict: Verdict) -> str:
+    lines = ["<details><summary>What was judged</summary>", ""]
+    for role, party in wording.parties(verdict).items():
+        lines.append(f"- {role.capitalize()}: {_line(party.title)}")
+        lines += [f"  - {name}: {_line(value)}" for name, value in wording.hashes(party).items()]
+    lines += [f"- Data: {_line(verdict.data_sha256)}", f"- Policy: {_line(verdict.policy_sha256)}"]
+    if verdict.command:
+        fence = "```" + max(re.findall("`*", verdict.command), key=len)
+        lines += ["", "To reproduce:", "", f"{fence}sh", printable(verdict.command), fence]
+    return "\n".join([*lines, "", "</details>"])
+
+
+def _alert(kind: str, paragraphs: Sequence[str]) -> str:
+    return f"> [!{kind}]\n> " + "\n>\n> ".join(paragraphs) if paragraphs else ""
 
 
 def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _size(line: str) -> int:
+    return len(line.encode()) + len("\n>\n> ")  # the longest thing that goes between two lines
+
+
+def _line(text: str) -> str:
+    return _text(shorten(printable(text), _LONGEST_LINE))
+
+
 def _text(text: str) -> str:
-    return _MARKUP.sub(lambda match: "\\" + match[0], text)
+    escaped = _MARKUP.sub(lambda match: "\\" + match[0], text)
+    return _TRIGGER.sub(lambda match: match[0] + _ZERO_WIDTH_SPACE, escaped)

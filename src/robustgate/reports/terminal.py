@@ -1,59 +1,91 @@
-"""Verdicts and metrics for a terminal or a CI log. Table rows are never cut or wrapped."""
+"""Verdicts and metrics for a terminal or a CI log. Table rows are never wrapped."""
 
 import textwrap
 from collections.abc import Sequence
 
+from rich.cells import cell_len
 from rich.console import Console
 
-from robustgate.gates.verdict import Verdict
+from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
+from robustgate.reports.cells import figure, printable, shorten, tabulate
+from robustgate.reports.standing import Standing, excerpt, standing
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import headlines
 from robustgate.results.results import Results
 
 _COLOURS = {"pass": "green", "regressed": "red", "inconclusive": "yellow"}
+_ROW_STYLES: dict[Standing, str] = {
+    "failed": "red",
+    "undecided": "yellow",
+    "waived": "magenta",
+    "warned": "yellow",
+    "unfinished": "dim",
+}
 _PROSE_WIDTH = 96
+_MOST_ROWS = 40
+_LONGEST_CELL = 72  # one long name would push every row's figures off the screen
 
 
 def print_verdict(verdict: Verdict) -> None:
     _say(wording.headline(verdict), f"bold {_COLOURS[verdict.outcome]}")
-    _say(wording.setting(verdict))
-    _say()
-    rows = [wording.HEADER, *map(wording.cells, verdict.findings)]
-    header, *lines = _aligned(rows, wording.NUMERIC)
-    _say(header, "bold")
-    for line, finding in zip(lines, verdict.findings, strict=True):
-        _say(line, None if finding.outcome == "pass" else _COLOURS[finding.outcome])
+    _say("\n".join(wording.setting(verdict)))
+    _say_notes(wording.warnings(verdict))
+    for terms, *details in wording.waivers(verdict):
+        _say()
+        _say(terms, "bold magenta")
+        _say("\n".join(_wrapped(detail, "  ") for detail in details))
+    _say_table(verdict.findings)
     if causes := wording.causes(verdict):
         _say()
         _say("\n".join(causes), "bold")
     _say_notes(wording.notes(verdict))
+    if verdict.command:
+        _say(f"\nTo reproduce: {printable(verdict.command)}")
 
 
 def print_results(results: Results) -> None:
-    _say(wording.printable(results.provenance.model.title), "bold")
-    rows = [(name, wording.figure(name, x)) for name, x in headlines(results.metrics).items()]
+    _say(printable(results.provenance.model.title), "bold")
+    rows = [(name, figure(name, value)) for name, value in headlines(results.metrics).items()]
     _say("\n".join(_aligned(rows, (False, True))))
-    _say_notes([wording.printable(note) for note in caveats(results)])
+    _say_notes([printable(note) for note in caveats(results)])
 
 
 def _say(text: str = "", style: str | None = None) -> None:
     Console().out(text, style=style, highlight=False)
 
 
+def _say_table(findings: Sequence[Finding]) -> None:
+    shown, rest = excerpt(findings, _MOST_ROWS)
+    columns, rows = tabulate(shown)
+    rows = [[shorten(cell, _LONGEST_CELL) for cell in row] for row in rows]
+    header, *lines = _aligned([[c.title for c in columns], *rows], [c.numeric for c in columns])
+    _say()
+    _say(header, "bold")
+    for line, finding in zip(lines, shown, strict=True):
+        _say(line, _ROW_STYLES.get(standing(finding)))
+    if rest:
+        _say(_wrapped(wording.left_out(rest)))
+
+
 def _say_notes(notes: Sequence[str]) -> None:
     if notes:
         _say()
     for note in notes:
-        wrapped = textwrap.fill(note, _PROSE_WIDTH, break_long_words=False, break_on_hyphens=False)
-        _say(wrapped, "bold red" if note.startswith("WARNING") else None)
+        _say(_wrapped(note), "bold red" if note.startswith(wording.WARNING) else None)
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    width = _PROSE_WIDTH - len(indent)
+    lines = textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+    return textwrap.indent(lines, indent)
 
 
 def _aligned(rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> list[str]:
-    """Columns that hold nothing below their first row are left out."""
-    columns = []
-    for column, right in zip(zip(*rows, strict=True), numeric, strict=True):
-        if len(column) == 1 or any(column[1:]):
-            width = max(map(len, column))
-            columns.append([cell.rjust(width) if right else cell.ljust(width) for cell in column])
-    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int, right: bool) -> str:
+        padding = " " * (width - cell_len(cell))
+        return padding + cell if right else cell + padding
+
+    return ["  ".join(map(padded, row, widths, numeric)).rstrip() for row in rows]

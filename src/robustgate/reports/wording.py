@@ -1,142 +1,271 @@
-"""The sentences and table cells that every report shares, as plain text."""
+"""The sentences that every report shares, as plain text."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from robustgate.errors import counted
-from robustgate.gates.policy import MARGINS
-from robustgate.gates.verdict import Finding, Verdict
+from robustgate.errors import counted, listing
+from robustgate.gates.policy import MARGINS, Waiver
+from robustgate.gates.verdict import Finding, Party, Verdict, Work
+from robustgate.reports.cells import cells, is_distance, printable, rule
+from robustgate.reports.standing import STANDINGS, Standing, by_urgency, standing
 
-LABELS = {"pass": "PASS", "regressed": "FAIL", "inconclusive": "INCONCLUSIVE"}
+WARNING = "WARNING: "
+
+_LABELS = {"pass": "PASS", "regressed": "FAIL", "inconclusive": "INCONCLUSIVE"}
+_VERBS = {"pass": "may", "regressed": "may not", "inconclusive": "is not yet shown fit to"}
+_TALLIED: dict[Standing, str] = {
+    "failed": "failed",
+    "undecided": "inconclusive",
+    "waived": "waived",
+    "warned": "inconclusive but not blocking",
+    "passed": "passed",
+    "unchanged": "passed unmeasured",
+    "unfinished": "not finished",
+}
+_MOST_CAUSES = 5
+_MOST_NAMED = 3  # findings that get a sentence each, before they share one
 
 
-class Cells(NamedTuple):
-    metric: str
-    rule: str
-    photos: str
-    baseline: str
-    candidate: str
-    change: str
-    bounds: str
-    result: str
-
-
-HEADER = Cells("Metric", "Rule", "Photos", "Baseline", "Candidate", "Change", "Bounds", "Result")
-NUMERIC = (False, False, True, True, True, True, True, False)
-
-
-def printable(text: str) -> str:
-    """Names come from users' files. A control character in one must not steer a terminal."""
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+class Waived(NamedTuple):
+    terms: str
+    reason: str
+    effect: str  # what would have blocked without it
 
 
 def headline(verdict: Verdict) -> str:
-    candidate = verdict.candidate.title
+    return f"{label(verdict)}: {claim(verdict)}"
+
+
+def label(verdict: Verdict) -> str:
+    number = len(_covered(verdict)) if verdict.passed else 0
+    resting = {0: "", 1: ", on a waiver"}.get(number, f", on {number:,} waivers")
+    return _LABELS[verdict.outcome] + resting
+
+
+def claim(verdict: Verdict) -> str:
     if verdict.baseline is None:
-        claim = "meets the policy" if verdict.passed else "does not meet the policy"
+        predicate = "meets the policy" if verdict.passed else "does not meet the policy"
     else:
-        verbs = {"pass": "may", "regressed": "may not", "inconclusive": "is not yet shown fit to"}
-        claim = f"{verbs[verdict.outcome]} replace {verdict.baseline.title}"
-    return printable(f"{LABELS[verdict.outcome]}: {candidate} {claim}")
+        predicate = f"{_VERBS[verdict.outcome]} replace {verdict.baseline.title}"
+    return printable(f"{verdict.candidate.title} {predicate}")
 
 
-def setting(verdict: Verdict) -> str:
-    return printable(
-        f"{counted(verdict.images, 'photo')} from {verdict.data}, suite {verdict.suite}, "
-        f"policy {verdict.policy}"
-    )
+def setting(verdict: Verdict) -> list[str]:
+    """What the verdict rests on."""
+    photos = counted(verdict.images, "photo") if verdict.images else "No photos"
+    lines = [f"{photos} from {verdict.data}, suite {verdict.suite}, policy {verdict.policy}"]
+    if base := verdict.base:
+        lines.append(
+            f"Baseline, policy, suite, data and seed from {base.ref} at {base.commit[:12]}"
+        )
+    if verdict.anchor:
+        lines.append(f"Anchor {verdict.anchor.title}")
+    return [printable(line) for line in lines]
 
 
-def figure(metric: str, value: float) -> str:
-    return f"{value:.2f}" if _is_distance(metric) else f"{value:.1%}"
+def parties(verdict: Verdict) -> dict[str, Party]:
+    """The models that took part, by role."""
+    roles = {"candidate": verdict.candidate, "baseline": verdict.baseline, "anchor": verdict.anchor}
+    return {role: party for role, party in roles.items() if party}
 
 
-def cells(finding: Finding) -> Cells:
-    metric, lower, upper = finding.metric, finding.lower, finding.upper
-    bounded = lower is not None and upper is not None
-    return Cells(
-        metric=printable(metric),
-        rule=rule(finding),
-        photos=f"{finding.images:,}",
-        baseline="" if finding.baseline is None else figure(metric, finding.baseline),
-        candidate="" if finding.candidate is None else figure(metric, finding.candidate),
-        change=_signed(metric, finding.difference),
-        bounds=f"{_signed(metric, lower)} to {_signed(metric, upper)}" if bounded else "",
-        result=result(finding),
-    )
+def hashes(party: Party) -> dict[str, str]:
+    return {
+        "Fingerprint": party.fingerprint,
+        "Weights": party.weights_sha256,
+        "ONNX file": party.onnx_sha256,
+        "Results": party.results_sha256,
+    }
 
 
-def rule(finding: Finding) -> str:
-    limit = finding.limit
-    return (
-        f"{finding.rule} {f'{limit:g}' if _is_distance(finding.metric) else f'{limit * 100:.4g}%'}"
-    )
+def warnings(verdict: Verdict) -> list[str]:
+    """What the change did to the gate itself."""
+    if (base := verdict.base) is None:
+        return []
+    return [
+        printable(f"{WARNING}this change {deed}. The gate used what is on {base.ref} instead.")
+        for deed in base.ignored
+    ]
 
 
-def result(finding: Finding) -> str:
-    if finding.outcome == "inconclusive":
-        return "INCONCLUSIVE" if finding.blocks else "inconclusive"
-    return "FAIL" if finding.blocks else "pass"
+def waivers(verdict: Verdict) -> list[Waived]:
+    return [waived(waiver, covered) for waiver, covered in _covered(verdict).items()]
+
+
+def waived(waiver: Waiver, covered: Sequence[Finding]) -> Waived:
+    worst, *others = by_urgency(covered)
+    more = f" The waiver covers {counted(len(others), 'more check')}." if others else ""
+    terms = f"WAIVED: {waiver.check}, until {waiver.expires}, for the model {waiver.fingerprint}."
+    reason = " ".join(waiver.reason.split())  # YAML's block strings keep their line breaks
+    return Waived(printable(terms), printable(f"Reason: {reason}"), explain(worst) + more)
 
 
 def causes(verdict: Verdict) -> list[str]:
     """Why the gate is closed: failures first, then what could not be decided."""
-    blocking = [finding for finding in verdict.findings if finding.blocks]
-    return [explain(f) for f in sorted(blocking, key=lambda f: f.outcome != "regressed")]
+    blocking = by_urgency([finding for finding in verdict.findings if finding.blocks])
+    if len(blocking) <= _MOST_CAUSES + 1:
+        return [explain(finding) for finding in blocking]
+    first, rest = blocking[:_MOST_CAUSES], blocking[_MOST_CAUSES:]
+    return [*map(explain, first), f"{len(rest):,} more checks block: {tally(rest)}."]
 
 
 def explain(finding: Finding) -> str:
     """Why a finding is not a pass."""
     if finding.reason:
-        return printable(f"{finding.metric} cannot be trusted, since {finding.reason}.")
-    shown = cells(finding)
-    change = f"is {shown.candidate}"
-    if finding.difference is not None and round(finding.difference, 9):
-        verb = "fell" if finding.difference < 0 else "rose"
-        amount = shown.change[1:] + ("" if _is_distance(finding.metric) else " points")
-        change = f"{verb} {amount}, from {shown.baseline} to {shown.candidate}"
+        return printable(f"{finding.name} cannot be trusted, since {finding.reason}.")
+    if finding.unfinished:
+        return printable(f"{finding.name} was not finished: another check ended the run.")
     if finding.outcome == "inconclusive":
         needed = finding.images_needed
         cure = f"about {needed:,} would" if needed else "it is too close to the margin to settle"
         if finding.capped_by:
             cure += f", with {finding.capped_by} raised in the suite"
-        fault = f"{counted(finding.images or 0, 'photo')} cannot decide {rule(finding)}; {cure}"
+        fault = f"{counted(finding.images, 'photo')} cannot decide {rule(finding)}; {cure}"
     else:
         side = {"min": "under", "max": "over"}.get(finding.rule, "beyond")
         fault = f"{side} {rule(finding)}"
-    return printable(f"{finding.metric} {change}: {fault}.")
+    return printable(f"{finding.name} {_movement(finding)}: {fault}.")
+
+
+def moot(finding: Finding) -> str:
+    return printable(f"{finding.name} {rule(finding)} cannot inform: {finding.moot}.")
+
+
+def counts(findings: Sequence[Finding]) -> dict[Standing, str]:
+    found = Counter(map(standing, findings))
+    return {kind: f"{found[kind]:,} {_TALLIED[kind]}" for kind in STANDINGS if found[kind]}
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    return ", ".join(counts(findings).values())
+
+
+def left_out(findings: Sequence[Finding]) -> str:
+    return (
+        f"The table leaves out {counted(len(findings), 'check')}: {tally(findings)}. "
+        "verdict.json has them all."
+    )
 
 
 def notes(verdict: Verdict) -> list[str]:
-    lines = []
-    if any(finding.lower is not None for finding in verdict.findings):
-        lines.append(
-            "Changes are in points. Each bound is one-sided, "
-            f"at {verdict.confidence * 100:g}% confidence."
+    return [*legend(verdict), *remarks(verdict)]
+
+
+def legend(verdict: Verdict) -> list[str]:
+    """How to read the table."""
+    findings, lines = verdict.findings, []
+    if any(finding.lower is not None for finding in findings):
+        lines.append(f"Changes are in points. {_confidence(verdict)}")
+    if any(finding.negative_flips is not None for finding in findings):
+        line = "Negative flips are the share of answers that were right and now are wrong."
+        if any(finding.rule == "max_negative_flips" for finding in findings):
+            line += " Under max_negative_flips, the bounds are on that share."
+        lines.append(line)
+    if any(finding.against == "anchor" for finding in findings):
+        lines.append("In a row marked 'vs anchor', the anchor stands in the baseline's place.")
+    return lines
+
+
+def remarks(verdict: Verdict) -> list[str]:
+    """What else a reader must know about this run."""
+    lines = [
+        *([_work(verdict.work)] if verdict.work else []),
+        *_not_decided(verdict.findings),
+        *_uninformative(verdict.findings),
+        *_too_wide(verdict.findings),
+        *verdict.notes,
+    ]
+    return [printable(line) for line in lines]
+
+
+def _covered(verdict: Verdict) -> dict[Waiver, list[Finding]]:
+    covered = defaultdict(list)
+    for finding in verdict.findings:
+        if finding.waiver:
+            covered[finding.waiver].append(finding)
+    return covered
+
+
+def _movement(finding: Finding) -> str:
+    shown = cells(finding)
+    if finding.rule == "max_negative_flips" and shown.flips:
+        return f"went from right to wrong on {shown.flips} of answers"
+    if finding.candidate is None:
+        return "was not measured"
+    if finding.difference is None or not round(finding.difference, 9):
+        return f"is {shown.candidate}"
+    verb = "fell" if finding.difference < 0 else "rose"
+    amount = shown.change[1:] + ("" if is_distance(finding.metric) else " points")
+    whose = "the anchor's " if finding.against == "anchor" else ""
+    return f"{verb} {amount}, from {whose}{shown.baseline} to {shown.candidate}"
+
+
+def _confidence(verdict: Verdict) -> str:
+    level = f"{verdict.confidence * 100:g}% confidence"
+    margins = sum(finding.rule in MARGINS for finding in verdict.findings)
+    sentence = f"Each bound is one-sided, at {level}."
+    if margins > 1:
+        sentence = (
+            f"A margin passes on a one-sided bound at {level}, and fails only on one corrected "
+            f"for all {margins:,} margins (Bonferroni)."
         )
-    warned = [f for f in verdict.findings if f.outcome == "inconclusive" and not f.blocks]
-    if warned:
+    if verdict.work:
+        sentence += (
+            " The error rate was also spent across the run's looks at the results. Each check "
+            "stopped once it was decided, so their numbers of photos differ."
+        )
+    return sentence
+
+
+def _work(work: Work) -> str:
+    if not work.needed:
+        whole = f", where the whole suite takes about {work.suite:,}" if work.suite else ""
+        return f"This run needed no forward passes{whole}."
+    sentence = f"This run needed about {work.needed:,} forward passes"
+    if work.needed < work.suite:
+        saved = 100 * (work.suite - work.needed) // work.suite  # rounded down: never 100%
+        sentence += f" of the whole suite's {work.suite:,}, which saved {saved or 'under 1'}%."
+    elif work.needed == work.suite:
+        sentence += ", as many as the whole suite."
+    else:
+        sentence += f", more than the suite's {work.suite:,}, since conditions were added."
+    return sentence + (f" About {work.cached:,} came from the cache." if work.cached else "")
+
+
+def _not_decided(findings: Sequence[Finding]) -> Iterator[str]:
+    found = Counter(map(standing, findings))
+    if found["unfinished"]:
+        checks = counted(found["unfinished"], "check")
+        yield f"A regression ended the run with {checks} not finished."
+    if found["unchanged"]:
+        checks = counted(found["unchanged"], "check")
+        yield f"The model is unchanged, so nothing was measured for {checks}."
+    if warned := [finding for finding in findings if standing(finding) == "warned"]:
         needed = [f.images_needed for f in warned if f.images_needed]
         line = f"The policy only warns about the {counted(len(warned), 'inconclusive margin')}."
         if len(needed) == len(warned):
             line += f" If the changes hold, about {max(needed):,} photos would decide."
         if caps := sorted({f.capped_by for f in warned if f.capped_by}):
             line += f" Raise {' and '.join(caps)} in the suite too."
-        lines.append(line)
-    lines += [
-        f"WARNING: {rule(f)} on {f.metric} allows almost any change. Margins are fractions: "
-        f"for {f.limit:g} points, write {f.limit:g}%."
-        for f in verdict.findings
-        if f.rule in MARGINS and f.limit >= 0.5 and not _is_distance(f.metric)
-    ]
-    return [printable(line) for line in (*lines, *verdict.notes)]
+        yield line
 
 
-def _signed(metric: str, change: float | None) -> str:
-    if change is None:
-        return ""
-    return f"{change:+z.2f}" if _is_distance(metric) else f"{change * 100:+z.1f}"
+def _uninformative(findings: Sequence[Finding]) -> list[str]:
+    flagged = [finding for finding in findings if finding.moot]
+    if len(flagged) <= _MOST_NAMED:
+        return [moot(finding) for finding in flagged]
+    names = listing([finding.name for finding in flagged], _MOST_NAMED)
+    return [f"{len(flagged):,} checks cannot inform: {names}. In the first, {flagged[0].moot}."]
 
 
-def _is_distance(metric: str) -> bool:
-    """Every other metric is shown as a percentage."""
-    return metric.endswith("/top5_distance")
+def _too_wide(findings: Sequence[Finding]) -> Iterator[str]:
+    metrics: defaultdict[tuple[str, float], dict[str, None]] = defaultdict(dict)
+    for f in findings:
+        if f.rule in MARGINS and f.limit >= 0.5 and not is_distance(f.metric):
+            metrics[rule(f), f.limit][f.metric] = None
+    for (margin, limit), names in metrics.items():
+        yield (
+            f"{WARNING}{margin} on {listing(list(names), _MOST_NAMED)} allows almost any change. "
+            f"Margins are fractions: for {limit:g} points, write {limit:g}%."
+        )

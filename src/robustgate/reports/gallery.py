@@ -1,0 +1,26 @@
+"""What the HTML report needs to show photos. `project.gallery` makes it, since that reads files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from robustgate.results.flips import Flip
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    flip: Flip
+    jpeg: bytes  # the candidate's input
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One family's negative flips."""
+
+    family: str
+    flips: int
+    answers: int
+    exhibits: tuple[Exhibit, ...] = ()
+    missing: str | None = None  # why photos that flipped are not shown
+
+
+Gallery = Sequence[Panel]

@@ -1,0 +1,55 @@
+"""Where each finding stands, and which to show when there are too many."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from robustgate.gates.verdict import Finding
+
+# From what a reader most needs to see to what they least do.
+Standing = Literal["failed", "undecided", "waived", "warned", "passed", "unchanged", "unfinished"]
+STANDINGS: tuple[Standing, ...] = get_args(Standing)
+
+
+def standing(finding: Finding) -> Standing:
+    if finding.blocks:
+        return "undecided" if finding.outcome == "inconclusive" else "failed"
+    if finding.waiver:
+        return "waived"
+    if finding.unfinished:
+        return "unfinished"
+    if finding.outcome != "pass":
+        return "warned"
+    return "unchanged" if finding.candidate is None else "passed"
+
+
+def by_urgency(findings: Sequence[Finding]) -> list[Finding]:
+    """Checks on all the photos keep the policy's order. Slices follow them, worst first."""
+    return sorted(findings, key=_urgency)
+
+
+def excerpt(findings: Sequence[Finding], most: int) -> tuple[list[Finding], list[Finding]]:
+    """The findings to show, and the rest. A list that fits keeps the policy's order."""
+    ranked = list(findings) if len(findings) <= most else by_urgency(findings)
+    return ranked[:most], ranked[most:]
+
+
+def _urgency(finding: Finding) -> tuple[bool, bool, int, float]:
+    rank, sliced = STANDINGS.index(standing(finding)), finding.slice is not None
+    minor = rank > STANDINGS.index("waived")
+    # A thousand slices that only warn must not push out the checks on all the photos.
+    return minor, minor and sliced, rank, _headroom(finding) if sliced else float("-inf")
+
+
+def _headroom(finding: Finding) -> float:
+    """How far the measured value is on the good side of its limit."""
+    match finding.rule:
+        case "min":
+            return (finding.candidate or 0) - finding.limit
+        case "max":
+            return finding.limit - (finding.candidate or 0)
+        case "max_drop":
+            return finding.limit + (finding.difference or 0)
+        case "max_rise":
+            return finding.limit - (finding.difference or 0)
+        case "max_negative_flips":
+            return finding.limit - (finding.negative_flips or 0)
