@@ -105,11 +105,17 @@ class _Darkroom:
         if plan.family == "dataset":
             plan = plan.model_copy(update={"conditions": (condition,)})
         _require_downloaded(source, plan.conditions)
+        skipping = bool(summary.skipped)
         if condition.source:
-            (found,) = pull_sets(plan, Pull(summary.images, seed, self._elsewhere, decode=False))
+            pull = Pull(
+                summary.images, seed, self._elsewhere, decode=False, skip_unreadable=skipping
+            )
+            (found,) = pull_sets(plan, pull)
             now, photos = found.summary, [entry.photo for entry in found.entries]
         else:
-            manifest = pull_manifest(source, summary.images, seed, decode=False)
+            manifest = pull_manifest(
+                source, summary.images, seed, decode=False, skip_unreadable=skipping
+            )
             now, photos = manifest.summary(), list(manifest.photos)
         if now.sha256 != summary.sha256:
             raise RobustgateError("they have changed since they were measured")

@@ -1,5 +1,6 @@
 """What the HTML report needs to show photos. `project.gallery` makes it, since that reads files."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,10 @@ from robustgate.results.flips import Flip
 class Exhibit:
     flip: Flip
     jpeg: bytes  # the candidate's input
+
+    @property
+    def url(self) -> str:
+        return f"data:image/jpeg;base64,{b64encode(self.jpeg).decode()}"
 
 
 @dataclass(frozen=True)

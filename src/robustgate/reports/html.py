@@ -1,13 +1,16 @@
-"""`report.html`: one file that loads nothing else."""
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+"""`report.html`: one file that loads nothing else and runs no script."""
 
 from robustgate.gates.verdict import Verdict
-from robustgate.reports import wording
-from robustgate.reports.cells import tabulate
+from robustgate.reports import cells, charts, wording
 from robustgate.reports.gallery import Gallery
+from robustgate.reports.pages import render_page
+from robustgate.reports.standing import excerpt, standing
+from robustgate.results.breakdowns import by_budget, by_corruption, most_hurt
 from robustgate.results.results import Results
-from robustgate.spec.records import FORMAT_VERSION
+
+_MOST_ROWS = 40
+_MOST_FOLDED_ROWS = 2000  # with many more, a browser takes seconds to open the page
+_MOST_CLASSES = 8
 
 
 def render_html(
@@ -16,15 +19,20 @@ def render_html(
     baseline: Results | None = None,
     gallery: Gallery = (),
 ) -> str:
-    environment = Environment(
-        loader=PackageLoader("robustgate.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    template = environment.get_template("report.html.jinja")
-    return template.render(
-        verdict=verdict, wording=wording, tabulate=tabulate, format_version=FORMAT_VERSION
+    shown, rest = excerpt(verdict.findings, _MOST_ROWS)
+    return render_page(
+        "report.html.jinja",
+        verdict=verdict,
+        shown=shown,
+        folded=rest[:_MOST_FOLDED_ROWS],
+        left_out=rest[_MOST_FOLDED_ROWS:],
+        heat_map=charts.HeatMap(by_corruption(candidate, baseline) if candidate else []),
+        curves=by_budget(candidate, baseline) if candidate else [],
+        hurt=most_hurt(candidate, baseline, _MOST_CLASSES) if candidate and baseline else [],
+        compared=baseline is not None,
+        gallery=gallery,
+        cells=cells,
+        charts=charts,
+        standing=standing,
+        wording=wording,
     )

@@ -47,12 +47,13 @@ def render_markdown(verdict: Verdict) -> str:
     room = _Room()
     heading = room.take([f"## {_line(wording.headline(verdict))}"], "headings")
     causes = room.take([f"- {_line(cause)}" for cause in wording.causes(verdict)], "causes")
+    setting = room.take([_line(line) for line in wording.setting(verdict)], "settings")
     waivers = room.take(_waivers(verdict, room), "waivers")
     warnings = [_line(line.removeprefix(wording.WARNING)) for line in wording.warnings(verdict)]
     warnings = room.take([line[0].upper() + line[1:] for line in warnings], "warnings")
-    setting = room.take([_line(line) for line in wording.setting(verdict)], "settings")
     table = _table(verdict.findings, room)
-    notes = room.take([_line(note) for note in wording.notes(verdict)], "notes")
+    remarks = room.take([f"- {_line(remark)}" for remark in wording.remarks(verdict)], "notes")
+    legend = room.take([_line(sentence) for sentence in wording.legend(verdict)], "legend")
     blocks = [
         *heading,
         "\n".join(causes),
@@ -60,7 +61,8 @@ def render_markdown(verdict: Verdict) -> str:
         _alert("IMPORTANT", waivers),
         " \N{MIDDLE DOT} ".join(setting),
         *table,
-        *notes,
+        " ".join(legend),
+        "\n".join(remarks),
         *room.take([_evidence(verdict)], "sections"),
         f"<!-- robustgate report, format {FORMAT_VERSION} -->",
     ]
@@ -74,9 +76,8 @@ def _waivers(verdict: Verdict, room: _Room) -> list[str]:
     for longest in (4000, 1000, 250, 60):
         if room.holds(lines):
             break
-        lines = [
-            f"{_line(waiver.terms)} {_text(shorten(waiver.reason, longest))}" for waiver in waivers
-        ]
+        lines = ["_The waivers are abridged for space. See report.html._"]
+        lines += [f"{_line(w.terms)} {_text(shorten(w.reason, longest))}" for w in waivers]
     return lines
 
 

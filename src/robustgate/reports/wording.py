@@ -96,7 +96,7 @@ def waivers(verdict: Verdict) -> list[Waived]:
 def waived(waiver: Waiver, covered: Sequence[Finding]) -> Waived:
     worst, *others = by_urgency(covered)
     more = f" The waiver covers {counted(len(others), 'more check')}." if others else ""
-    terms = f"WAIVED: {waiver.check}, until {waiver.expires}, for the model {waiver.fingerprint}."
+    terms = f"WAIVED: {waiver.check}, until {waiver.expires}, for fingerprint {waiver.fingerprint}."
     reason = " ".join(waiver.reason.split())  # YAML's block strings keep their line breaks
     return Waived(printable(terms), printable(f"Reason: {reason}"), explain(worst) + more)
 
