@@ -1,7 +1,6 @@
 import pytest
 
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.models.sources import timm_models
 from robustgate.spec.declarations import declare
 from tests.support import refused, write
 
@@ -36,9 +35,9 @@ def test_a_card_that_cannot_be_pulled(tmp_path, text, message):
 
 
 def test_a_failed_download_says_what_to_do(monkeypatch):
-    def offline(**where):
+    def offline(*names, **where):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(timm_models, "hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with refused("timm/resnet34.a1_in1k", "no route", "local weights file"):
         pull_checkpoint(declare("timm:resnet34.a1_in1k"))

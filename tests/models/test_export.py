@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+from robustgate.models.classifier import Classifier
 from robustgate.models.export import PARITY_PHOTOS, check_parity, export_onnx
-from robustgate.models.network import Classifier
 from robustgate.models.runtime import onnx_scorer
 from robustgate.spec.cards import Preprocess
 from tests.support import describe_model, refused

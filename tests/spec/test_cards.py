@@ -44,7 +44,6 @@ def test_classes_are_yaml_1_2_text(tmp_path):
     [
         ("weigths: a.pt", "Did you mean 'weights'?"),
         ("weights: gone.pt", "no weights file at"),
-        ("weights: https://example.com/a.pt", "is a URL"),
         ("sha256: abc", "64 digits"),
         ("name: it's/mine", "cannot use in a model URI"),
         ("classes: [cat, cat]", "'cat' 2 times"),

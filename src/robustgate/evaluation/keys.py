@@ -1,14 +1,13 @@
 """Cache keys: a hash of everything that a shard's rows depend on."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
 from robustgate.evaluation.subject import ModelFiles
 from robustgate.evaluation.versions import family_version
 from robustgate.files import digest
-from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.checkpoints import Weights, pull_checkpoint
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.declarations import declare
 from robustgate.spec.models import Checkpoint, Model
@@ -18,23 +17,25 @@ from robustgate.spec.params import Runtime
 def torch_identities(files: ModelFiles, plans: Sequence[FamilyPlan], runtime: Runtime) -> str:
     """A hash of the torch models that have a say: through gradients, or as the runtime."""
     attacks = [c for plan in plans if plan.family == "attack" for c in plan.conditions]
-    used: list[tuple[Checkpoint, Path | None]] = [
-        pull_checkpoint(declare(card))
-        for card in sorted({c.surrogate or "" for c in attacks} - {""})
-    ]
+    surrogates = sorted({c.surrogate or "" for c in attacks} - {""})
+    pulls = [pull_checkpoint(declare(card)) for card in surrogates]
+    used = [(checkpoint, pulled.weights) for checkpoint, pulled in pulls]
     if attacks or runtime == "torch":
         used.append((files.model, files.weights))
-    return digest([_identity(*model) for model in used])
+    return digest([_identity(model.torch_model, weights) for model, weights in used])
 
 
-def _identity(checkpoint: Checkpoint, weights: Path | None) -> str:
-    if checkpoint.code is None:
-        return checkpoint.weights_sha256
+def _identity(checkpoint: Checkpoint | None, weights: Weights) -> str | None:
+    if checkpoint is None:
+        return None
+    facts = {"source", "weights_sha256", "weights_key", "preprocess", "config"}
+    hashed = checkpoint.model_dump(mode="json", include=facts)
+    if not checkpoint.runs_own_code:
+        return digest(hashed)
     from robustgate.models.network import behaviour_hash
 
-    # A factory may import code that we have no hash of.
     return digest(
-        checkpoint.weights_sha256, checkpoint.code.sha256, behaviour_hash(checkpoint, weights)
+        hashed, checkpoint.code and checkpoint.code.sha256, behaviour_hash(checkpoint, weights)
     )
 
 

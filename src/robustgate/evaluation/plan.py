@@ -12,7 +12,7 @@ from robustgate.noise import corruptions, perturbations
 from robustgate.noise.attacks import ATTACKS, TRANSFER, Attack
 from robustgate.noise.system import RESIZERS
 from robustgate.spec.conditions import CLEAN, Condition, Family, FamilyPlan
-from robustgate.spec.declarations import declare, has_gradients
+from robustgate.spec.declarations import declare
 from robustgate.spec.suites import (
     STANDARD_CANVAS,
     AttackSection,
@@ -103,10 +103,10 @@ def _attacks(section: AttackSection, suite: str) -> Conditions:
         yield from _at_each_budget(name, attack, section)
     for name, surrogate in section.transfer.items():
         declared = declare(surrogate)
-        if not has_gradients(declared.card.source):
+        if not declared.has_gradients:
             raise RobustgateError(
                 f"{suite}: attack.transfer.{name} is an ONNX file, which has no gradients to "
-                "craft with. Name a torch model."
+                "craft with. Name a torch model, or give the file a twin."
             )
         origin = {"surrogate": surrogate, "surrogate_sha256": declared.sha256}
         yield from _at_each_budget(f"transfer_{name}", TRANSFER, section, **origin)

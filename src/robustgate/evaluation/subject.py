@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robustgate.data.decoding import decode_pillow
 from robustgate.data.sources import SAMPLE, open_source
@@ -14,6 +15,7 @@ from robustgate.errors import RobustgateError
 from robustgate.evaluation.inputs import clean_input
 from robustgate.evaluation.versions import export_version
 from robustgate.files import digest, sha256_of, write_text
+from robustgate.models.checkpoints import CheckpointFiles, Weights
 from robustgate.models.preprocess import to_batch
 from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Batch, Logits
@@ -24,50 +26,60 @@ if TYPE_CHECKING:
     from robustgate.models.network import PlacedNetwork
     from robustgate.models.runtime import Scorer
 
+# An int8 ResNet-18 reaches 0.98 with its parent, and a ResNet-50 with the same training 0.6.
+_TWIN_LIKENESS = 0.8
+
 
 @dataclass(frozen=True)
 class ModelFiles:
     model: Model
     onnx: Path
-    weights: Path | None
+    weights: Weights  # of the torch model, which for an ONNX file is its twin
 
 
-def export_model(checkpoint: Checkpoint, weights: Path | None, cache: Path) -> ModelFiles:
+def export_model(checkpoint: Checkpoint, pulled: CheckpointFiles, cache: Path) -> ModelFiles:
     """Export into the cache, unless an intact export of the same checkpoint is there."""
-    inputs = checkpoint.model_dump(mode="json", exclude={"name", "card_sha256", "weights"})
-    onnx = cache / "onnx" / f"{digest(inputs, export_version())}.onnx"
+    unused = {"name", "card_sha256", "weights", "twin"}
+    inputs = checkpoint.model_dump(mode="json", exclude=unused)
+    onnx = cache.absolute() / "onnx" / f"{digest(inputs, export_version())}.onnx"
     receipt = onnx.with_suffix(".sha256")
-    # A factory may import code that we have no hash of, so its export is never taken on trust.
-    sha256 = sha256_of(onnx) if onnx.exists() and not checkpoint.code else ""
+    sha256 = sha256_of(onnx) if onnx.exists() and not checkpoint.runs_own_code else ""
     if not (sha256 and receipt.exists() and receipt.read_bytes() == sha256.encode()):
-        _export(checkpoint, weights, onnx)
+        _export(checkpoint, pulled, onnx)
         sha256 = sha256_of(onnx)
         write_text(receipt, sha256)
-    return ModelFiles(Model(**dict(checkpoint), onnx_sha256=sha256), onnx, weights)
+    return ModelFiles(Model(**dict(checkpoint), onnx_sha256=sha256), onnx, pulled.weights)
 
 
-def _export(checkpoint: Checkpoint, weights: Path | None, onnx: Path) -> None:
-    if weights and not checkpoint.has_gradients:
+def _export(checkpoint: Checkpoint, pulled: CheckpointFiles, onnx: Path) -> None:
+    if pulled.onnx is not None:
         from robustgate.models.sources.onnx_files import adopt
 
-        adopt(checkpoint, weights, onnx)
+        adopt(checkpoint, pulled.onnx, onnx)
         return
-    from robustgate.models.export import PARITY_PHOTOS, export_onnx
+    from robustgate.models.export import export_onnx
     from robustgate.models.network import build_network
 
-    # The sample photos, not the user's, so that changing the data exports nothing again.
+    network = build_network(checkpoint, pulled.weights)
+    export_onnx(network, _sample_batch(checkpoint), onnx, checkpoint)
+
+
+def _sample_batch(checkpoint: Checkpoint) -> Batch:
+    """The sample photos, not the user's, so that changing the data exports nothing again."""
+    from robustgate.models.export import PARITY_PHOTOS
+
     sample = open_source(SAMPLE)
     paths = [sample.files.root / file.path for file in sample.labelled()[:PARITY_PHOTOS]]
-    photos = [clean_input(decode_pillow(p.read_bytes()), checkpoint.preprocess) for p in paths]
-    export_onnx(build_network(checkpoint, weights), to_batch(photos), onnx, checkpoint)
+    photos = [decode_pillow(path.read_bytes()) for path in paths]
+    return to_batch([clean_input(photo, checkpoint.preprocess) for photo in photos])
 
 
 class Subject:
     """Predictions from the runtime that is judged, and gradients from torch."""
 
     def __init__(self, files: ModelFiles, runtime: Runtime, device: Device) -> None:
-        if runtime == "torch" and not files.model.has_gradients:
-            raise RobustgateError(f"{files.model.title} has no torch model. Use the onnx runtime.")
+        if runtime == "torch" and files.model.kind == "onnx":
+            raise RobustgateError(f"{files.model.title} is an ONNX file. Use the onnx runtime.")
         self.model, self.device = files.model, device
         self._files, self._runtime = files, runtime
 
@@ -89,11 +101,7 @@ class Subject:
     def rank(logits: Logits, classes: Sequence[int] | None = None) -> list[Prediction]:
         """With `classes`, the other outputs are dropped before the softmax and the ranking."""
         kept = np.arange(logits.shape[1]) if classes is None else np.array(classes)
-        scores = logits.astype(np.float64)
-        # A model that ends in a softmax must not get a second one, which would flatten confidence.
-        ready = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < 1e-5)
-        scores[ready] = np.log(scores[ready] + np.finfo(np.float64).tiny)
-        scores = scores[:, kept]
+        scores = _without_softmax(logits)[:, kept]
         top5 = kept[np.argsort(-scores, axis=1, kind="stable")[:, :5]]
         confidence = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
         return list(map(Prediction, top5.tolist(), confidence.tolist()))
@@ -102,7 +110,23 @@ class Subject:
     def network(self) -> "PlacedNetwork":
         from robustgate.models.network import place_network
 
-        return place_network(self.model, self._files.weights, self.device)
+        assert self.model.torch_model is not None
+        network = place_network(self.model.torch_model, self._files.weights, self.device)
+        if self.model.twin is not None:
+            self._require_likeness(network, self.model.twin)
+        return network
+
+    def _require_likeness(self, network: "PlacedNetwork", twin: Checkpoint) -> None:
+        """Attacks crafted on some other model would be weak, and the file would look robust."""
+        photos = _sample_batch(self.model)
+        likeness = _likeness(self.logits(photos), network.score(photos))
+        if not likeness >= _TWIN_LIKENESS:
+            raise RobustgateError(
+                f"{self.model.title} does not behave like its twin {twin.title}: their logits "
+                f"correlate by {likeness:.2f}, and {_TWIN_LIKENESS} is needed. Name the model that "
+                "it was made from, and check preprocess.mean and std in both cards. If the "
+                "conversion did this, remove the twin to measure the damage."
+            )
 
     @cached_property
     def _scorer(self) -> "Scorer":
@@ -113,3 +137,23 @@ class Subject:
         if sha256_of(self._files.onnx) != self.model.onnx_sha256:
             raise RobustgateError(f"{self._files.onnx} has changed since its export. Run again.")
         return onnx_scorer(self._files.onnx, self.device)
+
+
+def _without_softmax(logits: Logits) -> NDArray[np.float64]:
+    """A model that ends in a softmax must not get a second one, which would flatten confidence."""
+    scores = logits.astype(np.float64)
+    ready = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < 1e-5)
+    scores[ready] = np.log(scores[ready] + np.finfo(np.float64).tiny)
+    return scores
+
+
+def _likeness(first: Logits, second: Logits) -> float:
+    """The correlation of two models' logits, less each photo's and each class's own level."""
+    if first.shape != second.shape:
+        return 0.0
+    if np.allclose(first, second, rtol=1e-3, atol=1e-5):  # also where no photo moves them
+        return 1.0
+    sides = [_without_softmax(logits) for logits in (first, second)]
+    sides = [side - side.mean(axis=0) for side in sides]
+    left, right = ((side - side.mean(axis=1, keepdims=True)).ravel() for side in sides)
+    return float(left @ right / (np.linalg.norm(left) * np.linalg.norm(right) or 1))

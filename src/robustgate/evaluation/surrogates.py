@@ -20,7 +20,9 @@ class Surrogate:
         declared = declare(str(condition.surrogate))
         if declared.sha256 != condition.surrogate_sha256:
             raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
-        self.checkpoint, weights = pull_checkpoint(declared)
+        checkpoint, pulled = pull_checkpoint(declared)
+        assert checkpoint.torch_model is not None
+        self.checkpoint = checkpoint.torch_model
         index = {name: position for position, name in enumerate(self.checkpoint.classes)}
         if missing := [name for name in classes if name not in index]:
             raise RobustgateError(
@@ -28,7 +30,7 @@ class Surrogate:
                 "Name a surrogate that has them all."
             )
         self._order = [index[name] for name in classes]
-        self._network = place_network(self.checkpoint, weights, device)
+        self._network = place_network(self.checkpoint, pulled.weights, device)
 
     def __call__(self, images: Tensor) -> Tensor:
         size = self.checkpoint.preprocess.size

@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = (
     *("av", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "onnxscript"),
     *("opencv-python-headless", "pillow", "timm", "torch", "torch-uncertainty-assets"),
-    *("foolbox", "pyautoattack"),
+    *("foolbox", "pyautoattack", "torchvision", "transformers"),
 )
 _MEASURING = ("spec", "data", "models", "evaluation", "results/table.py", "noise/seeding.py")
 _NOISE: dict[Family, tuple[str, ...]] = {
@@ -35,7 +35,7 @@ def library_versions() -> dict[str, str]:
     for name in _LIBRARIES:
         try:
             versions[name] = version(name)
-        except PackageNotFoundError:  # one of the two ONNX Runtime wheels
+        except PackageNotFoundError:  # an extra, or one of the two ONNX Runtime wheels
             continue
     return versions
 

@@ -3,49 +3,111 @@
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from robustgate.errors import RobustgateError, listing
+from robustgate.files import sha256_of
+from robustgate.models.fetching import named_weights
 from robustgate.models.sources import Description
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.config import validate
 from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
 
-_SOURCES = {"timm": "timm_models", "python": "factories", "onnx": "onnx_files"}
+if TYPE_CHECKING:
+    from torch import nn
+
+# A torch model's weights: in a file, in a live module, or made by its factory.
+Weights: TypeAlias = "Path | nn.Module | None"
+
+_SOURCES = {
+    "timm": "timm_models",
+    "torchvision": "torchvision_models",
+    "transformers": "transformers_models",
+    "python": "factories",
+    "onnx": "onnx_files",
+    "live": "live_modules",
+}
 
 
-def source_module(source: str) -> ModuleType:
+class CheckpointFiles(NamedTuple):
+    weights: Weights  # of the torch model, which for an ONNX file is its twin
+    onnx: Path | None = None  # the file that an `onnx:` source names
+
+
+def source_module(kind: str) -> ModuleType:
     """Imported on demand, so that an ONNX file is pulled without torch."""
-    return import_module(f"robustgate.models.sources.{_SOURCES[source.partition(':')[0]]}")
+    return import_module(f"robustgate.models.sources.{_SOURCES[kind]}")
 
 
-def pull_checkpoint(declared: Declaration) -> tuple[Checkpoint, Path | None]:
-    """The checkpoint, and the file that holds its weights if there is one."""
+def pull_checkpoint(declared: Declaration) -> tuple[Checkpoint, CheckpointFiles]:
     card = declared.card
-    known: Description = source_module(card.source).describe(declared)
-    if card.sha256 not in (None, known.weights_sha256):
-        raise RobustgateError(
-            f"{declared.origin} pins the weights to {card.sha256}, but "
-            f"{known.weights or card.source} hashes to {known.weights_sha256}. "
-            "If the change is meant, update sha256 in the card; if not, fetch the file again."
-        )
-    checkpoint = Checkpoint(
+    if (own := named_weights(declared)) is not None:
+        _check_pin(declared, sha256 := declared.weights_sha256 or sha256_of(own))
+    known: Description = source_module(card.kind).describe(declared, own)
+    if own is None:
+        _check_pin(declared, sha256 := _sha256(known))
+    if card.kind != "onnx":
+        return checkpoint_of(declared, known, sha256), CheckpointFiles(known.weights)
+    if declared.twin is None:
+        return checkpoint_of(declared, known, sha256), CheckpointFiles(None, own)
+    twin, twin_files = pull_checkpoint(declared.twin)
+    # Not mean and std: only the file, or its card, can say whether its graph has them.
+    geometry = twin.preprocess.model_dump(exclude={"mean", "std"})
+    known = known._replace(
+        preprocess=geometry | known.preprocess, classes=known.classes or twin.classes
+    )
+    checkpoint = checkpoint_of(declared, known, sha256).model_copy(update={"twin": twin})
+    _check_twin(checkpoint, twin, declared.origin)
+    return checkpoint, CheckpointFiles(twin_files.weights, own)
+
+
+def checkpoint_of(declared: Declaration, known: Description, sha256: str) -> Checkpoint:
+    card = declared.card
+    return Checkpoint(
         name=card.name,
         source=card.source,
         card_sha256=declared.sha256,
         weights=card.weights,
         weights_key=card.weights_key,
         weights_suffix=known.weights.suffix if known.weights else None,
-        weights_sha256=known.weights_sha256,
-        preprocess=_preprocess(declared, known),
+        weights_sha256=sha256,
+        preprocess=_preprocess(declared, known.preprocess),
         classes=declared.class_list(known.outputs, known.classes),
         code=declared.code,
+        config=known.config,
     )
-    return checkpoint, known.weights
 
 
-def _preprocess(declared: Declaration, known: Description) -> Preprocess:
-    values = known.preprocess | declared.card.preprocess.model_dump(exclude_none=True)
+def _sha256(known: Description) -> str:
+    return sha256_of(known.weights) if known.weights else str(known.state_sha256)
+
+
+def _check_pin(declared: Declaration, sha256: str) -> None:
+    card = declared.card
+    if card.sha256 not in (None, sha256):
+        raise RobustgateError(
+            f"{declared.origin} pins the weights to {card.sha256}, but "
+            f"{declared.weights_path or card.file or card.source} hashes to {sha256}. "
+            "If the change is meant, update sha256 in the card; if not, fetch the file again."
+        )
+
+
+def _check_twin(checkpoint: Checkpoint, twin: Checkpoint, origin: str) -> None:
+    if twin.classes != checkpoint.classes:
+        raise RobustgateError(
+            f"{origin} has the classes {listing(checkpoint.classes)}, but its twin has "
+            f"{listing(twin.classes)}. Give both the same list, in the same order."
+        )
+    if twin.preprocess.size != checkpoint.preprocess.size:
+        raise RobustgateError(
+            f"{origin} takes inputs of {list(checkpoint.preprocess.size)}, but its twin takes "
+            f"{list(twin.preprocess.size)}. Set preprocess.size in the twin's card."
+        )
+
+
+def _preprocess(declared: Declaration, known: dict[str, Any]) -> Preprocess:
+    values = known | declared.card.preprocess.model_dump(exclude_none=True)
     required = [name for name, field in Preprocess.model_fields.items() if field.is_required()]
     if missing := [name for name in required if name not in values]:
         raise RobustgateError(

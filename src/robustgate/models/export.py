@@ -15,7 +15,7 @@ from torch import nn
 from robustgate.errors import RobustgateError, gist
 from robustgate.files import replacing
 from robustgate.models.runtime import onnx_scorer
-from robustgate.models.sources.onnx_files import stamp
+from robustgate.models.sources.onnx_files import MAX_BYTES, stamp
 from robustgate.spec.arrays import Batch
 from robustgate.spec.models import Checkpoint
 
@@ -28,13 +28,11 @@ PARITY_PHOTOS = sum(PARITY_BATCH_SIZES)
 # As a share of the logits' range. Reordered float32 arithmetic gives about 1e-6.
 PARITY_TOLERANCE = 1e-3
 
-_MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
-
 
 def export_onnx(network: nn.Module, photos: Batch, path: Path, checkpoint: Checkpoint) -> None:
     """Write one file with a dynamic batch. It appears only if it matches torch on `photos`."""
     title = checkpoint.title
-    if sum(tensor.nbytes for tensor in network.state_dict().values()) > _MAX_BYTES:
+    if sum(tensor.nbytes for tensor in network.state_dict().values()) > MAX_BYTES:
         raise RobustgateError(f"{title} has over 2 GB of weights, more than one ONNX file holds.")
     try:
         with _quiet_exporter():

@@ -1,6 +1,6 @@
 """The torch side of a model: what is exported, and where gradients come from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,55 +10,35 @@ from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
 from robustgate.files import digest, sha256_of
-from robustgate.models.checkpoints import source_module
-from robustgate.models.weights import load_weights
+from robustgate.models.checkpoints import Weights, source_module
+from robustgate.models.classifier import Classifier, wrap
 from robustgate.spec.arrays import Batch, Logits
-from robustgate.spec.cards import Preprocess
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device
 
 
-class Classifier(nn.Module):
-    """RGB in [0, 1] to logits. With normalisation inside, budgets mean the same for every model."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, body: nn.Module, preprocess: Preprocess) -> None:
-        super().__init__()
-        self.body = body
-        self.register_buffer("mean", torch.tensor(preprocess.mean).view(1, 3, 1, 1))
-        self.register_buffer("std", torch.tensor(preprocess.std).view(1, 3, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        output = self.body((images - self.mean) / self.std)
-        if isinstance(output, Mapping):
-            output = output["logits"]
-        elif isinstance(output, tuple | list):
-            output = output[0]
-        logits: Tensor = getattr(output, "logits", output)
-        return logits
-
-
-def build_network(checkpoint: Checkpoint, weights: Path | None) -> Classifier:
-    """On the CPU, in evaluation mode, with its weights frozen."""
-    if weights and sha256_of(weights) != checkpoint.weights_sha256:
+def build_body(checkpoint: Checkpoint, weights: Weights) -> nn.Module:
+    """The source's own module, with its weights loaded."""
+    if isinstance(weights, Path) and sha256_of(weights) != checkpoint.weights_sha256:
         raise RobustgateError(f"{weights} has changed since it was pulled. Run again.")
     # Initialising layers draws random numbers, which are not ours to take from the caller.
     with torch.random.fork_rng(devices=[]):
-        body = source_module(checkpoint.source).build(checkpoint, weights)
-    if weights and checkpoint.weights:
-        load_weights(body, weights, checkpoint.weights_key, checkpoint.weights)
-    return Classifier(body, checkpoint.preprocess).eval().requires_grad_(False)
+        body: nn.Module = source_module(checkpoint.kind).build(checkpoint, weights)
+    return body
 
 
-def behaviour_hash(checkpoint: Checkpoint, weights: Path | None) -> str:
+def build_network(checkpoint: Checkpoint, weights: Weights) -> Classifier:
+    """On the CPU, in evaluation mode, with its weights frozen."""
+    return wrap(build_body(checkpoint, weights), checkpoint.preprocess, checkpoint.title)
+
+
+def behaviour_hash(checkpoint: Checkpoint, weights: Weights) -> str:
     """A hash of the network's output and gradient on one fixed input."""
     draws = np.random.default_rng(0).random((1, 3, *checkpoint.preprocess.size), np.float32)
     image = torch.from_numpy(draws).requires_grad_()
     logits = build_network(checkpoint, weights)(image)
     if logits.requires_grad:
-        logits.max().backward()
+        (logits.max() - logits.min()).backward()
     return digest(logits.tolist(), None if image.grad is None else image.grad.tolist())
 
 
@@ -90,9 +70,9 @@ class PlacedNetwork:
             return self(self.tensor(batch)).cpu().numpy()
 
 
-def place_network(checkpoint: Checkpoint, weights: Path | None, device: Device) -> PlacedNetwork:
+def place_network(checkpoint: Checkpoint, weights: Weights, device: Device) -> PlacedNetwork:
     # Users' own modules often flatten with view(), which fails on the faster layout.
-    channels_last = checkpoint.source.startswith("timm:")
+    channels_last = checkpoint.kind in ("timm", "torchvision")
     return PlacedNetwork(build_network(checkpoint, weights), device, channels_last=channels_last)
 
 

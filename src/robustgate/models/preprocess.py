@@ -5,11 +5,26 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from robustgate.errors import RobustgateError
 from robustgate.spec.arrays import Batch, Pixels
 from robustgate.spec.cards import Preprocess
 
 # (pixels, height, width) -> pixels
 Resizer = Callable[[Pixels, int, int], Pixels]
+
+LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow's and torchvision's conversion to grey
+
+
+def grey_normalisation(
+    mean: Sequence[float], std: Sequence[float], title: str
+) -> tuple[tuple[float], tuple[float]]:
+    """The one mean and std of a model that takes one channel."""
+    if len(set(mean)) > 1 or len(set(std)) > 1:
+        raise RobustgateError(
+            f"{title} takes one channel, but its mean and std are for three. Give one number "
+            "each, such as `preprocess: {mean: [0.5], std: [0.5]}`."
+        )
+    return (mean[0],), (std[0],)
 
 
 def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixels:

@@ -1,5 +1,6 @@
 """Scoring an ONNX file with ONNX Runtime."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,12 +25,18 @@ PROVIDERS: dict[Device, tuple[str, dict[str, str]]] = {
 def onnx_scorer(path: Path, device: Device) -> Scorer:
     session = open_session(path, device)
     entry, logits = session.get_inputs()[0], session.get_outputs()[0].name
+    size = entry.shape[0]
 
     def score(batch: Batch) -> Logits:
-        parts = np.split(batch, len(batch)) if entry.shape[0] == 1 else [batch]
-        return np.concatenate([session.run([logits], {entry.name: part})[0] for part in parts])
+        scores: Logits = session.run([logits], {entry.name: batch})[0]
+        return scores
 
-    return score
+    def score_in_fixed_batches(batch: Batch) -> Logits:
+        count = math.ceil(len(batch) / size)
+        parts = np.resize(batch, (count, size, *batch.shape[1:]))  # the last is filled with repeats
+        return np.concatenate([score(part) for part in parts])[: len(batch)]
+
+    return score_in_fixed_batches if isinstance(size, int) else score
 
 
 def open_session(path: Path, device: Device) -> onnxruntime.InferenceSession:

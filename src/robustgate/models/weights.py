@@ -1,15 +1,18 @@
 """Reading a weights file, and loading it strictly."""
 
 import argparse
+import hashlib
 import pickle
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load as load_safetensors
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError, gist, listing, suggest
@@ -23,8 +26,32 @@ _CONVERT = "Where you trust it, load it and save model.state_dict() alone."
 
 def load_weights(module: nn.Module, path: Path, key: str | None, origin: str) -> None:
     """`key` picks one set of weights from a file that has several. `origin` is for messages."""
+    load_state(module, read_state(path, key, origin), origin)
+
+
+def read_state(path: Path, key: str | None, origin: str) -> StateDict:
+    return _pick(_read(path, origin), key, origin)
+
+
+def fitted(make: Callable[[int, int], nn.Module], classes: int, state: StateDict) -> nn.Module:
+    """`make(channels, outputs)`, with one input channel or one output if the weights have that."""
+    module = make(3, classes)
     expected = module.state_dict()
-    state = _unwrapped(_pick(_read(path, origin), key, origin), expected)
+    shapes = [
+        (expected[name].shape, tensor.shape)
+        for name, tensor in unwrapped(state, expected).items()
+        if name in expected
+    ]
+    grey = any(
+        len(ours) == 4 and (ours[1:2], theirs[1:2]) == ((3,), (1,)) for ours, theirs in shapes
+    )
+    single = classes == 2 and any((ours[:1], theirs[:1]) == ((2,), (1,)) for ours, theirs in shapes)
+    return make(1 if grey else 3, 1 if single else classes) if grey or single else module
+
+
+def load_state(module: nn.Module, state: StateDict, origin: str) -> None:
+    expected = module.state_dict()
+    state = unwrapped(state, expected)
     misshapen = [
         f"{name} is {list(tensor.shape)}, not {list(expected[name].shape)}"
         for name, tensor in state.items()
@@ -33,13 +60,35 @@ def load_weights(module: nn.Module, path: Path, key: str | None, origin: str) ->
     # Batch norm's step counter plays no part in inference, and older files lack it.
     missing = [n for n in expected if n not in state and not n.endswith("num_batches_tracked")]
     extra = [name for name in state if name not in expected]
-    faults = {"missing": missing, "extra": extra, "misshapen": misshapen}
+    require_fit(origin, missing=missing, extra=extra, misshapen=misshapen)
+    module.load_state_dict(expected | state)
+
+
+def require_fit(origin: str, **faults: list[str]) -> None:
     if found := "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names):
         raise RobustgateError(
             f"{origin} does not fit the model ({found}). "
             "Check the card's source, and that its classes has a name for each output."
         )
-    module.load_state_dict(expected | state)
+
+
+def save_weights(module: nn.Module, path: Path, original: object) -> None:
+    """As safetensors. An original that will do keeps its bytes, and so its cached attacks."""
+    state = module.state_dict()
+    if isinstance(original, Path) and original.suffix == ".safetensors":
+        stored = read_state(original, None, str(original))
+        if stored.keys() == state.keys() and all(stored[n].equal(state[n]) for n in state):
+            shutil.copyfile(original, path)
+            return
+    save_file({name: tensor.clone().contiguous() for name, tensor in state.items()}, path)
+
+
+def state_hash(module: nn.Module) -> str:
+    sha256 = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        sha256.update(name.encode())
+        sha256.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+    return sha256.hexdigest()
 
 
 def _read(path: Path, origin: str) -> Any:
@@ -97,8 +146,8 @@ def _pick(content: Any, key: str | None, origin: str) -> StateDict:
     return sets[key or next(iter(sets))]
 
 
-def _unwrapped(state: StateDict, expected: StateDict) -> StateDict:
+def unwrapped(state: StateDict, expected: StateDict) -> StateDict:
     for prefix in _WRAPPER_PREFIXES:
         if not state.keys() & expected.keys() and all(name.startswith(prefix) for name in state):
-            return _unwrapped({n.removeprefix(prefix): t for n, t in state.items()}, expected)
+            return unwrapped({n.removeprefix(prefix): t for n, t in state.items()}, expected)
     return state

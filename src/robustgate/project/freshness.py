@@ -66,7 +66,7 @@ def _changed_models(request: Request, results: dict[Role, Results]) -> Iterator[
 
 def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]:
     params = request.params
-    families = request.families_for(provenance.model.source)
+    families = request.families_for(provenance.model)
     if (provenance.suite, provenance.families) != (params.suite, families):
         yield "the suite"
     if provenance.data.source != params.data:

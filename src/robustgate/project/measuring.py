@@ -85,7 +85,7 @@ def evaluate(
     plans = plan_suite(suite, patterns)
     resolved_device = resolve_device(options.device)
     declared, photos = declare(os.fspath(model)), open_source(source)
-    checkpoint, weights = pull_checkpoint(declared)
+    checkpoint, pulled = pull_checkpoint(declared)
     manifest = pull_manifest(photos, options.images, options.seed)
     match_labels((photo.label for photo in manifest.photos), checkpoint.classes, source)
     pull = Pull(options.images, options.seed)
@@ -102,7 +102,7 @@ def evaluate(
             batch_size=options.batch_size,
             workers=options.workers,
         )
-        files = export_model(checkpoint, weights, settings.cache)
+        files = export_model(checkpoint, pulled, settings.cache)
         results = run_evaluation(files, evidence, plans, settings, suite=suite, only=patterns)
     if out is not None:
         results.save(out)

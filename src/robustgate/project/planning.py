@@ -15,7 +15,8 @@ from robustgate.project.layout import Role
 from robustgate.results.metrics import catalogue
 from robustgate.spec.conditions import FAMILIES, FamilyPlan
 from robustgate.spec.config import as_path
-from robustgate.spec.declarations import Declaration, declare, has_gradients
+from robustgate.spec.declarations import Declaration, declare
+from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device, Params, load_params
 from robustgate.spec.records import Document
 
@@ -53,8 +54,8 @@ class Request:
     families: tuple[FamilyPlan, ...]
     policy: Policy
 
-    def families_for(self, source: str) -> tuple[FamilyPlan, ...]:
-        return tuple(plan.for_model(has_gradients=has_gradients(source)) for plan in self.families)
+    def families_for(self, model: Declaration | Checkpoint) -> tuple[FamilyPlan, ...]:
+        return tuple(plan.for_model(has_gradients=model.has_gradients) for plan in self.families)
 
     @property
     def policy_path(self) -> str:
@@ -75,7 +76,7 @@ def read_request() -> Request:
     # A policy that cannot be applied is better found now than after the evaluation.
     candidate = request.models["candidate"]
     assert candidate is not None
-    metrics = catalogue(request.families_for(candidate.card.source))
+    metrics = catalogue(request.families_for(candidate))
     request.policy.expand(metrics, request.policy_path, has_baseline=params.baseline is not None)
     return request
 

@@ -9,18 +9,30 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from robustgate.spec.numbers import Number, Rate, Whole
 from robustgate.spec.records import Document, Record
+from robustgate.spec.urls import public
 
 
 def _height_and_width(size: object) -> object:
     return size if isinstance(size, list | tuple) else (size, size)
 
 
+def _per_channel(values: object) -> object:
+    listed = values if isinstance(values, list | tuple) else [values]
+    if len(listed) not in (1, 3):
+        raise ValueError(f"has {len(listed)} numbers. Give three, or one for every channel.")
+    return listed
+
+
 Side = Annotated[Whole, Field(ge=8, le=4096)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 Crop = Annotated[Number, Field(ge=0.1, le=1)]
 Spread = Annotated[Rate, Field(gt=0)]
+Means = Annotated[tuple[Number, ...], BeforeValidator(_per_channel)]
+Spreads = Annotated[tuple[Spread, ...], BeforeValidator(_per_channel)]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
 CropMode = Literal["center", "squash"]
+
+_SOURCE = re.compile(r"(timm|torchvision):\S+|python:\w+(\.\w+)*:\w+|(transformers|onnx):.+")
 
 
 class Preprocess(Record):
@@ -30,8 +42,8 @@ class Preprocess(Record):
     crop: Crop
     mode: CropMode = "center"
     interpolation: Interpolation
-    mean: tuple[Number, Number, Number]
-    std: tuple[Spread, Spread, Spread]
+    mean: Means
+    std: Spreads
 
 
 class PreprocessChanges(Record):
@@ -41,15 +53,25 @@ class PreprocessChanges(Record):
     crop: Crop | None = None
     mode: CropMode | None = None
     interpolation: Interpolation | None = None
-    mean: tuple[Number, Number, Number] | None = None
-    std: tuple[Spread, Spread, Spread] | None = None
+    mean: Means | None = None
+    std: Spreads | None = None
 
     @field_validator("mean", "std", mode="before")
     @classmethod
     def _unit_scale(cls, values: object) -> object:
-        if isinstance(values, list) and any(isinstance(v, int | float) and v > 1 for v in values):
+        listed = values if isinstance(values, list | tuple) else [values]
+        if any(isinstance(value, int | float) and value > 1 for value in listed):
             raise ValueError(f"is {values}, but pixels run from 0 to 1. Divide each by 255.")
         return values
+
+    @model_validator(mode="after")
+    def _as_many_of_each(self) -> Self:
+        counts = {len(values or (0, 0, 0)) for values in (self.mean, self.std)}
+        if len(counts) > 1:
+            raise ValueError(
+                "needs one number each in preprocess.mean and preprocess.std, or three each."
+            )
+        return self
 
 
 class Card(Document):
@@ -60,6 +82,24 @@ class Card(Document):
     sha256: str | None = None
     classes: tuple[str, ...] | str | None = None
     preprocess: PreprocessChanges = PreprocessChanges()
+    twin: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.source.partition(":")[0]
+
+    @property
+    def address(self) -> str:
+        return self.source.partition(":")[2]
+
+    @property
+    def file(self) -> str | None:
+        """The path or URL of the weights, where the card names one."""
+        return self.address if self.kind == "onnx" else self.weights
+
+    def without_credentials(self) -> Self:
+        named = {"source": self.source, "weights": self.weights, "twin": self.twin}
+        return self.model_copy(update={key: text and public(text) for key, text in named.items()})
 
     @field_validator("name")
     @classmethod
@@ -75,22 +115,28 @@ class Card(Document):
     @field_validator("source")
     @classmethod
     def _known_kind(cls, source: str) -> str:
-        if not re.fullmatch(r"timm:\S+|python:\w+(\.\w+)*:\w+|onnx:.+", source):
-            raise ValueError(f"is '{source}'. Write timm:NAME, python:MODULE:FACTORY or onnx:PATH.")
+        if not _SOURCE.fullmatch(source):
+            raise ValueError(
+                f"is '{public(source)}'. Write timm:NAME, torchvision:NAME, transformers:NAME, "
+                "python:MODULE:FACTORY or onnx:PATH."
+            )
         return source
 
     @model_validator(mode="after")
     def _one_file(self) -> Self:
-        if self.weights and self.source.startswith("onnx:"):
+        if self.weights and self.kind == "onnx":
             raise ValueError("names weights, but an ONNX file has its own. Remove weights.")
+        if self.twin and self.kind != "onnx":
+            raise ValueError("names a twin, which only an ONNX file needs. Remove twin.")
         return self
 
-    @field_validator("weights")
+    @field_validator("source", "weights", "twin", mode="before")
     @classmethod
-    def _local(cls, weights: str | None) -> str | None:
-        if weights and "://" in weights:
-            raise ValueError("is a URL. Download the file, and give its path from the card.")
-        return weights
+    def _text(cls, value: object) -> object:
+        # The usual message quotes the value, which here may hold a password.
+        if isinstance(value, list | dict):
+            raise ValueError("should be one line of text, not a list or a mapping.")
+        return value
 
     @field_validator("sha256")
     @classmethod

@@ -1,49 +1,65 @@
 """A card with the files it names found and hashed: all that is known before anything is loaded."""
 
+import hashlib
 import re
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
+
+from pydantic import Field
 
 from robustgate import files
 from robustgate.errors import RobustgateError
 from robustgate.spec.cards import Card
+from robustgate.spec.code import Code, find_code
 from robustgate.spec.config import as_path, load_yaml, read_text, validate
 from robustgate.spec.imagenet import imagenet_classes
+from robustgate.spec.onnx_parts import data_files
 from robustgate.spec.records import Record
+from robustgate.spec.urls import is_url, public
 
 # A scheme of two letters or more, so that C:\cards\model.yaml stays a path.
 _SCHEME = re.compile(r"[A-Za-z]\w+:")
 
-
-class Code(Record):
-    """The module or package that a `python:` source comes from."""
-
-    folder: str | None  # the folder to import it from; None if it is installed
-    sha256: str
+# What `save_pretrained` writes, for a transformers model.
+SAVED_CONFIG, SAVED_PROCESSOR = "config.json", "preprocessor_config.json"
+SAVED_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 class Declaration(Record):
     origin: str
-    card: Card
+    card: Card  # without the credentials in its URLs
     classes: tuple[str, ...] | None
     weights_path: str | None
     weights_sha256: str | None
     code: Code | None
+    saved_folder: str | None = None  # of a transformers model that is not from the hub
+    saved_sha256: str | None = None
+    twin: "Declaration | None" = None
+    # With its credentials, so it is never written, and is gone from a declaration that was read.
+    url: str | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def has_gradients(self) -> bool:
+        return self.card.kind != "onnx" or self.twin is not None
 
     @property
     def sha256(self) -> str:
-        """Changes with the card's meaning, its class file, its local weights or its code."""
+        """Changes with the card's meaning, or with any local file or code that it names."""
         code = self.code and self.code.sha256
-        return files.digest(self.card.digest(), self.classes, self.weights_sha256, code)
+        others = filter(None, (self.saved_sha256, self.twin and self.twin.sha256))
+        return files.digest(self.card.digest(), self.classes, self.weights_sha256, code, *others)
 
     def class_list(
         self, outputs: int | None, known: tuple[str, ...] | None = None
     ) -> tuple[str, ...]:
         """The card's classes, else the source's, else ImageNet's; checked against `outputs`."""
         classes = self.classes or known or imagenet_classes()
-        if outputs in (None, len(classes)):
+        if outputs in (None, len(classes)) or (outputs, len(classes)) == (1, 2):
             return classes
+        if outputs == 1:
+            raise RobustgateError(
+                f"{self.origin} has one output. List two classes in a card: first the one that a "
+                "low output means, then the one that a high output means."
+            )
         if self.classes:
             raise RobustgateError(
                 f"{self.origin} lists {len(classes):,} classes, but its source has {outputs:,} "
@@ -55,55 +71,116 @@ class Declaration(Record):
         )
 
 
-def has_gradients(source: str) -> bool:
-    return not source.startswith("onnx:")
-
-
 def declare(model: str) -> Declaration:
     """Resolve a card's path, or a bare source such as `timm:resnet18.a1_in1k`."""
+    return _declare(public(model), *_read_card(model, Path()))
+
+
+def local_files(model: str) -> list[Path]:
+    """The local files that a card or source names, whether or not they exist.
+
+    An ONNX file names its own external data, so ask again once a missing one has been fetched.
+    """
+    return _local_files(*_read_card(model, Path()))
+
+
+def _read_card(model: str, base: Path) -> tuple[Card, Path]:
+    """The card, and the folder that its paths start from."""
     if _SCHEME.match(model):
-        card, folder = validate({"source": model}, Card, "The model"), Path()
-    elif not as_path(model).suffix and not as_path(model).is_file():
-        name = as_path(model).name
+        return validate({"source": model}, Card, "The model"), base
+    path = base / as_path(model)
+    if not path.suffix and not path.is_file():
         raise RobustgateError(
             f"'{model}' is neither a card nor a source. Write a card's path, such as "
-            f"registry/{name}.yaml, or a source, such as timm:{name}."
+            f"registry/{path.name}.yaml, or a source, such as timm:{path.name}."
         )
-    else:
-        card, folder = load_yaml(as_path(model), Card, "model card"), as_path(model).parent
-    kind, _, address = card.source.partition(":")
-    named = address if kind == "onnx" else card.weights
-    weights = folder / as_path(named) if named else None
-    if weights and not weights.is_file():
+    return load_yaml(path, Card, "model card"), path.parent
+
+
+def _read_twin(card: Card, folder: Path) -> tuple[str, Card, Path]:
+    name = str(card.twin)
+    origin = public(name) if _SCHEME.match(name) else (folder / as_path(name)).as_posix()
+    twin, twin_folder = _read_card(name, folder)
+    if twin.kind == "onnx":
         raise RobustgateError(
-            f"{model}: there is no weights file at {weights}. "
-            "Give its path from the card's folder, or fetch it first (dvc pull, git lfs pull)."
+            f"The twin {origin} is an ONNX file, which has no gradients to lend. "
+            "Name the torch model that the file was made from."
         )
+    return origin, twin, twin_folder
+
+
+def _declare(origin: str, card: Card, folder: Path) -> Declaration:
+    weights, saved = _weights_files(card, folder), _saved_folder(card, folder)
+    for path in weights:
+        _require(path, origin)
+    configs = [saved / SAVED_CONFIG, saved / SAVED_PROCESSOR] if saved else []
     return Declaration(
-        origin=model,
-        card=card,
+        origin=origin,
+        card=card.without_credentials(),
         classes=_class_names(card, folder),
-        weights_path=weights.as_posix() if weights else None,
-        weights_sha256=files.sha256_of(weights) if weights else None,
-        code=find_code(card.source, folder) if kind == "python" else None,
+        weights_path=weights[0].as_posix() if weights else None,
+        weights_sha256=_joint_sha256(weights),
+        code=find_code(card.source, folder) if card.kind == "python" else None,
+        saved_folder=saved and saved.as_posix(),
+        saved_sha256=_joint_sha256([path for path in configs if path.is_file()]),
+        twin=_declare(*_read_twin(card, folder)) if card.twin else None,
+        url=card.file if card.file and is_url(card.file) else None,
     )
 
 
-def find_code(source: str, folder: Path) -> Code:
-    """Look beside the card, in the current folder, then among installed packages."""
-    top = re.split(r"[:.]", source)[1]
-    PathFinder.invalidate_caches()
-    for place in (folder, Path(), None):
-        spec = PathFinder.find_spec(top, [str(place.absolute())]) if place else find_spec(top)
-        if spec is not None:
-            roots = map(Path, spec.submodule_search_locations or ())
-            package = sorted(path for root in roots for path in root.rglob("*.py"))
-            sources = [path for path in package or [Path(str(spec.origin))] if path.is_file()]
-            sha256 = files.digest([files.sha256_of(path) for path in sources])
-            return Code(folder=place and place.as_posix(), sha256=sha256)
-    raise RobustgateError(
-        f"{source}: there is no module {top}. Put it beside the card, or install it."
-    )
+def _local_files(card: Card, folder: Path) -> list[Path]:
+    found = _weights_files(card, folder)
+    if saved := _saved_folder(card, folder):
+        found.append(saved / SAVED_CONFIG)
+    if isinstance(card.classes, str):
+        found.append(folder / as_path(card.classes))
+    if card.twin:
+        found += _local_files(*_read_twin(card, folder)[1:])
+    return found
+
+
+def _weights_files(card: Card, folder: Path) -> list[Path]:
+    if card.file is None:
+        saved = _saved_folder(card, folder)
+        choices = [saved / name for name in SAVED_WEIGHTS] if saved else []
+        return [path for path in choices if path.is_file()][:1] or choices[:1]
+    if is_url(card.file):
+        return []
+    path = folder / as_path(card.file)
+    return [path, *data_files(path)] if card.kind == "onnx" else [path]
+
+
+def _saved_folder(card: Card, folder: Path) -> Path | None:
+    """As in transformers, a folder that exists is preferred to a repository of the same name."""
+    if card.kind != "transformers":
+        return None
+    path = folder / as_path(card.address)
+    return path if path.is_dir() or card.address.startswith((".", "/", "~")) else None
+
+
+def _require(path: Path, origin: str) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs"):
+                raise RobustgateError(
+                    f"{origin}: {path} is a Git LFS pointer, not weights. Run git lfs pull."
+                )
+        return
+    pointers = (Path(f"{tracked}.dvc") for tracked in (path, *path.parents) if tracked.name)
+    if pointer := next((pointer for pointer in pointers if pointer.is_file()), None):
+        remedy = f"DVC tracks it: run dvc pull {pointer}"
+    else:
+        remedy = "Give its path from the card's folder, or fetch it first (dvc pull, git lfs pull)."
+    raise RobustgateError(f"{origin}: there is no weights file at {path}. {remedy}")
+
+
+def _joint_sha256(paths: list[Path]) -> str | None:
+    """What `cat FILES | sha256sum` prints, so that a user can check a pin."""
+    sha256 = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: sha256)
+    return sha256.hexdigest() if paths else None
 
 
 def _class_names(card: Card, folder: Path) -> tuple[str, ...] | None:

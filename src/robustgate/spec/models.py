@@ -1,8 +1,10 @@
 """What is known about a model once it has been pulled, and once it has been exported."""
 
+from typing import Any
+
 from robustgate import files
 from robustgate.spec.cards import Preprocess
-from robustgate.spec.declarations import Code, has_gradients
+from robustgate.spec.code import Code
 from robustgate.spec.records import Document
 
 
@@ -14,15 +16,31 @@ class Checkpoint(Document):
     card_sha256: str
     weights: str | None  # as the card gives it; None for the source's own
     weights_key: str | None
-    weights_suffix: str | None  # timm reads a file by this; None where a factory makes the weights
+    weights_suffix: str | None  # timm reads a file by this; None where the weights are in no file
     weights_sha256: str
     preprocess: Preprocess
     classes: tuple[str, ...]
     code: Code | None = None
+    config: dict[str, Any] | None = None  # a transformers model's architecture
+    twin: "Checkpoint | None" = None
+
+    @property
+    def kind(self) -> str:
+        return self.source.partition(":")[0]
+
+    @property
+    def torch_model(self) -> "Checkpoint | None":
+        """Where gradients come from: the model itself, or an ONNX file's twin."""
+        return self.twin if self.kind == "onnx" else self
 
     @property
     def has_gradients(self) -> bool:
-        return has_gradients(self.source)
+        return self.torch_model is not None
+
+    @property
+    def runs_own_code(self) -> bool:
+        """The user's code may read or import things that no hash of ours covers."""
+        return self.kind in ("python", "live")
 
     @property
     def title(self) -> str:

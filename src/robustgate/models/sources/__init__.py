@@ -1,4 +1,4 @@
-"""The kinds of model source. Each module has `describe`, and those with gradients have `build`."""
+"""The kinds of model source. Each module has `describe`, and the torch ones have `build`."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,10 +8,11 @@ class Description(NamedTuple):
     """What a source knows about its model. A card fills in or overrides the rest."""
 
     weights: Path | None  # None where the weights exist only in memory
-    weights_sha256: str
     preprocess: dict[str, Any]
     outputs: int | None = None  # the number of classes, where it is fixed and known
     classes: tuple[str, ...] | None = None
+    state_sha256: str | None = None  # of weights that exist only in memory
+    config: dict[str, Any] | None = None
 
 
 # For a model that normalises its input itself.

@@ -1,49 +1,84 @@
 """`python:MODULE:FACTORY`: a function of no arguments that returns a torch module."""
 
-import hashlib
-import sys
 from importlib import import_module
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError, gist
+from robustgate.models.imports import ProjectImports
 from robustgate.models.sources import UNNORMALISED, Description
-from robustgate.spec.declarations import Code, Declaration, find_code
+from robustgate.models.weights import load_weights, state_hash
+from robustgate.spec.code import (
+    Code,
+    find_code,
+    installed_module,
+    is_library,
+    project_modules,
+    python_files,
+)
+from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
 
 
-def describe(declared: Declaration) -> Description:
-    if declared.weights_path and declared.weights_sha256:
-        return Description(Path(declared.weights_path), declared.weights_sha256, UNNORMALISED)
-    return Description(None, _state_hash(_call(declared.card.source, declared.code)), UNNORMALISED)
+class InProject(nn.Module):
+    """Runs a module among its own project's imports, since a forward pass may import too."""
+
+    def __init__(self, module: nn.Module, imports: ProjectImports) -> None:
+        super().__init__()
+        self.module, self._imports = module, imports
+
+    def forward(self, images: Tensor) -> object:
+        with self._imports:
+            return self.module(images)
+
+
+def describe(declared: Declaration, own: Path | None) -> Description:
+    if own:
+        return Description(own, UNNORMALISED)
+    module, _ = _call(declared.card.source, declared.code)
+    return Description(None, UNNORMALISED, state_sha256=state_hash(module))
 
 
 def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
-    module = _call(checkpoint.source, checkpoint.code)
-    if weights is None and _state_hash(module) != checkpoint.weights_sha256:
+    module, imports = _call(checkpoint.source, checkpoint.code)
+    if weights is not None:
+        load_weights(module, weights, checkpoint.weights_key, str(checkpoint.weights))
+    elif state_hash(module) != checkpoint.weights_sha256:
         raise RobustgateError(
             f"{checkpoint.source} gives other weights than when it was pulled. "
             "Name the weights file in the card, so that a change to it is seen."
         )
-    return module
+    return InProject(module, imports)
 
 
-def _call(source: str, code: Code | None) -> nn.Module:
+def code_files(checkpoint: Checkpoint) -> dict[Path, Path]:
+    """The user's own files that the factory needs, by their paths from where they are imported."""
+    assert checkpoint.code is not None
+    roots = [root.absolute() for root in checkpoint.code.roots] or [
+        place.parent for place in installed_module(checkpoint.source) if not is_library(place)
+    ]
+    places = project_modules(checkpoint.source.split(":")[1], roots)
+    # Some imports cannot be read from the source, such as import_module(name).
+    _, imports = _call(checkpoint.source, checkpoint.code)
+    loaded = [Path(file) for m in imports.modules.values() if (file := vars(m).get("__file__"))]
+    deepest_first = sorted(roots, key=lambda root: -len(root.parts))
+    return {
+        file.relative_to(root): file
+        for file in loaded
+        for root in [root for root in deepest_first if file.is_relative_to(root)][:1]
+    } | {file.relative_to(place.parent): file for place in places for file in python_files(place)}
+
+
+def _call(source: str, code: Code | None) -> tuple[nn.Module, ProjectImports]:
     assert code is not None
     _, module_name, factory_name = source.split(":")
     if find_code(source, Path(code.folder or ".")).sha256 != code.sha256:
         raise RobustgateError(f"The code of {source} has changed since it was pulled. Run again.")
-    search_path = sys.path.copy()
-    if code.folder is not None:
-        sys.path.insert(0, str(Path(code.folder).absolute()))
-        # An earlier import in this process may be of older code than the code that was hashed.
-        top = module_name.partition(".")[0]
-        for name in [name for name in sys.modules if name.partition(".")[0] == top]:
-            del sys.modules[name]
+    imports = ProjectImports(module_name, code.roots)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with imports, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             module = getattr(import_module(module_name), factory_name)()
     except Exception as error:  # the user's code, which may raise anything
@@ -51,16 +86,6 @@ def _call(source: str, code: Code | None) -> nn.Module:
             f"{source} failed ({type(error).__name__}: {gist(error)}). "
             "It should take no arguments, and return a torch module."
         ) from error
-    finally:
-        sys.path[:] = search_path
     if not isinstance(module, nn.Module):
         raise RobustgateError(f"{source} returned a {type(module).__name__}, not a torch module.")
-    return module.cpu()
-
-
-def _state_hash(module: nn.Module) -> str:
-    sha256 = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
-        sha256.update(name.encode())
-        sha256.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
-    return sha256.hexdigest()
+    return module.cpu(), imports

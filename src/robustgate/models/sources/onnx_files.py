@@ -1,66 +1,76 @@
-"""`onnx:PATH`: a finished file. It can be scored, but it has no gradients."""
+"""`onnx:PATH`: a finished file. It can be scored, but gradients must come from a twin."""
 
 import json
 import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
 
-from robustgate.errors import RobustgateError
+from robustgate.errors import RobustgateError, gist
 from robustgate.files import replacing
+from robustgate.models.adapting import (
+    adapt_input,
+    adapt_output,
+    image_input,
+    layout_of,
+    output_count,
+)
 from robustgate.models.sources import UNNORMALISED, Description
 from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
+from robustgate.spec.onnx_parts import data_files, data_names, read_graph
+
+__all__ = ["MAX_BYTES", "adopt", "describe", "image_input", "stamp"]
 
 # Our exports carry their preprocessing and classes under this key, and so need no card.
 METADATA_KEY = "robustgate"
+MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
-def describe(declared: Declaration) -> Description:
-    path = Path(str(declared.weights_path))
-    proto = _load(path)
-    _, _, height, width = _dimensions(image_input(proto, path))
-    outputs = (_dimensions(proto.graph.output[0]) or [None])[-1]
-    sha256 = str(declared.weights_sha256)
-    if (ours := _metadata(proto)) is None:
-        size = {"size": (height, width)} if height and width else {}
-        return Description(path, sha256, UNNORMALISED | size, outputs)
+def describe(declared: Declaration, path: Path) -> Description:
+    shown = declared.weights_path or declared.card.address
+    proto = _load(path, shown)
+    if declared.weights_path is None and data_names(proto, shown):
+        raise RobustgateError(
+            f"{shown} keeps its weights in another file, and a URL brings only one. "
+            "Download both, or publish it as one file: onnx.save(onnx.load(path), new_path)."
+        )
+    layout, ours = layout_of(image_input(proto, shown)), _metadata(proto)
+    size = (layout.height, layout.width)
+    if declared.card.preprocess.size not in (None, size) and None not in size:
+        raise RobustgateError(
+            f"{declared.origin} sets preprocess.size, but {shown} takes only {list(size)}. "
+            "Remove size from the card, or export the file again."
+        )
+    if ours is None:
+        fixed = {} if None in size else {"size": size}
+        return Description(path, UNNORMALISED | fixed, output_count(proto))
     for key in UNNORMALISED:
         given = getattr(declared.card.preprocess, key)
         if given is not None and list(given) != ours["preprocess"][key]:
             raise RobustgateError(
-                f"{declared.origin} sets preprocess.{key}, but {path} normalises by itself. "
+                f"{declared.origin} sets preprocess.{key}, but {shown} normalises by itself. "
                 "Remove mean and std from the card."
             )
-    return Description(path, sha256, ours["preprocess"], outputs, tuple(ours["classes"]))
+    return Description(path, ours["preprocess"], output_count(proto), tuple(ours["classes"]))
 
 
 def adopt(checkpoint: Checkpoint, source: Path, target: Path) -> None:
-    """Copy the file as it is, unless the card's mean and std have to go in front of its graph."""
-    proto, preprocess = _load(source), checkpoint.preprocess
+    """Copy the file as it is, unless it needs adapting or has external data to take in."""
+    proto, title = _load(source, checkpoint.title), checkpoint.title
+    ours = _metadata(proto) is not None
+    changes = [
+        _take_in_data(proto, source, title),
+        adapt_input(proto, None if ours else checkpoint.preprocess, title),
+        adapt_output(proto),
+    ]
     with replacing(target) as partial:
-        if _metadata(proto) or {"mean": preprocess.mean, "std": preprocess.std} == UNNORMALISED:
+        if not any(changes):
             shutil.copyfile(source, partial)
             return
-        graph, entry = proto.graph, image_input(proto, source)
-        for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
-            array = np.array(values, np.float32).reshape(1, 3, 1, 1)
-            constant = numpy_helper.from_array(array)
-            graph.node.insert(
-                0, helper.make_node("Constant", [], [f"robustgate.{name}"], value=constant)
-            )
-        subtract = helper.make_node(
-            "Sub", ["robustgate.images", "robustgate.mean"], ["robustgate.centred"]
-        )
-        divide = helper.make_node("Div", ["robustgate.centred", "robustgate.std"], [entry.name])
-        graph.node.insert(2, subtract)
-        graph.node.insert(3, divide)
-        entry.name = "robustgate.images"
-        stamp(proto, checkpoint)
+        if not ours:
+            stamp(proto, checkpoint)
         onnx.save_model(proto, partial, format="protobuf")
 
 
@@ -69,43 +79,28 @@ def stamp(proto: onnx.ModelProto, checkpoint: Checkpoint) -> None:
     proto.metadata_props.add(key=METADATA_KEY, value=json.dumps(facts))
 
 
+def _take_in_data(proto: onnx.ModelProto, path: Path, title: str) -> bool:
+    """One file has one hash, so the fingerprint, the cache and the registry all cover the data."""
+    if not data_names(proto, title):
+        return False
+    if sum(part.stat().st_size for part in (path, *data_files(path))) > MAX_BYTES:
+        raise RobustgateError(f"{title} has over 2 GB of weights, more than one ONNX file holds.")
+    try:
+        onnx.load_external_data_for_model(proto, str(path.parent))
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise RobustgateError(
+            f"The external data of {title} cannot be read ({gist(error)}). "
+            "Export or fetch it again."
+        ) from None
+    return True
+
+
 def _metadata(proto: onnx.ModelProto) -> Any:
     entries = {entry.key: entry.value for entry in proto.metadata_props}
     return json.loads(entries.get(METADATA_KEY, "null"))
 
 
-def _load(path: Path) -> onnx.ModelProto:
-    try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        proto = onnx.ModelProto()
-    if not proto.graph.output:
-        raise RobustgateError(f"{path} is not a whole ONNX file. Export or fetch it again.")
-    if any(tensor.external_data for tensor in proto.graph.initializer):
-        raise RobustgateError(
-            f"{path} keeps its weights in another file. Save it as one: "
-            "onnx.save(onnx.load(path), new_path)."
-        )
+def _load(path: Path, shown: str) -> onnx.ModelProto:
+    if (proto := read_graph(path)) is None:
+        raise RobustgateError(f"{shown} is not a whole ONNX file. Export or fetch it again.")
     return proto
-
-
-def image_input(proto: onnx.ModelProto, path: Path) -> onnx.ValueInfoProto:
-    weights = {tensor.name for tensor in proto.graph.initializer}
-    inputs: list[onnx.ValueInfoProto] = [
-        entry for entry in proto.graph.input if entry.name not in weights
-    ]
-    shapes = [_dimensions(entry) for entry in inputs]
-    if (
-        [len(shape) for shape in shapes] != [4]
-        or inputs[0].type.tensor_type.elem_type != onnx.TensorProto.FLOAT
-        or shapes[0][:2] not in ([None, 3], [1, 3])
-    ):
-        raise RobustgateError(
-            f"{path} takes inputs of shape {shapes}. Export it with one float32 input of shape "
-            "(batch, 3, height, width), whose batch is dynamic or 1."
-        )
-    return inputs[0]
-
-
-def _dimensions(entry: onnx.ValueInfoProto) -> list[int | None]:
-    return [d.dim_value if d.dim_value > 0 else None for d in entry.type.tensor_type.shape.dim]

@@ -4,46 +4,54 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import nn
 
-from robustgate.errors import RobustgateError, gist, suggest
-from robustgate.files import sha256_of
+from robustgate.errors import RobustgateError, suggest
+from robustgate.models.fetching import published_on_hub
 from robustgate.models.sources import Description
+from robustgate.models.weights import fitted, load_state, read_state
 from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
 
 
-def describe(declared: Declaration) -> Description:
+def describe(declared: Declaration, own: Path | None) -> Description:
     config = published_config(declared)
     outputs = config.num_classes - (config.label_offset or 0)
-    own = declared.weights_path
     if own is None:
         declared.class_list(outputs)  # a mismatch is better found before the download
-    weights = Path(own) if own else _download(config, declared.origin)
-    preprocess = {
-        "size": config.input_size[1:],
-        "crop": config.crop_pct,
-        "mode": config.crop_mode,
-        "interpolation": config.interpolation,
-        "mean": config.mean,
-        "std": config.std,
-    }
+    weights = own or _download(config, declared.origin)
     fixed = None if own and declared.classes else outputs
-    return Description(weights, sha256_of(weights), preprocess, fixed)
+    return Description(weights, preprocess_of(config.to_dict()), fixed)
 
 
-def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
-    """With the published weights loaded, unless the card names its own."""
+def preprocess_of(config: dict[str, Any]) -> dict[str, Any]:
+    names = {"crop_pct": "crop", "crop_mode": "mode"}
+    keys = ("crop_pct", "crop_mode", "interpolation", "mean", "std")
+    given = {names.get(key, key): config[key] for key in keys if config.get(key)}
+    return given | {"size": config["input_size"][1:]}
+
+
+def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     name = checkpoint.source.removeprefix("timm:")
     config: Any = timm.get_pretrained_cfg(name)
     options: dict[str, Any] = {}
     if config.fixed_input_size and checkpoint.preprocess.size != tuple(config.input_size[1:]):
         options["img_size"] = checkpoint.preprocess.size
-    if checkpoint.weights is not None:
-        return timm.create_model(name, num_classes=len(checkpoint.classes), **options)
-    # timm's own loader knows which published files need their keys renamed.
-    return timm.create_model(name, True, pretrained_cfg_overlay={"file": str(weights)}, **options)
+    if checkpoint.weights is None:
+        # timm's own loader knows which published files need their keys renamed.
+        published = {"file": str(weights)}
+        channels = config.input_size[0]
+        return timm.create_model(
+            name, True, pretrained_cfg_overlay=published, in_chans=channels, **options
+        )
+
+    def make(channels: int, outputs: int) -> nn.Module:
+        return timm.create_model(name, in_chans=channels, num_classes=outputs, **options)
+
+    state = read_state(weights, checkpoint.weights_key, checkpoint.weights)
+    module = fitted(make, len(checkpoint.classes), state)
+    load_state(module, state, checkpoint.weights)
+    return module
 
 
 def published_config(declared: Declaration) -> Any:
@@ -68,18 +76,5 @@ def _download(config: Any, origin: str) -> Path:
             "Name a weights file in a card."
         )
     repository, _, revision = config.hf_hub_id.partition("@")
-    where = {
-        "repo_id": repository,
-        "filename": config.hf_hub_filename or "model.safetensors",
-        "revision": revision or None,
-    }
-    # A file that is already here is used as it is, so a repeat needs no network.
-    if isinstance(cached := try_to_load_from_cache(**where), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(**where))
-    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        raise RobustgateError(
-            f"{origin}: could not download {repository} from the Hugging Face hub "
-            f"({gist(error)}). Check the connection, or name a local weights file in a card."
-        ) from None
+    names = [config.hf_hub_filename or "model.safetensors"]
+    return published_on_hub(repository, revision or None, names, origin)

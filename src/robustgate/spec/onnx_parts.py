@@ -1,0 +1,48 @@
+"""The files that make up an ONNX model: its graph, and any external data."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robustgate.errors import RobustgateError
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def read_graph(path: Path) -> "onnx.ModelProto | None":
+    """Without its external data. None if the file is not ONNX."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return None
+    return proto if proto.graph.output else None
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files that the graph at `path` keeps weights in, whether or not they exist."""
+    proto = read_graph(path) if path.is_file() else None
+    return [path.parent / name for name in data_names(proto, str(path))] if proto else []
+
+
+def data_names(proto: "onnx.ModelProto", origin: str) -> list[str]:
+    entries = (entry for tensor in _tensors(proto.graph) for entry in tensor.external_data)
+    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise RobustgateError(
+                f"{origin} keeps weights in {name}, outside its own folder, which ONNX does not "
+                "allow. Export it again."
+            )
+    return names
+
+
+def _tensors(graph: "onnx.GraphProto") -> Iterator["onnx.TensorProto"]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from (attribute.t, *attribute.tensors)
+        for inner in (attribute.g, *attribute.graphs):
+            yield from _tensors(inner)
