@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from robustgate.data import downloads
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import open_source
 from tests.support import encode, refused, tinted, write, write_tar
@@ -35,13 +34,6 @@ class Mirror(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(downloads, "_PAUSE_SECONDS", 0)
-    return tmp_path / "cache"
 
 
 @pytest.fixture

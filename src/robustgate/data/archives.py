@@ -1,118 +1,82 @@
-"""Photos in tar archives. Only the files asked for are unpacked, and only into the cache."""
+"""Photos in archives. Only the files asked for are unpacked, and only into the cache."""
 
 import json
+import posixpath
 import shutil
-import tarfile
-import zlib
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
-from filelock import FileLock
-
-from robustgate.data.downloads import check_md5, download
+from robustgate.data import limits
+from robustgate.data.archive_files import ArchiveFile
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden, storable
-from robustgate.errors import RobustgateError, gist
-from robustgate.files import digest, replacing, write_json
+from robustgate.data.label_files import LABEL_SUFFIXES
+from robustgate.data.packing import Member
+from robustgate.errors import RobustgateError
+from robustgate.files import replacing, write_json
 from robustgate.progress import show_progress
 
-TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-MAX_FILE_BYTES = 1 << 30
-
-# From the names of an archive's photos to {path in the source: name in the archive}.
+# From the names in an archive to {path in the source: name in the archive}.
 Layout = Callable[[list[str]], dict[str, str]]
 
-
-def stamp_of(path: Path) -> str:
-    """Changes when the file does, without reading gigabytes."""
-    status = path.stat()
-    return digest(str(path.resolve()), status.st_size, status.st_mtime_ns)[:16]
+_KEPT = PHOTOS | LABEL_SUFFIXES
 
 
 @dataclass(frozen=True)
 class Archive:
-    name: str
-    location: Path | str  # a local file, or a URL
-    md5: str | None
-    home: Path  # its download and its index are kept here
+    file: ArchiveFile
+    home: Path  # its index is kept here
     layout: Layout
 
     @cached_property
     def members(self) -> dict[str, str]:
-        """The archive is read through once, on first use, and its names are kept."""
-        path = self._file
-        index = self.home / f"{self.name}.{stamp_of(path)}.json"
-        if not index.exists():
-            if self.md5 and isinstance(self.location, Path):
-                check_md5(path, self.md5, str(path))
-            write_json(index, [member.name for _, member in self._photos()])
-        return self.layout(json.loads(index.read_bytes()))
+        """Its photos and label files."""
+        return self.layout(list(self._offsets))
+
+    def has(self, path: str) -> bool:
+        return self._name_of(path) is not None
 
     def unpack(self, paths: Collection[str], root: Path) -> None:
         """Paths that the archive lacks stay missing, for the caller to report."""
         if outside := [path for path in paths if not (root / path).is_relative_to(root)]:
-            raise RobustgateError(f"In {self.location}, {outside[0]!r} names a drive. Rename it.")
-        wanted = {self.members[path]: root / path for path in paths if path in self.members}
+            raise RobustgateError(f"In {self.file.shown}, {outside[0]!r} names a drive. Rename it.")
+        wanted = sorted(
+            (self._offsets[name], path) for path in paths if (name := self._name_of(path))
+        )
         if not wanted:
             return
         with (
-            show_progress(f"Unpacking {self.name}", len(wanted)) as advance,
-            closing(self._photos()) as photos,
+            show_progress(f"Unpacking {self.file.shown}", len(wanted)) as advance,
+            self.file.open() as (packed, _),
         ):
-            for archive, member in photos:
-                if target := wanted.pop(member.name, None):
-                    content = archive.extractfile(member)
-                    assert content is not None
-                    with replacing(target) as partial, partial.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    advance(1)
-                if not wanted:
-                    return
+            contents = packed.contents([offset for offset, _ in wanted])
+            for content, (_, path) in zip(contents, wanted, strict=True):
+                with replacing(root / path) as partial, partial.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                advance(1)
+
+    def _name_of(self, path: str) -> str | None:
+        return self.members.get(path) or self._spellings.get(unicodedata.normalize("NFC", path))
 
     @cached_property
-    def _file(self) -> Path:
-        if isinstance(self.location, Path):
-            if not self.location.is_file():
-                raise RobustgateError(f"{self.location} is missing. Put the archive there.")
-            return self.location
-        path = self.home / self.name
-        self.home.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
-            if not path.exists():
-                download(self.location, path, str(self.md5))
-        return path
+    def _spellings(self) -> dict[str, str]:
+        """A label file may keep the top folder, and compose the accents that macOS splits."""
+        names = {name: name for name in self._offsets} | self.members
+        return {unicodedata.normalize("NFC", path): name for path, name in names.items()}
 
-    def _photos(self) -> Generator[tuple[tarfile.TarFile, tarfile.TarInfo], None, None]:
-        try:
-            with tarfile.open(self._file) as archive:
-                for member in archive:
-                    if self._is_photo(member):
-                        yield archive, member
-                # tarfile takes a file that stops between two members for one that has ended.
-                if archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
-                    raise EOFError("it has no end marker")
-        except (tarfile.TarError, EOFError, zlib.error) as error:
-            raise RobustgateError(
-                f"{self.location} is not a whole tar archive ({gist(error)}). Fetch it again."
-            ) from None
-
-    def _is_photo(self, member: tarfile.TarInfo) -> bool:
-        path = PurePosixPath(storable(member.name))
-        fault = None
-        if any(p.anchor or ".." in p.parts for p in (path, PureWindowsPath(member.name))):
-            fault = "could lead outside its folder"
-        elif member.isdir() or any(map(is_hidden, path.parts)) or not has_suffix(path.name, PHOTOS):
-            return False
-        elif not member.isfile():
-            fault = "is a link or a device, not a file"
-        elif member.size > MAX_FILE_BYTES:
-            fault = "is over 1 GiB"
-        if fault:
-            raise RobustgateError(f"In {self.location}, {member.name!r} {fault}. Pack it again.")
-        return True
+    @cached_property
+    def _offsets(self) -> dict[str, int]:
+        """The archive is read through once, on first use, and its index is kept."""
+        index = self.home / f"{self.file.stamp}.index.json"
+        if not index.exists():
+            self.file.verify()
+            with self.file.open() as (packed, size):
+                write_json(index, dict(_checked(packed.members(), size, self.file.shown)))
+        offsets: dict[str, int] = json.loads(index.read_bytes())
+        return offsets
 
 
 @dataclass(frozen=True)
@@ -123,20 +87,54 @@ class Archives:
     holding: Callable[[str], Archive]
 
     def paths(self, under: str = "") -> list[str]:
-        return sorted(path for path in self.holding(under).members if path.startswith(under))
+        members = self.holding(under).members
+        return sorted(p for p in members if p.startswith(under) and has_suffix(p, PHOTOS))
 
     def fetch(self, paths: Collection[str]) -> None:
-        missing: defaultdict[Archive, list[str]] = defaultdict(list)
+        self.copy([path for path in paths if not (self.root / path).exists()])
+
+    refresh = fetch  # the root is named after the archives' checksums or stamps
+
+    def stamps(self, paths: Collection[str]) -> dict[str, str]:
+        return {p: archive.file.stamp for p in paths if (archive := self.holding(p)).has(p)}
+
+    def copy(self, paths: Collection[str]) -> None:
+        by_archive: defaultdict[Archive, list[str]] = defaultdict(list)
         for path in paths:
-            if not (self.root / path).exists():
-                missing[self.holding(path)].append(path)
-        for archive, wanted in missing.items():
+            by_archive[self.holding(path)].append(path)
+        for archive, wanted in by_archive.items():
             archive.unpack(wanted, self.root)
 
 
-def without_top_folders(names: list[str]) -> dict[str, str]:
-    """Leave out the folders that wrap everything, as in `tar cf photos.tar data/photos`."""
-    split = [PurePosixPath(name).parts for name in names]
-    while split and len({parts[0] for parts in split}) == 1 and min(map(len, split)) > 2:
-        split = [parts[1:] for parts in split]
-    return {"/".join(parts): name for parts, name in zip(split, names, strict=True)}
+def _checked(members: Iterable[Member], packed_bytes: int, shown: str) -> Iterator[tuple[str, int]]:
+    """Sizes come from the headers, so nothing past a limit is ever unpacked."""
+    total, most = 0, limits.unpacked_limit(packed_bytes)
+    for count, member in enumerate(members, start=1):
+        name = posixpath.normpath(storable(member.name))
+        is_kept = (
+            member.kind != "folder"
+            and has_suffix(name, _KEPT)
+            and not any(map(is_hidden, name.split("/")))
+        )
+        if fault := _fault(member, is_kept and has_suffix(name, PHOTOS)):
+            raise RobustgateError(f"In {shown}, {member.name!r} {fault}.")
+        total += member.size
+        if count > limits.MAX_MEMBERS or total > most:
+            excess = limits.in_gib(most) if total > most else f"{limits.MAX_MEMBERS:,} files"
+            raise RobustgateError(
+                f"{shown} unpacks to over {excess}. Pack only the photos to evaluate, or unpack "
+                "it yourself and give the folder."
+            )
+        if is_kept and member.kind == "file" and member.size <= limits.MAX_FILE_BYTES:
+            yield name, member.offset
+
+
+def _fault(member: Member, is_photo: bool) -> str | None:
+    on_windows = PureWindowsPath(member.name)  # which splits at either slash
+    if on_windows.anchor or ".." in on_windows.parts:
+        return "could lead outside its folder. Pack it again, with relative paths"
+    if is_photo and member.kind != "file":
+        return f"is {member.kind}. Pack it again, as a plain file"
+    if is_photo and member.size > limits.MAX_FILE_BYTES:
+        return f"is over {limits.in_gib(limits.MAX_FILE_BYTES)}. Pack it again without that"
+    return None

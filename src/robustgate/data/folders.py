@@ -38,6 +38,9 @@ class Files(Protocol):
     def fetch(self, paths: Collection[str]) -> None:
         """Put these below the root. Any that do not exist stay missing, for the caller to see."""
 
+    def refresh(self, paths: Collection[str]) -> None:
+        """Fetch these, and also replace copies whose originals have changed."""
+
 
 @dataclass(frozen=True)
 class Folder:
@@ -50,6 +53,8 @@ class Folder:
 
     def fetch(self, paths: Collection[str]) -> None:
         """They are here already."""
+
+    refresh = fetch
 
     def _walk(self, folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
         real = folder.resolve()

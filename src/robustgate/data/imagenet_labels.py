@@ -35,21 +35,22 @@ def find_label_file(photos: Path) -> Path:
     )
 
 
-def read_labels(path: Path, photos: Sequence[str]) -> list[str]:
+def read_labels(path: Path, shown: str, photos: Sequence[str]) -> list[str]:
     """A WordNet id for each photo. The file may also list photos that are not here."""
-    by_stem = _from_devkit(path) if path.name.endswith((".tar.gz", ".tgz")) else _from_text(path)
+    is_devkit = path.name.endswith((".tar.gz", ".tgz"))
+    by_stem = _from_devkit(path, shown) if is_devkit else _from_text(path, shown)
     stems = [PurePosixPath(photo).stem for photo in photos]
     if unlabelled := [stem for stem in stems if stem not in by_stem]:
         raise RobustgateError(
-            f"{path} has no label for {counted(len(unlabelled), 'photo')}: {listing(unlabelled)}. "
+            f"{shown} has no label for {counted(len(unlabelled), 'photo')}: {listing(unlabelled)}. "
             "Check that it belongs to these photos, and has the file before the label."
         )
     return [by_stem[stem] for stem in stems]
 
 
-def _from_text(path: Path) -> dict[str, str]:
+def _from_text(path: Path, shown: str) -> dict[str, str]:
     # In Kaggle's file, boxes follow the label in its cell.
-    table = read_table(path, str(path))
+    table = read_table(path, shown)
     rows = [[name, *" ".join(rest).split()] for name, *rest in (row.cells for row in table)]
     # A title or a header has no label in its second place, nor is it a label alone.
     named = [row for row in rows if len(row) > 1 and _LABEL.fullmatch(row[1])]
@@ -59,31 +60,31 @@ def _from_text(path: Path) -> dict[str, str]:
             return _by_line(column)
         if not (meta := path.with_name("meta.mat")).is_file():
             raise RobustgateError(
-                f"{path} has the ILSVRC ids, which are not a model's class indices. Put the "
+                f"{shown} has the ILSVRC ids, which are not a model's class indices. Put the "
                 "devkit's meta.mat beside it, or use ILSVRC2012_devkit_t12.tar.gz."
             )
-        return _from_ground_truth(column, meta.read_bytes(), path)
+        return _from_ground_truth(column, meta.read_bytes(), shown)
     by_stem: dict[str, str] = {}
     for name, label, *_ in named:
-        stem, wnid = PurePosixPath(name.replace("\\", "/")).stem, _wordnet_id(label, path)
+        stem, wnid = PurePosixPath(name.replace("\\", "/")).stem, _wordnet_id(label, shown)
         if by_stem.setdefault(stem, wnid) != wnid:
-            raise RobustgateError(f"{path} gives {name} two labels. Keep one.")
+            raise RobustgateError(f"{shown} gives {name} two labels. Keep one.")
     return by_stem
 
 
-def _wordnet_id(label: str, path: Path) -> str:
+def _wordnet_id(label: str, shown: str) -> str:
     classes = imagenet_classes()
     if not label.isdecimal():
         return label
     if int(label) >= len(classes):
         raise RobustgateError(
-            f"{path} has the label {label}, but ImageNet's run from 0 to 999. If they count from "
+            f"{shown} has the label {label}, but ImageNet's run from 0 to 999. If they count from "
             "1, subtract 1; if they are ILSVRC ids, use the devkit instead."
         )
     return classes[int(label)]
 
 
-def _from_devkit(path: Path) -> dict[str, str]:
+def _from_devkit(path: Path, shown: str) -> dict[str, str]:
     try:
         with tarfile.open(path) as archive:
             contents = {
@@ -95,12 +96,12 @@ def _from_devkit(path: Path) -> dict[str, str]:
         ids, meta = contents[_GROUND_TRUTH].decode().split(), contents["meta.mat"]
     except (tarfile.TarError, EOFError, KeyError) as error:
         raise RobustgateError(
-            f"{path} is not a whole ILSVRC2012 devkit ({gist(error)}). Fetch it again."
+            f"{shown} is not a whole ILSVRC2012 devkit ({gist(error)}). Fetch it again."
         ) from None
-    return _from_ground_truth(ids, meta, path)
+    return _from_ground_truth(ids, meta, shown)
 
 
-def _from_ground_truth(ids: Sequence[str], meta: bytes, path: Path) -> dict[str, str]:
+def _from_ground_truth(ids: Sequence[str], meta: bytes, shown: str) -> dict[str, str]:
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 
@@ -110,7 +111,7 @@ def _from_ground_truth(ids: Sequence[str], meta: bytes, path: Path) -> dict[str,
         return _by_line([wnids[int(number)] for number in ids])
     except (MatReadError, KeyError, ValueError) as error:
         raise RobustgateError(
-            f"{path} and its meta.mat do not fit together ({gist(error)}). Use the 2012 devkit's."
+            f"{shown} and its meta.mat do not fit together ({gist(error)}). Use the 2012 devkit's."
         ) from None
 
 

@@ -6,11 +6,12 @@ from difflib import get_close_matches
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.spec.imagenet import imagenet_classes, imagenet_words
+from robustgate.spec.source_urls import hide_credentials
 
 
 def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> dict[str, int]:
     """Each label's index among `classes`. Numbers are indices unless classes have such names."""
-    distinct = sorted(set(labels))
+    distinct, source = sorted(set(labels)), hide_credentials(source)
     index = {_composed(name): position for position, name in enumerate(classes)}
     unknown = [label for label in distinct if _composed(label) not in index]
     if not unknown:
@@ -21,7 +22,7 @@ def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> 
     raise RobustgateError(
         f"{source} has photos labelled '{unknown[0]}', but the model has no such class; "
         f"the nearest is {_nearest(unknown[0], classes)}.{others} "
-        "Name the folders after the model's classes, or list the classes in its card."
+        "Name the folders or labels after the model's classes, or list the classes in its card."
     )
 
 

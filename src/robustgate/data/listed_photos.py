@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from robustgate.data.folders import PHOTOS, Files, Folder, has_suffix
 from robustgate.data.label_files import Listed
+from robustgate.data.remotes import UnlistableError
 from robustgate.errors import RobustgateError, listing
 from robustgate.spec.imagenet import imagenet_classes
 
@@ -39,7 +40,12 @@ def _finder(names: Sequence[str], files: Files) -> Callable[[str], list[str]]:
     if not ids and any("/" in name for name in names):
         return lambda _: []
     known: defaultdict[str, list[str]] = defaultdict(list)
-    paths = files.paths()
+    try:
+        paths = files.paths()
+    except UnlistableError:
+        if ids:
+            raise
+        paths = []
     # If some are where the file says, the rest are missing, and namesakes must not stand in.
     if ids or set(names).isdisjoint(paths):
         for path in paths:
@@ -54,7 +60,7 @@ def _relative(name: str, files: Files, place: str) -> str:
     if isinstance(files, Folder) and Path(path).is_absolute():
         return Path(os.path.relpath(path, files.root)).as_posix()
     outside = path.split("/")[0] in ("", "..") and not isinstance(files, Folder)
-    if outside or "://" in name or PureWindowsPath(path).is_absolute():
+    if outside or "://" in name or PureWindowsPath(path).drive:
         raise RobustgateError(
             f"{place} has a path outside the photos' folder. Write it from there, like cat/1.jpg."
         )

@@ -11,7 +11,6 @@ from pydantic import Field
 
 from robustgate import files
 from robustgate.data.decoding import UnreadableImageError, decode_video, verify
-from robustgate.data.folders import VIDEOS, has_suffix
 from robustgate.data.sources import LabelledFile, Source
 from robustgate.errors import RobustgateError, counted
 from robustgate.results.provenance import DataSummary, Duplicate, Skipped
@@ -83,7 +82,7 @@ def pull_manifest(
             if (first := by_hash.setdefault(photo.sha256, photo)) is not photo:
                 duplicates.append(Duplicate(path=photo.path, of=first.path))
     if not by_hash:
-        raise unusable(source, skipped, "That leaves none. Restore them")
+        raise unusable(source, skipped, "That leaves none. Restore them", of=len(skipped))
     return Manifest(
         source=source.text,
         available=available,
@@ -102,18 +101,25 @@ def pull_photos(
 
     Skipping always decodes, since which files are bad then decides the subset.
     """
-    source.files.fetch([file.path for file in wanted])
-    inspect = partial(_inspect, root=source.files.root, decode=decode or skip_unreadable)
+    source.files.refresh([file.path for file in wanted])
+    inspect = partial(_inspect, source=source, decode=decode or skip_unreadable)
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(inspect, wanted))
     bad = [file for file in found if isinstance(file, Skipped)]
     if bad and not skip_unreadable:
         remedy = "Restore or remove them, or set skip_unreadable (--skip-unreadable)"
-        raise unusable(source, bad, remedy)
+        raise unusable(source, bad, remedy, of=len(wanted))
     return [photo for photo in found if isinstance(photo, Photo)], bad
 
 
-def unusable(source: Source, bad: Sequence[Skipped], remedy: str) -> RobustgateError:
+def unusable(source: Source, bad: Sequence[Skipped], remedy: str, of: int) -> RobustgateError:
+    """`of` is the number of files that were tried."""
+    is_absent = len(bad) == of and not any((source.files.root / f.path).exists() for f in bad)
+    if is_absent and (labels := source.label_file):
+        return RobustgateError(
+            f"The photos that {labels.shown} lists are not there, such as {bad[0].path}. Paths "
+            "start from its own folder; to name another, or an archive, write PHOTOS,LABEL_FILE."
+        )
     faults = sorted(f"\n  {file.path}: {file.fault}" for file in bad)
     return RobustgateError(
         f"{counted(len(bad), 'file')} in {source.text} cannot be used. {remedy}:"
@@ -138,10 +144,11 @@ def seeded_order(labelled: Sequence[LabelledFile], seed: int) -> list[LabelledFi
     return [file for _, file in sorted(placed)]
 
 
-def _inspect(file: LabelledFile, root: Path, decode: bool) -> Photo | Skipped:
+def _inspect(file: LabelledFile, source: Source, decode: bool) -> Photo | Skipped:
     """The photo, or what is wrong with it."""
+    root = source.files.root
     try:
-        if decode and has_suffix(file.path, VIDEOS):
+        if decode and source.name == "imagenet_p":
             decode_video((root / file.path).read_bytes())
         elif decode:
             verify(root / file.path)

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from robustgate.data.archives import TAR_SUFFIXES, Archive, Archives
-from robustgate.data.folders import Folder
+from robustgate.data.archive_files import LocalFile, PublishedFile
+from robustgate.data.archives import Archive, Archives
+from robustgate.data.folders import PHOTOS, Folder, has_suffix
+from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.errors import RobustgateError, suggest
 from robustgate.files import cache_home, digest
 
-_MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/.*)?")
+_MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[^?]*)?")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class PublishedSet:
     archives: Mapping[str, str] = field(default_factory=dict)  # by a path's first segment
 
     def layout(self, names: list[str]) -> dict[str, str]:
-        split = {name: PurePosixPath(name).parts for name in names}
+        split = {name: PurePosixPath(name).parts for name in names if has_suffix(name, PHOTOS)}
         return {
             "/".join(parts[-self.depth :]): name
             for name, parts in split.items()
@@ -92,12 +94,12 @@ def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> F
             return Folder(_unpacked(where, known))
     elif where and not _MIRROR.fullmatch(where):
         raise RobustgateError(
-            f"The mirror of {name} must be an http or https address with no password in it, "
+            f"The mirror of {name} must be an http or https address with no password or query, "
             "since the source is written into results. Or download it, and give its path."
         )
     first = next(iter(known.md5s))
     locations: Mapping[str, Path | str]
-    if str(where).lower().endswith(TAR_SUFFIXES):
+    if str(where).lower().endswith(ARCHIVE_SUFFIXES):
         if len(known.md5s) > 1:
             raise RobustgateError(f"{name} has several archives. Give the folder that holds them.")
         locations = {first: where}
@@ -112,7 +114,13 @@ def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> F
         raise RobustgateError(f"{name} has no '{unknown[0]}'. {suggest(unknown[0], known.md5s)}")
     md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
     home = cache_home() / "data" / f"{name}-{digest(md5s)[:16]}"
-    archives = {tar: Archive(tar, locations[tar], md5s[tar], home, known.layout) for tar in md5s}
+    files = {
+        tar: LocalFile(at, md5s[tar])
+        if isinstance(at, Path)
+        else PublishedFile(at, md5s[tar], home / tar)
+        for tar, at in locations.items()
+    }
+    archives = {tar: Archive(file, home, known.layout) for tar, file in files.items()}
     return Archives(home / "files", lambda p: archives[known.archives.get(p.split("/")[0], first)])
 
 

@@ -33,6 +33,7 @@ class Pull(NamedTuple):
     elsewhere: Path | None = None  # where else to look for a relative path
     decode: bool = True
     skip_unreadable: bool = False
+    offline: bool = False
 
 
 def pull_sets(plan: FamilyPlan, pull: Pull) -> tuple[PhotoSet, ...]:
@@ -45,7 +46,7 @@ def pull_sets(plan: FamilyPlan, pull: Pull) -> tuple[PhotoSet, ...]:
 
 
 def _shifted(condition: Condition, pull: Pull) -> PhotoSet:
-    source = open_source(str(condition.source), pull.elsewhere)
+    source = open_source(str(condition.source), pull.elsewhere, offline=pull.offline)
     everything = source.everything
     images = min(pull.images or len(everything), len(everything))
     manifest = pull_manifest(
@@ -73,7 +74,7 @@ def _released(plan: FamilyPlan, pull: Pull) -> PhotoSet:
     def folder(condition: Condition) -> str:
         return f"{condition.name.partition('/')[2]}/"
 
-    source = open_source(str(plan.conditions[0].source), pull.elsewhere)
+    source = open_source(str(plan.conditions[0].source), pull.elsewhere, offline=pull.offline)
     order = seeded_order(source.labelled(folder(plan.conditions[0])), pull.seed)
     wanted = {
         LabelledFile(folder(condition) + file.path, file.label): (file.path, condition.name)
@@ -93,7 +94,7 @@ def _released(plan: FamilyPlan, pull: Pull) -> PhotoSet:
         if image not in spoilt
     )
     if not entries:
-        raise unusable(source, skipped, "That leaves no photo whole. Restore them")
+        raise unusable(source, skipped, "That leaves no photo whole. Restore them", len(wanted))
     summary = DataSummary(
         source=source.text,
         sha256=digest([(entry.photo.path, entry.photo.sha256) for entry in entries]),

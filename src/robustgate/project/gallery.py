@@ -100,7 +100,8 @@ class _Darkroom:
         from robustgate.data.sources import open_source
         from robustgate.evaluation.sets import Pull, pull_sets
 
-        source, seed = open_source(summary.source, self._elsewhere), self._provenance.seed
+        source = open_source(summary.source, self._elsewhere, offline=True)
+        seed = self._provenance.seed
         (plan,) = (plan for plan in self._provenance.families if plan.family == condition.family)
         if plan.family == "dataset":
             plan = plan.model_copy(update={"conditions": (condition,)})
@@ -129,11 +130,12 @@ def _folder(condition: Condition) -> str:
 
 
 def _require_downloaded(source: "Source", conditions: Sequence[Condition]) -> None:
+    from robustgate.data.archive_files import PublishedFile
     from robustgate.data.archives import Archives
 
     if isinstance(source.files, Archives):
         for archive in {source.files.holding(_folder(condition)) for condition in conditions}:
-            if isinstance(archive.location, str) and not (archive.home / archive.name).exists():
+            if isinstance(archive.file, PublishedFile) and not archive.file.path.exists():
                 raise RobustgateError("they are not in the cache, and a report downloads nothing")
 
 

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from robustgate.spec.config import load_yaml
 from robustgate.spec.numbers import Whole
 from robustgate.spec.records import Document
+from robustgate.spec.source_urls import SourceText
 
 Device = Literal["cpu", "cuda"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
@@ -18,7 +19,7 @@ Text = Annotated[str, Field(min_length=1)]
 class Params(Document):
     model: Text
     baseline: Text | None
-    data: Text
+    data: SourceText
     images: Annotated[Whole, Field(ge=1)] | None = None
     suite: Text = "pr"
     policy: Text

@@ -10,6 +10,7 @@ from robustgate.errors import RobustgateError, suggest
 from robustgate.spec.config import as_path, load_yaml
 from robustgate.spec.numbers import LinfBudget, Number, Whole
 from robustgate.spec.records import Document, Record
+from robustgate.spec.source_urls import SourceText
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 STANDARD_CANVAS = 224
@@ -50,12 +51,12 @@ class RotatedSection(Section):
 class CorruptionSection(RotatedSection):
     names: Names
     severities: Annotated[tuple[Severity, ...], AfterValidator(_distinct)] = (1, 2, 3, 4, 5)
-    source: str | None = None
+    source: SourceText | None = None
 
 
 class PerturbationSection(RotatedSection):
     names: Names
-    source: str | None = None
+    source: SourceText | None = None
 
 
 class SystemSection(RotatedSection):
@@ -78,7 +79,7 @@ class AttackSection(Section):
 
 
 class DatasetSection(Section):
-    sources: Annotated[dict[Segment, str], Field(min_length=1)]
+    sources: Annotated[dict[Segment, SourceText], Field(min_length=1)]
 
 
 class Suite(Document):

@@ -1,0 +1,149 @@
+"""From a path or a URL to the files there: a folder, an archive, or something inside one."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+from urllib.request import url2pathname
+
+from robustgate.data.archive_files import ArchiveFile, LocalFile, RemoteFile
+from robustgate.data.archives import Archive, Archives
+from robustgate.data.folders import Files, Folder
+from robustgate.data.layouts import own_label_file, part_of_archive, whole_archive
+from robustgate.data.mirrors import Mirror, RemoteFolder
+from robustgate.data.packing import ARCHIVE_SUFFIXES
+from robustgate.data.remotes import Remote
+from robustgate.errors import RobustgateError
+from robustgate.files import cache_home, digest
+from robustgate.spec.config import as_path
+from robustgate.spec.source_urls import hide_credentials, is_url
+
+_SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
+_ARCHIVE_URL = re.compile(rf"(.*?://.*?)/?([^/]+?(?:{_SUFFIX}))(?:/(.*))?", re.IGNORECASE)
+
+
+class Url(NamedTuple):
+    address: str
+    query: str  # with its question mark
+    offline: bool
+
+    def __str__(self) -> str:
+        return hide_credentials(self.address + self.query)
+
+    def unquoted(self, part: str) -> str:
+        return unquote(part) if self.address.lower().startswith("http") else part
+
+
+Location = Path | Url
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    files: Files  # the folder that it is in
+    name: str
+    shown: str
+
+    def fetched(self) -> Path:
+        self.files.refresh([self.name])
+        path = self.files.root / self.name
+        if not (isinstance(self.files, Folder) or path.exists()):
+            raise RobustgateError(f"There is no label file at {self.shown}. Check the address.")
+        return path
+
+
+class Place(NamedTuple):
+    files: Files
+    own_labels: Callable[[], LabelFile | None] = lambda: None  # an archive may bring its own
+
+
+def locate(text: str, elsewhere: Path | None, offline: bool) -> Location:
+    """A missing path is also tried from `elsewhere`."""
+    if text.lower().startswith("file://"):
+        literal = Path(re.sub("(?i)^file://(localhost)?", "", text))
+        return literal if _is_there(literal) else Path(url2pathname(literal.as_posix()))
+    if is_url(text):
+        if "::" in text.partition("://")[0] or re.search(r"::\w+://", text):
+            raise RobustgateError(
+                f"{hide_credentials(text)} chains protocols. Give the plain URL; archives are "
+                "opened, and copies kept, without being asked for."
+            )
+        address, mark, query = text.partition("?")
+        return Url(address, mark + query, offline)
+    path = as_path(text)
+    if not _is_there(path) and elsewhere and _is_there(elsewhere / path):
+        return elsewhere / path
+    return path
+
+
+def is_missing(location: Location) -> bool:
+    """A URL is only tried when it is needed."""
+    return isinstance(location, Path) and not _is_there(location)
+
+
+def open_place(location: Location) -> Place:
+    if packed := _packed(location):
+        return _open_archive(*packed)
+    if isinstance(location, Url):
+        return Place(_mirror(location))
+    if location.is_file():
+        raise RobustgateError(
+            f"{location} is not a folder, a zip or tar archive, or a label file (.csv, .tsv or "
+            ".txt). Give one of those."
+        )
+    return Place(Folder(location))
+
+
+def open_label_file(location: Location) -> LabelFile:
+    if (packed := _packed(location)) and (inner := packed[1]):
+        return LabelFile(_open_archive(*packed).files, posixpath.basename(inner), str(location))
+    if isinstance(location, Path):
+        return LabelFile(Folder(location.parent), location.name, str(location))
+    folder, name = posixpath.split(location.address)
+    files = _mirror(location._replace(address=folder))
+    return LabelFile(files, location.unquoted(name), str(location))
+
+
+def _mirror(folder: Url) -> Mirror:
+    return Mirror(RemoteFolder(Remote(*folder)), folder.offline)
+
+
+def _is_there(path: Path) -> bool:
+    return path.exists() or _packed(path) is not None
+
+
+def _packed(location: Location) -> tuple[ArchiveFile, str] | None:
+    """The archive that the location is or leads into, and the path inside it."""
+    if isinstance(location, Url):
+        if not (match := _ARCHIVE_URL.fullmatch(location.address)):
+            return None
+        name, inner = location.unquoted(match[2]), location.unquoted(match[3] or "")
+        return RemoteFile(Remote(match[1], location.query, location.offline), name), inner.strip(
+            "/"
+        )
+    for path in (location, *location.parents):
+        if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file():
+            return LocalFile(path), "/".join(location.relative_to(path).parts)
+    return None
+
+
+def _open_archive(file: ArchiveFile, inner: str) -> Place:
+    if isinstance(file, RemoteFile):
+        home = file.remote.home(file.name)
+    else:
+        home = cache_home() / "data" / f"archive-{file.stamp}"
+    layout = partial(part_of_archive, inner=inner) if inner else whole_archive
+    archive = Archive(file, home, partial(layout, shown=file.shown))
+    unpacked = Archives(home / f"files-{digest(inner)[:8]}", lambda _: archive)
+    files = Mirror(unpacked, file.remote.offline) if isinstance(file, RemoteFile) else unpacked
+
+    def own_labels() -> LabelFile | None:
+        name = own_label_file(archive.members, file.shown)
+        if name is None or "/" in name:
+            return None
+        return LabelFile(files, name, f"{name} in {file.shown}")
+
+    return Place(files, own_labels)
