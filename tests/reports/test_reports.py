@@ -11,9 +11,9 @@ from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
 from robustgate.reports.terminal import print_verdict
+from tests.reports.verdicts import AWKWARD
 from tests.support import make_results
 
-AWKWARD = "<script>x</script> [a](b) *c* _d_ `e` |f| &amp; [red]"
 
 
 def verdict_for(name="new"):
