@@ -94,7 +94,10 @@ def test_the_charts_show_their_figures_and_sample_sizes(visit):
     def words(selector):
         return " ".join(page.locator(selector).first.inner_text().split())
 
-    assert words(".heat tbody") == "fog -50 90→40 \N{EN DASH} -50 90→40 snow \N{EN DASH} -50 90→40 -50 90→40"
+    assert (
+        words(".heat tbody")
+        == "fog -50 90→40 \N{EN DASH} -50 90→40 snow \N{EN DASH} -50 90→40 -50 90→40"
+    )
     assert "A cell rests on 10 photos" in words("#corruptions")
     assert words(".curves figure:last-child").endswith("10 photos 100% clean 1/255 90% 90% 40% 40%")
     assert words(".classes tbody").endswith("10 90 → 40% dog")

@@ -15,7 +15,6 @@ from tests.reports.verdicts import AWKWARD
 from tests.support import make_results
 
 
-
 def verdict_for(name="new"):
     checks = [
         {"metric": "clean/top1", "min": "80%", "max_drop": "5%"},

@@ -9,7 +9,7 @@ BUDGETS = {"large": 0.5, "small": 0.1}
 
 
 def attacked(**right):
-    """From each attack's outcomes on the first two of four photos, at the large and small budget."""
+    """From each attack's outcomes on two of four photos, at the large and the small budget."""
     conditions, settings = {"clean": [1, 1, 0, 0]}, {}
     for attack, outcomes in right.items():
         for (level, budget), outcome in zip(BUDGETS.items(), outcomes, strict=True):

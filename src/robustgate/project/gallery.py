@@ -100,17 +100,15 @@ class _Darkroom:
         from robustgate.data.sources import open_source
         from robustgate.evaluation.sets import Pull, pull_sets
 
+        seed, skipping = self._provenance.seed, bool(summary.skipped)
         source = open_source(summary.source, self._elsewhere, offline=True)
-        seed = self._provenance.seed
         (plan,) = (plan for plan in self._provenance.families if plan.family == condition.family)
         if plan.family == "dataset":
             plan = plan.model_copy(update={"conditions": (condition,)})
         _require_downloaded(source, plan.conditions)
-        skipping = bool(summary.skipped)
         if condition.source:
-            pull = Pull(
-                summary.images, seed, self._elsewhere, decode=False, skip_unreadable=skipping
-            )
+            options = {"decode": False, "skip_unreadable": skipping, "offline": True}
+            pull = Pull(_asked_for(condition, summary), seed, self._elsewhere, **options)
             (found,) = pull_sets(plan, pull)
             now, photos = found.summary, [entry.photo for entry in found.entries]
         else:
@@ -127,6 +125,12 @@ def _folder(condition: Condition) -> str:
     """Released ImageNet-C has a copy of every photo in each condition's folder."""
     released = condition.family == "corruption" and condition.source
     return f"{condition.kind}/{condition.level}/" if released else ""
+
+
+def _asked_for(condition: Condition, summary: DataSummary) -> int:
+    """In a released set, a photo with a skipped file was dropped and not replaced."""
+    dropped = {file.path.split("/", 2)[2] for file in summary.skipped if _folder(condition)}
+    return summary.images + len(dropped)
 
 
 def _require_downloaded(source: "Source", conditions: Sequence[Condition]) -> None:
