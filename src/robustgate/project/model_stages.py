@@ -1,0 +1,70 @@
+"""The DVC stages that pull and export a model."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from robustgate.evaluation.subject import ModelFiles, export_model
+from robustgate.files import cache_home, replacing
+from robustgate.models.checkpoints import CheckpointFiles, pull_checkpoint
+from robustgate.project import layout
+from robustgate.project.layout import NO_BASELINE, REPRO, Role
+from robustgate.project.planning import ModelPart
+from robustgate.spec.models import Checkpoint, Model
+from robustgate.spec.onnx_parts import data_files
+
+logger = logging.getLogger(__name__)
+
+
+def checkpoint(role: Role) -> None:
+    folder = layout.output(role, "checkpoint")
+    declared = ModelPart.read(layout.plan_file(role), REPRO).declared
+    if declared is None:
+        layout.mark_absent(folder, NO_BASELINE)
+        return
+    pulled, files = pull_checkpoint(declared)
+    for source, copy in zip(files, _pulled_files(role, pulled), strict=True):
+        if isinstance(source, Path) and isinstance(copy, Path):
+            _copy(source, copy)
+    if files.onnx is not None:
+        for data in data_files(files.onnx):
+            _copy(data, folder / "onnx" / data.relative_to(files.onnx.parent))
+    pulled.write(folder / "checkpoint.json")
+    logger.info("%s: weights %s", pulled.title, pulled.weights_sha256)
+
+
+def export(role: Role) -> None:
+    source, folder = layout.output(role, "checkpoint"), layout.output(role, "export")
+    if layout.is_absent(source):
+        layout.mark_absent(folder, NO_BASELINE)
+        return
+    pulled = Checkpoint.read(source / "checkpoint.json", REPRO)
+    exported = export_model(pulled, _pulled_files(role, pulled), cache_home())
+    _copy(exported.onnx, onnx_file(role))
+    exported.model.write(folder / "model.json")
+    parity = ", matches torch" if pulled.kind != "onnx" else ""
+    logger.info("%s: ONNX %s%s", pulled.title, exported.model.onnx_sha256, parity)
+
+
+def model_files(role: Role) -> ModelFiles:
+    """What the two stages left for a role."""
+    model = Model.read(layout.output(role, "export") / "model.json", REPRO)
+    return ModelFiles(model, onnx_file(role), _pulled_files(role, model).weights)
+
+
+def onnx_file(role: Role) -> Path:
+    return layout.output(role, "export") / "model.onnx"
+
+
+def _pulled_files(role: Role, pulled: Checkpoint) -> CheckpointFiles:
+    folder = layout.output(role, "checkpoint")
+    suffix = pulled.torch_model.weights_suffix if pulled.torch_model else None
+    return CheckpointFiles(
+        weights=None if suffix is None else folder / f"weights{suffix}",
+        onnx=folder / "onnx/model.onnx" if pulled.kind == "onnx" else None,
+    )
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
