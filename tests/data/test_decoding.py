@@ -62,6 +62,27 @@ def test_grey_fills_three_channels(decode, grey):
     assert error(decode(encode(grey)), np.dstack([GREY] * 3)) < 1
 
 
+@every_decoder
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        *((name, 0) for name in ("really-a-png.JPEG", "opaque-alpha.png")),
+        *((name, 1) for name in ("grey-16-bit.png", "grey.jpg")),
+        *(
+            (name, 3.5)
+            for name in ("phone-rotated.jpg", "cmyk.jpg", "progressive.jpg", "photo.webp")
+        ),
+        ("palette.png", 5),
+    ],
+)
+def test_a_real_photo_in_awkward_forms(test_data, decode, name, tolerance):
+    folder = test_data / "inputs/images"
+    with Image.open(folder / ("grey.png" if "grey" in name else "upright.png")) as plain:
+        expected = np.asarray(plain.convert("RGB"))
+    verify(folder / name)
+    assert error(decode((folder / name).read_bytes()), expected) <= tolerance
+
+
 def claiming(width, height):
     """A PNG whose header claims a size that its pixels do not have."""
     content = encode(UPRIGHT)

@@ -102,6 +102,7 @@ def test_further_columns_are_kept_for_the_subset_only(photos):
 def test_listing_needs_no_photos(tmp_path):
     assert listed(tmp_path / "labels.csv", CAMERAS) == {path: label for path, label, _ in ROWS}
     assert listed(tmp_path / "ids.csv", "id,label\n7,cat\n") == {"7": "cat"}
+    assert listed(tmp_path / "ids.csv", "id,breed\n7,pug\n") == {"7": "pug"}
 
 
 def test_separators_inside_cells(tmp_path):
@@ -132,6 +133,7 @@ def test_a_namesake_never_stands_in_for_a_missing_photo(photos):
         (lines("{path},{label},{camera}"), "no header says which is the label"),
         ("path,label,Label\n" + lines("{path},{label},x"), "two columns are called 'label'"),
         ("left,right,label\n" + lines("{path},{path},{label}"), "Call that column path"),
+        ("path,fold\nred/0.jpg,1\n", "Call that column label"),
         ("0.jpg,red\n", "could be blue/0.jpg, green/0.jpg, red/0.jpg"),
         ("https://example.com/0.jpg,red\n", "outside the photos' folder"),
     ],

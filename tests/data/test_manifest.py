@@ -96,6 +96,25 @@ def test_every_bad_file_is_listed_at_once(photos):
         pull(photos)
 
 
+def test_skipping_refills_the_subset_whether_or_not_decoding_is_asked_for(photos):
+    order = paths(pull(photos))
+    write(photos / order[0], (photos / order[0]).read_bytes()[:-60])
+    write(photos / order[3], "<html>")
+    with refused("skip_unreadable"):
+        pull(photos, 3)
+    source = open_source(str(photos))
+    manifest = pull_manifest(source, 3, 0, skip_unreadable=True)
+    assert paths(manifest) == [order[1], order[2], order[4]]
+    assert [file.path for file in manifest.summary().skipped] == [order[0], order[3]]
+    assert pull_manifest(source, 3, 0, decode=False, skip_unreadable=True) == manifest
+
+
+def test_skipping_every_file_is_an_error(tmp_path):
+    write(tmp_path / "photos/red/0.jpg", "")
+    with refused("That leaves none", "red/0.jpg: the file is empty"):
+        pull_manifest(open_source(str(tmp_path / "photos")), None, 0, skip_unreadable=True)
+
+
 def test_a_class_behind_a_broken_link_is_not_dropped(photos):
     (photos / "pink").symlink_to("unmounted/pink")
     with refused("pink links to something that is missing"):

@@ -62,6 +62,19 @@ def test_a_percentage_is_exactly_its_fraction(tenths):
         ("  -", "\t-", "line 3"),
         ("  - {metric: clean/top1, max_drop: 2%}", "", "every model would pass"),
         ("  - ", "  ", "should be a list"),
+        ("2%", "0,02", "checks[0] has a comma inside a number"),
+        ("max_drop: ", "max_drop:", "has no colon and space after 'max_drop'"),
+        ("max_drop: ", "max_drop = ", "has no colon and space after 'max_drop'"),
+        ("confidence", "Our policy\n\nconfidence", "line 1 is not a `key: value` line"),
+        ("confidence", "```yaml\nconfidence", "line 1 is not a `key: value` line"),
+        ("checks", "The checks\nchecks", "line 2 is not a `key: value` line"),
+        ("confidence: ", "confidence:", "line 1 is not a `key: value` line"),
+        (POLICY, "confidence = 0.9\nchecks = []", "line 1 is not a `key: value` line"),
+        ("clean/top1", "*/top1", "starts with * in quotes"),
+        ("clean/top1", '"C:\\Users"', "Windows path in single quotes"),
+        ("clean/top1", '"C:\\data"', "Windows path in single quotes"),
+        ("0.9", "&loop [*loop]", "none inside its own anchor"),
+        ("0.9", "[" * 1000, "is not valid YAML"),
         (POLICY, "", "is empty"),
         (POLICY, "- a", "should be a mapping"),
         (POLICY, "a: !!python/name:os.getcwd", "constructor"),
@@ -81,6 +94,19 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
 def test_a_legacy_encoding_is_named(tmp_path):
     with refused("line 4 is not UTF-8"):
         load_policy(write(tmp_path / "policy.yaml", (POLICY + "# café").encode("cp1252")))
+
+
+def test_aliases_are_read(tmp_path):
+    shared = "checks:\n  - &a {metric: clean/top1, max_drop: 2%}\n  - {<<: *a, metric: system/top1}"
+    checks = load_policy(write(tmp_path / "policy.yaml", shared)).checks
+    assert (checks[1].metric, checks[1].max_drop) == ("system/top1", 0.02)
+
+
+@pytest.mark.parametrize("level", ["[*a{0}, *a{0}]", "{{<<: [*a{0}, *a{0}]}}"])
+def test_aliases_that_multiply_are_refused(tmp_path, level):
+    levels = "".join(f"a{n + 1}: &a{n + 1} {level.format(n)}\n" for n in range(60))
+    with refused("over 2 MiB with its aliases"):
+        load_policy(write(tmp_path / "policy.yaml", "a0: &a0 {x: 1}\n" + levels))
 
 
 def test_a_huge_file_is_refused(tmp_path):

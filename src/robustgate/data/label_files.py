@@ -73,34 +73,47 @@ def _header_and_body(rows: Sequence[Row]) -> tuple[Row | None, Sequence[Row]]:
         if _find(_PATH_HEADINGS, row) is not None and _find(_LABEL_HEADINGS, row) is not None:
             return row, rows[position + 1 :]
     first = next((position for position, row in enumerate(rows) if len(row.cells) > 1), len(rows))
+    if first < len(rows) and _find(_PATH_HEADINGS, rows[first]) is not None:
+        return rows[first], rows[first + 1 :]
     return None, rows[first:]
 
 
 def _columns(header: Row | None, first: Row, origin: str) -> _Columns:
-    photos = _photo_cells(first)
     label = _find(_LABEL_HEADINGS, header) if header else None
     if header is None or label is None:
-        if len(first.cells) > 2:
-            raise RobustgateError(
-                f"{origin}, line {first.line}: there are {len(first.cells)} cells, and no header "
-                "says which is the label. Start the file with one, such as path,label,camera."
-            )
-        path = photos[0] if photos else 0
-        return _Columns(path, 1 - path)
+        return _two_columns(header, first, origin)
+    photos, named = _photo_cells(first), _find(_PATH_HEADINGS, header)
     headings = [cell.casefold() for cell in header.cells]
     if twice := [name for name, count in Counter(headings).items() if name and count > 1]:
         raise RobustgateError(
             f"{origin}, line {header.line}: two columns are called '{twice[0]}'. Rename one."
         )
-    named = _find(_PATH_HEADINGS, header)
     if named is not None and (named in photos or not photos):
         return _Columns(named, label, headings)
-    if len(photos) > 1 or photos[0] == label:
+    if len(photos) != 1 or photos[0] == label:
         raise RobustgateError(
             f"{origin}, line {header.line}: it is unclear which of {listing(header.cells)} has "
             "the photos. Call that column path."
         )
     return _Columns(photos[0], label, headings)
+
+
+def _two_columns(header: Row | None, first: Row, origin: str) -> _Columns:
+    """Where no heading says which is the label, it is the one that is not the photo."""
+    if len(first.cells) > 2:
+        raise RobustgateError(
+            f"{origin}, line {first.line}: there are {len(first.cells)} cells, and no header "
+            "says which is the label. Start the file with one, such as path,label,camera."
+        )
+    named = _find(_PATH_HEADINGS, header) if header else None
+    path = int(_photo_cells(first) == [1] or named == 1)
+    # Words are checked against the model's classes, but a fold or a count would pass as an index.
+    if header and named is not None and first.cells[0 if path else -1].isdecimal():
+        raise RobustgateError(
+            f"{origin}, line {header.line}: none of {listing(header.cells)} is known to be the "
+            "label. Call that column label."
+        )
+    return _Columns(path, 1 - path)
 
 
 def _whole(row: Row, columns: _Columns, origin: str) -> list[str]:

@@ -20,7 +20,8 @@ from robustgate.data.remotes import Remote
 from robustgate.errors import RobustgateError
 from robustgate.files import cache_home, digest
 from robustgate.spec.config import as_path
-from robustgate.spec.source_urls import hide_credentials, is_url
+from robustgate.spec.source_urls import hide_credentials
+from robustgate.spec.urls import is_url
 
 _SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
 _ARCHIVE_URL = re.compile(rf"(.*?://.*?)/?([^/]+?(?:{_SUFFIX}))(?:/(.*))?", re.IGNORECASE)

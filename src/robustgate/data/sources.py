@@ -30,7 +30,8 @@ from robustgate.data.tables import read_table
 from robustgate.errors import RobustgateError, listing, nearest
 from robustgate.files import package_folder
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.source_urls import hide_credentials, is_url, quote_users
+from robustgate.spec.source_urls import hide_credentials, quote_users
+from robustgate.spec.urls import is_url
 
 logger = logging.getLogger(__name__)
 

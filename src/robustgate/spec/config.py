@@ -1,17 +1,32 @@
 """Reading the files that people write: cards, suites, policies and params."""
 
 import codecs
+import math
+import re
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from robustgate.errors import RobustgateError, gist, suggest
 from robustgate.spec.records import Record, explain
 
 R = TypeVar("R", bound=Record)
+
+_MAX_EXPANDED = 2 << 20
+_CORRECT_IT = "Correct the YAML there."
+# By a part of the parser's own words.
+_REMEDIES = {
+    "'\\t'": "Indent with spaces.",
+    "escape": "Put a Windows path in single quotes, or write it with /.",
+    "hexdecimal": "Put a Windows path in single quotes, or write it with /.",
+    "duplicate key": "Keep one.",
+    "alias": "Put a value that starts with * in quotes.",
+}
 
 
 def read_text(path: Path, what: str, max_mib: int = 1) -> str:
@@ -34,20 +49,59 @@ def read_text(path: Path, what: str, max_mib: int = 1) -> str:
 
 def load_yaml(path: Path, record: type[R], what: str) -> R:
     """Parse YAML 1.2, as DVC does, and validate it."""
+    return validate(_parse(read_text(path, what), str(path), what), record, str(path))
+
+
+def _parse(text: str, origin: str, what: str) -> object:
     # No-break spaces come with text pasted from web pages, and YAML reads them as letters.
-    text = read_text(path, what).replace("\N{NO-BREAK SPACE}", " ")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    yaml = YAML(typ="safe", pure=True)
     try:
-        values = YAML(typ="safe", pure=True).load(text)
+        tree = yaml.compose(text)
+        if tree and _expanded_size(tree, {}) > _MAX_EXPANDED:
+            raise RobustgateError(
+                f"{origin} is over {_MAX_EXPANDED >> 20} MiB with its aliases (*name) written "
+                f"out, too large for a {what}. Use fewer, and none inside its own anchor."
+            )
+        values = tree and yaml.constructor.construct_document(tree)
     except MarkedYAMLError as error:
-        problem = str(error.problem).split(" with value")[0]
-        remedy = "Indent with spaces." if "'\\t'" in problem else "Correct the YAML there."
         line = error.problem_mark.line + 1
-        raise RobustgateError(f"{path}, line {line}: {problem}. {remedy}") from None
-    except (YAMLError, ValueError, RecursionError) as error:
-        raise RobustgateError(f"{path} is not valid YAML: {gist(error)}. Correct it.") from None
+        problem = str(error.problem).split(" with value")[0]
+        remedy = next((say for sign, say in _REMEDIES.items() if sign in problem), _CORRECT_IT)
+        fault = _stray_line(text, line) or f"line {line}: {problem}. {remedy}"
+        raise RobustgateError(f"{origin}, {fault}") from None
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise RobustgateError(f"{origin} is not valid YAML: {gist(error)}. Correct it.") from None
     if values is None:
-        raise RobustgateError(f"{path} is empty. Write the {what} in it.")
-    return validate(values, record, str(path))
+        raise RobustgateError(f"{origin} is empty. Write the {what} in it.")
+    if isinstance(values, str) and (stray := _stray_line(text, len(text))):
+        raise RobustgateError(f"{origin}, {stray}")
+    return values
+
+
+def _expanded_size(node: Node, sizes: dict[int, float]) -> float:
+    """In characters. Each node is visited once, however many aliases it has."""
+    if id(node) not in sizes:
+        sizes[id(node)] = math.inf  # what an alias inside its own anchor comes to
+        if isinstance(node, ScalarNode):
+            sizes[id(node)] = 1 + len(node.value)
+        else:
+            children = chain(*node.value) if isinstance(node, MappingNode) else node.value
+            sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[id(node)]
+
+
+def _stray_line(text: str, last: int) -> str | None:
+    """YAML reads a title, or `key = value`, as the start of a long text, and fails further on."""
+    for number, line in enumerate(text.splitlines()[:last], start=1):
+        if line.startswith(("{", "[")):  # JSON, whose lines follow no such rule
+            return None
+        if re.match(r"[\w`=*]", line) and not re.search(r":(\s|$)", line):
+            return (
+                f"line {number} is not a `key: value` line. Put a colon and a space after a key, "
+                "and # before a title or a note."
+            )
+    return None
 
 
 def validate(values: object, record: type[R], origin: str) -> R:

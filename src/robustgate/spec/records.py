@@ -1,6 +1,8 @@
 """The base of every record, and the JSON files that robustgate writes for itself."""
 
+import re
 import reprlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,9 +27,7 @@ class Record(BaseModel):
         if isinstance(values, dict) and values.get("format_version", 1) == FORMAT_VERSION:
             for key in values:
                 if key not in cls.model_fields:
-                    raise ValueError(
-                        f"has the unknown key '{key}'. {suggest(str(key), cls.model_fields)}"
-                    )
+                    raise ValueError(_unknown(str(key), cls.model_fields))
         return values
 
     def plain(self) -> dict[str, Any]:
@@ -65,6 +65,16 @@ class Document(Record):
             raise RobustgateError(f"{path} is missing. {remedy}") from None
         except ValidationError as error:
             raise RobustgateError(f"{explain(error, str(path))} {remedy}") from None
+
+
+def _unknown(key: str, known: Collection[str]) -> str:
+    """Inside braces, YAML makes a key of whatever stands between two commas."""
+    if re.fullmatch(r"\d+ ?%?", key):
+        return "has a comma inside a number. Write it like 0.02 or 1000."
+    name = re.split("[:=; ]", key)[0]
+    if name != key and name in known:
+        return f"has no colon and space after '{name}'. Write `{name}: value`."
+    return f"has the unknown key '{key}'. {suggest(key, known)}"
 
 
 def explain(error: ValidationError, file: str) -> str:

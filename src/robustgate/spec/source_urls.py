@@ -31,10 +31,6 @@ _VARIABLE = re.compile(r"\$([A-Z_][A-Z\d_]*)")
 _PUBLIC_KEYS = frozenset({"dl", "download", "generation", "raw", "ref", "version", "versionid"})
 
 
-def is_url(text: str) -> bool:
-    return re.match(rf"(\w+::)*{_SCHEME}", text) is not None
-
-
 def hide_credentials(text: str) -> str:
     """`text` as it may be shown and stored."""
     return _QUERY.sub(_hide_query, _USER.sub(_hide_user, text))
