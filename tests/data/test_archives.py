@@ -32,9 +32,10 @@ def expected(tmp_path):
         below("./data/val/"),
         below("photos/") | FINDER,
         PHOTOS | {"credits.csv": b"who,what", "red/Thumbs.db": b"", "red/labels.csv": b""},
+        PHOTOS | {"labels.txt": b"0 red\n1 green\n2 blue\n"},
         below("top/", PHOTOS | {"Labels.CSV": label_file()}) | FINDER,
     ],
-    ids=["plain", "top folders", "macOS", "clutter", "label file"],
+    ids=["plain", "top folders", "macOS", "clutter", "list of classes", "label file"],
 )
 def test_an_archive_gives_the_manifest_of_its_folder(tmp_path, cache, expected, name, files):
     assert pull(write_archive(tmp_path / name, files)) == expected

@@ -135,6 +135,16 @@ def test_awkward_names(www, serve, form):
     assert pull(form.format(serve())) == pull(www / "photos")
 
 
+@pytest.mark.parametrize("name", ["labels.csv", "photos.zip"])
+def test_a_file_right_after_the_protocol(www, monkeypatch, name):
+    memory = fsspec.filesystem("memory")
+    monkeypatch.setattr(type(memory), "store", {})
+    memory.pipe(
+        PHOTOS | {"labels.csv": label_file(), "photos.zip": (www / "photos.zip").read_bytes()}
+    )
+    assert pull(f"memory://{name}") == pull(www / "photos")
+
+
 def test_a_photo_that_is_removed_is_not_taken_from_the_cache(www, serve):
     path = pull(f"{serve()}/photos/labels.csv").photos[0].path
     (www / "photos" / path).unlink()

@@ -1,13 +1,16 @@
 """How a user's own archive is laid out: the folders that wrap it, and a label file inside."""
 
 import posixpath
+import re
 from collections.abc import Collection, Iterator
 
 from robustgate.data.folders import PHOTOS, has_suffix
 from robustgate.data.label_files import LABEL_SUFFIXES
 from robustgate.errors import RobustgateError, listing, suggest
 
-_USUAL_STEMS = ("labels", "val", "loc_val_solution")
+_USUAL_NAMES = re.compile(r"labels\.[ct]sv|val\.\w+|LOC_val_solution\.csv", re.IGNORECASE)
+# Beside class folders, labels.txt is more often the list of classes.
+_POSSIBLE_NAMES = re.compile(r".*\.[ct]sv|labels\.txt", re.IGNORECASE)
 
 
 def whole_archive(names: list[str], shown: str) -> dict[str, str]:
@@ -41,9 +44,9 @@ def own_label_file(names: Collection[str], shown: str) -> str | None:
     folders = {posixpath.dirname(name) for name in names if has_suffix(name, PHOTOS)}
     above = set(_ancestors(posixpath.commonpath(list(folders)) if folders else ""))
     tables = [n for n in names if has_suffix(n, LABEL_SUFFIXES) and posixpath.dirname(n) in above]
-    found = [name for name in tables if posixpath.basename(name)[:-4].lower() in _USUAL_STEMS]
+    found = [name for name in tables if _USUAL_NAMES.fullmatch(posixpath.basename(name))]
     if not found and len(folders) == 1:
-        found = [name for name in tables if not has_suffix(name, {".txt"})]
+        found = [name for name in tables if _POSSIBLE_NAMES.fullmatch(posixpath.basename(name))]
     if len(found) > 1:
         raise RobustgateError(
             f"{shown} has several label files ({listing(sorted(found))}). "

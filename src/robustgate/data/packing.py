@@ -30,7 +30,8 @@ class Tar:
 
     def members(self) -> Iterator[Member]:
         archive = self._archive
-        for info in archive:
+        while info := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # a million would take 0.5 GB
             kind = "folder" if info.isdir() else "file" if info.isfile() else "a link or a device"
             yield Member(info.name, info.offset, info.size, kind)
         # tarfile takes a file that stops between two members for one that has ended.

@@ -103,8 +103,8 @@ def open_label_file(location: Location) -> LabelFile:
         return LabelFile(_open_archive(*packed).files, posixpath.basename(inner), str(location))
     if isinstance(location, Path):
         return LabelFile(Folder(location.parent), location.name, str(location))
-    folder, name = posixpath.split(location.address)
-    files = _mirror(location._replace(address=folder))
+    folder, _, name = location.address.rpartition("/")
+    files = _mirror(location._replace(address=f"{folder}/"))
     return LabelFile(files, location.unquoted(name), str(location))
 
 

@@ -107,7 +107,8 @@ class Remote:
         self._ask(path, get)
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
-        return bytes(self._ask(path, lambda address: self._fs.cat_file(address, start, end)))
+        span = {"start": start, "end": end}  # by name, since s3fs takes a version first
+        return bytes(self._ask(path, lambda address: self._fs.cat_file(address, **span)))
 
     def serves_ranges(self, path: str, size: int) -> bool:
         def last_byte(address: str) -> bool:
