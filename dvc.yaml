@@ -76,12 +76,22 @@ stages:
       - outputs/metrics/candidate.json
       - outputs/metrics/baseline.json
 
+  anchor:
+    cmd: robustgate stage anchor
+    deps:
+      - outputs/plan/anchor.json
+      - outputs/manifest.json
+      - outputs/sets
+    outs:
+      - outputs/anchor
+
   gate:
     cmd: robustgate stage gate
     deps:
       - outputs/plan/gate.json
       - outputs/candidate/results
       - outputs/baseline/results
+      - outputs/anchor
     outs:
       - outputs/gate
 

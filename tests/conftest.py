@@ -21,7 +21,9 @@ def _isolated(tmp_path_factory):
             patch.setitem(PUBLISHED, name, replace(published, url="unreachable-in-tests:"))
         patch.setenv("ROBUSTGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "ROBUSTGATE_DEBUG", "FORCE_COLOR"):
+        for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        for name in ("ROBUSTGATE_DEBUG", "ROBUSTGATE_PARAMS"):
             patch.delenv(name, raising=False)
         yield
 

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def show_progress(title: str, total: int) -> Iterator[Advance]:
+def show_progress(title: str, total: int, *, transient: bool = False) -> Iterator[Advance]:
     if not sys.stderr.isatty():
         yield progress_lines(title, total)
         return
@@ -24,6 +24,7 @@ def show_progress(title: str, total: int) -> Iterator[Advance]:
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
         console=Console(stderr=True),
+        transient=transient,
         speed_estimate_period=600,  # attacks settle their photos in bursts
     ) as bar:
         task = bar.add_task(title, total=total)

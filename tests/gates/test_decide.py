@@ -40,7 +40,9 @@ def test_a_margin_is_the_public_paired_test():
     (finding,) = judge(candidate, baseline, {"max_drop": 0.05}, confidence=0.9).findings
     scores = (side.scores("clean/top1") for side in (candidate, baseline))
     test = paired_test(*scores, max_drop=0.05, confidence=0.9)
-    assert (finding.outcome, finding.lower, finding.upper) == ("regressed", test.lower, test.upper)
+    assert (finding.outcome, finding.lower, finding.upper) == pytest.approx(
+        ("regressed", test.lower, test.upper)
+    )
 
 
 def test_max_rise_mirrors_max_drop():
@@ -122,11 +124,24 @@ def test_a_pattern_does_not_skip_a_metric_that_no_photo_got():
         judge(planned, None, {"metric": "corruption/*/top1", "min": 0.5})
 
 
-def test_a_metric_that_is_no_mean_takes_thresholds_only():
-    sides = [make_results({"clean": [1, 1], "attack/fgsm/small": [1, 0]}, name) for name in "ab"]
-    assert judge(*sides, {"metric": "attack/fgsm/small/ar", "min": 0.5}).passed
-    with refused("not a mean over photos"):
-        judge(*sides, {"metric": "attack/fgsm/small/ar", "max_drop": 0.1})
+def test_a_metric_that_is_no_mean_gets_a_bootstrap():
+    def results(name, survivors, photos=400):
+        attacked = [1] * survivors + [0] * (photos + 100 - survivors)
+        return make_results({"clean": [1] * photos + [0] * 100, "attack/a/b": attacked}, name)
+
+    def finding(candidate, baseline, margin):
+        return judge(candidate, baseline, {"metric": "attack/a/b/ar", "max_drop": margin}).findings[
+            0
+        ]
+
+    # Both get the same 400 right when clean, so AR is a plain mean over those.
+    worse = finding(results("a", 160), results("b", 200), 0.05)
+    plain = paired_test([1] * 160 + [0] * 240, [1] * 200 + [0] * 200, max_drop=0.05)
+    assert (worse.outcome, worse.images) == ("regressed", 400)
+    assert (worse.lower, worse.upper) == pytest.approx((plain.lower, plain.upper), abs=0.002)
+    agreeing = finding(results("a", 5, 10), results("b", 5, 10), 0.05)
+    assert agreeing.outcome == "inconclusive"
+    assert agreeing.lower < -0.25 < 0.25 < agreeing.upper
 
 
 def test_a_margin_on_the_top5_distance_is_in_its_own_unit():

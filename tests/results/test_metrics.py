@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from robustgate.noise.corruptions import CORRUPTIONS
+from robustgate.results.aggregates import ALEXNET_ERRORS
 from robustgate.results.caveats import caveats
-from robustgate.results.measures import ALEXNET_ERRORS
 from robustgate.results.metrics import matching
 from robustgate.results.table import Prediction, Row
 from robustgate.spec.imagenet import imagenet_classes

@@ -14,6 +14,7 @@ def load(folder, **changes):
 def test_the_words_for_all_and_none(tmp_path):
     params = load(tmp_path, images="all", baseline="None")
     assert (params.images, params.baseline) == (None, None)
+    assert load(tmp_path, baseline="Champion").baseline == "champion"
     assert load(tmp_path, images="1e3").images == 1000
 
 
@@ -21,7 +22,6 @@ def test_the_words_for_all_and_none(tmp_path):
     ("changes", "message"),
     [
         ({"baseline": ""}, "baseline is empty"),
-        ({"baseline": "champion"}, "with a card or a source only"),
         ({"images": 0}, "images is 0"),
         ({"images": "true"}, "whole number"),
         ({"device": "gpu"}, "'auto', 'cpu' or 'cuda'"),

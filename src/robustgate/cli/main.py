@@ -19,6 +19,11 @@ app = Typer(
 app.add_typer(registry.app)
 app.add_typer(stage.app, name="stage")
 
+CHECKED = Path("outputs/check")
+NoGallery = Annotated[
+    bool, Option("--no-gallery", help="Keep photos out of the HTML report, for private data.")
+]
+
 
 @app.command()
 def evaluate(
@@ -82,6 +87,10 @@ def gate(
     baseline: Annotated[
         Path | None, Argument(metavar="[BASELINE_DIR]", help="The baseline's results.")
     ] = None,
+    anchor: Annotated[
+        Path | None, Option(metavar="DIR", help="The results of the policy's anchor.")
+    ] = None,
+    no_gallery: NoGallery = False,
 ) -> None:
     """Judge a candidate's results against a baseline's.
 
@@ -92,7 +101,53 @@ def gate(
     with command():
         from robustgate.project import judging
 
-        conclude(judging.gate(candidate, baseline, policy, out=out))
+        conclude(
+            judging.gate(
+                candidate, baseline, policy, anchor=anchor, out=out, gallery=not no_gallery
+            )
+        )
+
+
+@app.command()
+def check(
+    base_ref: Annotated[
+        str | None,
+        Option(metavar="REF", help="Take the baseline, policy, suite, data and seed from here."),
+    ] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the reports.")] = CHECKED,
+    no_gallery: NoGallery = False,
+) -> None:
+    """Judge params.yaml's candidate against its baseline, stopping once decided.
+
+    \b
+    Examples, from the project's root:
+      robustgate check
+      robustgate check --base-ref origin/main
+    """
+    with command():
+        from robustgate.project import checking
+
+        conclude(checking.check(out, base_ref=base_ref, gallery=not no_gallery))
+
+
+@app.command()
+def announce(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where the reports are.")] = CHECKED,
+    comment: Annotated[
+        bool, Option("--comment", help="Also keep one comment on the pull request up to date.")
+    ] = False,
+    key: Annotated[str, Option(help="Tells apart the comments of several gates.")] = "",
+) -> None:
+    """In GitHub Actions, write a verdict to the job's summary and outputs.
+
+    \b
+    Example:
+      robustgate announce outputs/gate
+    """
+    with command():
+        from robustgate.project import github
+
+        github.announce(folder, comment=comment, key=key)
 
 
 @app.command()

@@ -67,6 +67,15 @@ def collect() -> None:
 
 
 @app.command()
+def anchor() -> None:
+    """Pull, export and measure the policy's anchor, if it names one."""
+    with command():
+        from robustgate.project import stages
+
+        stages.anchor()
+
+
+@app.command()
 def gate() -> None:
     """Write the verdict and the reports. Exits 0 whatever the verdict."""
     with command():

@@ -1,29 +1,35 @@
 """Which of a family's conditions each photo gets."""
 
 import math
-from functools import lru_cache
+from functools import cache
 
 from robustgate.files import digest
 from robustgate.spec.conditions import Condition, FamilyPlan
 
 
-def conditions_for(plan: FamilyPlan, position: int, seed: int) -> tuple[Condition, ...]:
+def conditions_for(
+    plan: FamilyPlan, position: int, seed: int, per_image: int | None = None
+) -> tuple[Condition, ...]:
     """The conditions that the photo at `position` gets.
 
     With rotation, photos take their turns from a seeded shuffle of the conditions. So every photo
     is equally likely to get each one, and no condition is ever more than one use behind another.
     The shuffle changes each time the turns come out even. Classes recur at fixed intervals in the
     order of the photos, so a single shuffle could tie a condition to a class.
+
+    A `per_image` other than the plan's takes fewer or more turns from the same place, so what a
+    photo gets is nested.
     """
     count, position = len(plan.conditions), position - plan.complete
-    if plan.per_image is None or plan.per_image >= count or position < 0:
+    per_image = per_image or plan.turns
+    if per_image >= count or (position < 0 and per_image >= plan.turns):
         return plan.conditions
-    photos_per_round = count // math.gcd(count, plan.per_image)
+    photos_per_round = count // math.gcd(count, plan.turns)
     order = _shuffled(count, seed, plan.family, position // photos_per_round)
-    turns = range(position * plan.per_image, (position + 1) * plan.per_image)
+    turns = range(position * plan.turns, position * plan.turns + per_image)
     return tuple(plan.conditions[index] for index in sorted(order[turn % count] for turn in turns))
 
 
-@lru_cache
+@cache
 def _shuffled(count: int, seed: int, family: str, round_: int) -> list[int]:
     return sorted(range(count), key=lambda index: digest(seed, family, round_, index))

@@ -3,7 +3,9 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import chdir
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,7 +26,7 @@ from robustgate.progress import show_progress
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import table_digest, to_table
-from robustgate.spec.conditions import Family, FamilyPlan
+from robustgate.spec.conditions import Extent, Family, FamilyPlan
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class Evidence:
     manifest: Manifest
     sets: Mapping[Family, Sequence[PhotoSet]]
     elsewhere: Path | None = None  # where else to look for a relative path
+    home: Path = Path()  # the folder that the sources' paths start from
 
     def shards(self, plans: Sequence[FamilyPlan], classes: Sequence[str], seed: int) -> list[Shard]:
         return [
@@ -49,10 +52,80 @@ class Evidence:
         paths: defaultdict[str, set[str]] = defaultdict(set)
         for task in (task for shard in shards for task in shard.tasks):
             paths[task.source].add(task.photo.path)
-        sources = {text: open_source(text, self.elsewhere).files for text in paths}
-        for text, files in sources.items():
-            files.fetch(paths[text])
-        return {text: files.root for text, files in sources.items()}
+        with chdir(self.home):
+            sources = {text: open_source(text, self.elsewhere).files for text in paths}
+            for text, files in sources.items():
+                files.fetch(paths[text])
+            return {text: files.root.absolute() for text, files in sources.items()}
+
+
+class Evaluator:
+    """One model, and the shards that a suite asks of it."""
+
+    def __init__(
+        self, files: ModelFiles, evidence: Evidence, plans: Sequence[FamilyPlan], settings: Settings
+    ) -> None:
+        self.model, self.evidence, self.settings = files.model, evidence, settings
+        self.plans = [plan.for_model(has_gradients=self.model.has_gradients) for plan in plans]
+        self.shards = evidence.shards(self.plans, self.model.classes, settings.seed)
+        self._files, self._cache = files, ShardCache(settings.cache)
+        self._subject = Subject(files, settings.runtime, settings.device)
+
+    def cached(self, shard: Shard) -> pa.Table | None:
+        return self._cache.get(self._key(shard))
+
+    def complete(
+        self, shards: Sequence[Shard], tables: Sequence[pa.Table | None], *, transient: bool = False
+    ) -> list[pa.Table]:
+        """Each shard's rows: those given, and the rest measured and cached."""
+        rows = dict(zip(map(id, shards), tables, strict=True))
+        if missing := [shard for shard in shards if rows[id(shard)] is None]:
+            settings, roots = self.settings, self.evidence.fetch(missing)
+            workers = settings.workers or min(usable_cores(), 16)
+            with show_progress(self.model.title, cost(missing), transient=transient) as advance:
+                measurer = Measurer(
+                    self._subject, roots, settings.seed, settings.batch, workers, advance
+                )
+                for shard, table in measurer.run(missing):
+                    self._cache.put(self._key(shard), table)
+                    rows[id(shard)] = table
+        return list(rows.values())
+
+    def results(
+        self,
+        tables: Sequence[pa.Table],
+        suite: str,
+        only: Sequence[str] = (),
+        reached: Mapping[str, Extent] | None = None,
+    ) -> Results:
+        table, sets = pa.concat_tables([to_table([]), *tables]), self.evidence.sets
+        provenance = Provenance(
+            model=self.model,
+            data=self.evidence.manifest.summary(),
+            sets={own.name: own.summary for plan in self.plans for own in sets[plan.family]},
+            suite=suite,
+            only=tuple(only),
+            families=tuple(self.plans),
+            seed=self.settings.seed,
+            noise_version=NOISE_VERSION,
+            runtime=self.settings.runtime,
+            device=self.settings.device,
+            code={plan.family: family_version(plan.family) for plan in self.plans},
+            libraries=library_versions(),
+            predictions_sha256=table_digest(table),
+            reached=None if reached is None else dict(reached),
+        )
+        return Results(table, provenance)
+
+    def _key(self, shard: Shard) -> str:
+        needs_torch = shard.family == "attack" or self.settings.runtime == "torch"
+        return shard_key(
+            shard, self.model, self._torch_models if needs_torch else "", self.settings
+        )
+
+    @cached_property
+    def _torch_models(self) -> str:
+        return torch_identities(self._files, self.plans, self.settings.runtime)
 
 
 def run_evaluation(
@@ -65,48 +138,14 @@ def run_evaluation(
     only: Sequence[str] = (),
 ) -> Results:
     """`suite` and `only` say where the plans came from, and are only recorded."""
-    model, subject = files.model, Subject(files, settings.runtime, settings.device)
-    plans = [plan.for_model(has_gradients=model.has_gradients) for plan in plans]
-    shards = evidence.shards(plans, model.classes, settings.seed)
-    cache = ShardCache(settings.cache)
-    torch_models = torch_identities(files, plans, settings.runtime)
-    keys = {
-        (shard.family, shard.block): shard_key(shard, model, torch_models, settings)
-        for shard in shards
-    }
-    tables = {place: cache.get(key) for place, key in keys.items()}
-    missing = [shard for shard in shards if tables[shard.family, shard.block] is None]
-
+    evaluator = Evaluator(files, evidence, plans, settings)
+    cached = [evaluator.cached(shard) for shard in evaluator.shards]
     logger.info(
         "%s: %s (%s); %s of %s cached",
-        model.title,
+        files.model.title,
         ", ".join(plan.family for plan in plans),
         settings.device,
-        len(shards) - len(missing),
-        counted(len(shards), "shard"),
+        sum(table is not None for table in cached),
+        counted(len(cached), "shard"),
     )
-    if missing:
-        roots, workers = evidence.fetch(missing), settings.workers or min(usable_cores(), 16)
-        with show_progress(model.title, cost(missing)) as advance:
-            measurer = Measurer(subject, roots, settings.seed, settings.batch, workers, advance)
-            for shard, rows in measurer.run(missing):
-                cache.put(keys[shard.family, shard.block], rows)
-                tables[shard.family, shard.block] = rows
-
-    table = pa.concat_tables([to_table([]), *tables.values()])
-    provenance = Provenance(
-        model=model,
-        data=evidence.manifest.summary(),
-        sets={own.name: own.summary for plan in plans for own in evidence.sets[plan.family]},
-        suite=suite,
-        only=tuple(only),
-        families=tuple(plans),
-        seed=settings.seed,
-        noise_version=NOISE_VERSION,
-        runtime=settings.runtime,
-        device=settings.device,
-        code={plan.family: family_version(plan.family) for plan in plans},
-        libraries=library_versions(),
-        predictions_sha256=table_digest(table),
-    )
-    return Results(table, provenance)
+    return evaluator.results(evaluator.complete(evaluator.shards, cached), suite, only)

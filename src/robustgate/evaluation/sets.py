@@ -3,9 +3,16 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from robustgate.data.manifest import Photo, pull_manifest, pull_photos, seeded_order, unusable
+from robustgate.data.manifest import (
+    Manifest,
+    Photo,
+    pull_manifest,
+    pull_photos,
+    seeded_order,
+    unusable,
+)
 from robustgate.data.published import PUBLISHED
-from robustgate.data.sources import LabelledFile, open_source
+from robustgate.data.sources import LabelledFile, Source, open_source
 from robustgate.evaluation.rotation import conditions_for
 from robustgate.files import digest
 from robustgate.results.provenance import DataSummary
@@ -34,6 +41,11 @@ class Pull(NamedTuple):
     decode: bool = True
     skip_unreadable: bool = False
     offline: bool = False
+
+    def manifest(self, source: Source) -> Manifest:
+        return pull_manifest(
+            source, self.images, self.seed, decode=self.decode, skip_unreadable=self.skip_unreadable
+        )
 
 
 def pull_sets(plan: FamilyPlan, pull: Pull) -> tuple[PhotoSet, ...]:

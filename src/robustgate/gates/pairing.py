@@ -1,18 +1,40 @@
-"""Whether two sets of results may be compared photo by photo."""
+"""Whether results may be judged, and two sets of them compared photo by photo."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from robustgate.errors import RobustgateError, counted, listing
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
-from robustgate.spec.conditions import Condition
+from robustgate.results.table import table_digest
+from robustgate.spec.conditions import CLEAN, Condition
 
 
-def require_paired(candidate: Results, baseline: Results) -> None:
+def require_whole(results: Results, role: str) -> None:
+    if fault := _fault(results):
+        raise RobustgateError(f"The {role}'s results {fault}. Evaluate it again.")
+
+
+def _fault(results: Results) -> str | None:
+    provenance, table = results.provenance, results.predictions
+    if provenance.reached is not None:
+        return "come from robustgate check, which stops early, so they cannot be judged again"
+    if table_digest(table) != provenance.predictions_sha256:
+        return "have been changed since they were measured"
+    clean = results.outcomes.answers.get(CLEAN.name)
+    if (photos := len(clean.photo) if clean else 0) != provenance.data.images:
+        return f"have {photos:,} of their {counted(provenance.data.images, 'clean photo')}"
+    answered = table["confidence"].filter(pc.is_valid(table["prediction"]))
+    if not np.isfinite(answered.to_numpy()).all():
+        return "have NaN confidences"
+    return None
+
+
+def require_paired(candidate: Results, baseline: Results, role: str) -> None:
     """Both must hold exactly the same photos under exactly the same conditions."""
     if difference := _difference(candidate, baseline):
         raise RobustgateError(
-            f"The candidate and the baseline cannot be compared: {difference}. "
+            f"The candidate and the {role} cannot be compared: {difference}. "
             "Evaluate both with the same data, images, suite and seed."
         )
 
@@ -29,6 +51,13 @@ def _difference(candidate: Results, baseline: Results) -> str | None:
     for name in ours.sets:
         if ours.sets[name].sha256 != theirs.sets[name].sha256:
             return f"their photos or labels for {name} differ"
+    for one, other in [
+        (ours.data, theirs.data),
+        *((ours.sets[n], theirs.sets[n]) for n in ours.sets),
+    ]:
+        for column in sorted(one.columns.keys() & other.columns.keys()):
+            if one.columns[column] != other.columns[column]:
+                return f"their label files differ in the column {column}"
     if ours.noise_version != theirs.noise_version:
         return "they come from versions of robustgate that make different noise"
     left, right = candidate.outcomes, baseline.outcomes

@@ -1,7 +1,8 @@
 """Policies: the YAML files in `gates/`."""
 
+import re
 from collections.abc import Mapping
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
@@ -11,6 +12,7 @@ from robustgate.errors import RobustgateError, suggest
 from robustgate.results.metrics import Metric, ceiling, matching
 from robustgate.spec.config import load_yaml
 from robustgate.spec.numbers import Rate, parse_margin, parse_number, parse_rate
+from robustgate.spec.params import Text
 from robustgate.spec.records import Document, Record
 
 Rule = Literal["min", "max", "max_drop", "max_rise", "max_negative_flips"]
@@ -21,14 +23,16 @@ MARGINS: tuple[Rule, ...] = ("max_drop", "max_rise", "max_negative_flips")
 
 class Check(Record):
     metric: str
+    slice: dict[str, str] = Field(default_factory=dict)  # `class` or a column, and its value
     min: float | None = None
     max: float | None = None
     max_drop: float | None = None
     max_rise: float | None = None
     max_negative_flips: float | None = None
+    against: Reference | None = None  # None: the baseline, and the anchor if there is one
     on_inconclusive: OnInconclusive | None = None
 
-    @field_validator("min", "max", "max_drop", "max_rise", mode="before")
+    @field_validator(*get_args(Rule), mode="before")
     @classmethod
     def _in_the_metrics_unit(cls, value: object, info: ValidationInfo) -> float:
         if value is None:
@@ -40,12 +44,27 @@ class Check(Record):
             raise ValueError(f"is {value}, but the metric is at most {most:g}. For percent, add %.")
         return number
 
+    @field_validator("slice", mode="before")
+    @classmethod
+    def _one_value_each(cls, chosen: object) -> object:
+        if not isinstance(chosen, dict) or not all(
+            type(value) in (str, int, bool, date) for value in chosen.values()
+        ):
+            raise ValueError(
+                'should give one value for each column, such as {class: cat} or {camera: "*"}.'
+            )
+        return {str(column).casefold(): str(value) for column, value in chosen.items()}
+
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         if not self.rules:
-            raise ValueError("has no limit. Add min, max, max_drop or max_rise.")
+            raise ValueError(
+                "has no limit. Add min, max, max_drop, max_rise or max_negative_flips."
+            )
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("has min above max, so nothing can pass. Swap them.")
+        if self.against and not self.margins:
+            raise ValueError("has against, but no margin to compare by. Add one, or remove it.")
         return self
 
     @property
@@ -53,18 +72,52 @@ class Check(Record):
         limits = {rule: getattr(self, rule) for rule in get_args(Rule)}
         return {rule: limit for rule, limit in limits.items() if limit is not None}
 
+    @property
+    def margins(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule in MARGINS]
+
 
 class Waiver(Record):
-    check: str
+    """Lets one model through one check, for a while."""
+
+    check: Text  # a check's metric as the policy has it, or one finding's name
     reason: str
     fingerprint: str
-    expires: date
+    expires: date  # its last day, in UTC
+
+    @field_validator("reason")
+    @classmethod
+    def _says_something(cls, reason: str) -> str:
+        if not reason.strip():
+            raise ValueError("is empty. Say why this regression is accepted.")
+        return " ".join(reason.split())
+
+    @field_validator("fingerprint", mode="before")
+    @classmethod
+    def _whole(cls, fingerprint: object) -> str:
+        if not re.fullmatch("[0-9a-f]{64}", text := str(fingerprint).strip().lower()):
+            raise ValueError(f"is '{fingerprint}'. Copy the candidate's 64 digits from its report.")
+        return text
+
+    @field_validator("expires", mode="before")
+    @classmethod
+    def _a_day(cls, day: object) -> date:
+        try:
+            return date.fromisoformat(str(day))
+        except ValueError:
+            raise ValueError(f"is '{day}'. Write the last day as YEAR-MONTH-DAY.") from None
+
+    @property
+    def expired(self) -> bool:
+        return self.expires < datetime.now(UTC).date()
 
 
 class Policy(Document):
     confidence: Annotated[Rate, Field(ge=0.5, lt=1)] = 0.95
     on_inconclusive: OnInconclusive = "block"
+    anchor: Text | None = None  # a card or a source
     checks: tuple[Check, ...]
+    waivers: tuple[Waiver, ...] = ()
 
     @field_validator("checks", mode="before")
     @classmethod
@@ -75,6 +128,19 @@ class Policy(Document):
                 "Add a check, such as {metric: clean/top1, min: 70%}."
             )
         return checks
+
+    @field_validator("waivers", mode="before")
+    @classmethod
+    def _none_left(cls, waivers: object) -> object:
+        return () if waivers is None else waivers
+
+    @model_validator(mode="after")
+    def _anchor_is_used(self) -> Self:
+        if self.anchor is None and any(check.against == "anchor" for check in self.checks):
+            raise ValueError("has a check against the anchor, but names none. Add anchor: CARD.")
+        if self.anchor and not any(c.margins and c.against != "baseline" for c in self.checks):
+            raise ValueError("names an anchor, but no margin applies to it. Add one, or remove it.")
+        return self
 
     def expand(
         self, metrics: Mapping[str, Metric], origin: str, *, has_baseline: bool
@@ -88,16 +154,16 @@ class Policy(Document):
                     f"{place}.metric is '{check.metric}', which is not measured. "
                     f"{suggest(check.metric, metrics)} If it is spelt right, add it to the suite."
                 )
-            margin = next((rule for rule in MARGINS if rule in check.rules), None)
-            if margin and not has_baseline:
+            if check.margins and check.against != "anchor" and not has_baseline:
                 raise RobustgateError(
-                    f"{place} has {margin}, which needs a baseline, and there is none. "
+                    f"{place} has {check.margins[0]}, which needs a baseline, and there is none. "
                     "Give a baseline, or use a policy that has only min and max."
                 )
-            if margin and (whole := [name for name in names if not metrics[name].per_photo]):
+            others = [name for name in names if not metrics[name].is_accuracy]
+            if check.max_negative_flips is not None and others:
                 raise RobustgateError(
-                    f"{place} has {margin}, but {whole[0]} is not a mean over photos, so it "
-                    "cannot be compared photo by photo. Use min or max for it."
+                    f"{place} has max_negative_flips, but {others[0]} does not count right "
+                    "answers. Put it on a top1 or top5 metric."
                 )
             expanded += [(name, check) for name in names]
         return expanded

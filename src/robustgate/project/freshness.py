@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 
-from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import Source, open_source
 from robustgate.errors import RobustgateError, listing
-from robustgate.evaluation.sets import Pull, pull_sets
+from robustgate.evaluation.sets import pull_sets
 from robustgate.evaluation.versions import family_version
 from robustgate.gates.decide import decide
 from robustgate.gates.verdict import Verdict
 from robustgate.project import layout
-from robustgate.project.layout import REPRO, Role
-from robustgate.project.planning import Request, read_request
-from robustgate.project.stages import collected_results
+from robustgate.project.layout import REPRO
+from robustgate.project.planning import Request, pull_for, read_request
+from robustgate.project.stages import anchor_results, collected_results
 from robustgate.reports import VERDICT
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
@@ -25,13 +24,17 @@ def current_verdict() -> Verdict:
     source = open_source(request.params.data, layout.home())
     path = layout.GATE / VERDICT
     stored = Verdict.read(path, REPRO)
-    results = collected_results()
+    results: dict[str, Results] = {str(role): side for role, side in collected_results().items()}
+    if anchor := anchor_results():
+        results["anchor"] = anchor
 
     changed = list(_changed_models(request, results))
     for side in results.values():
         changed += _changed_settings(request, side.provenance)
     if (stored.policy, stored.policy_sha256) != (request.policy_path, request.policy.digest()):
         changed.append("the policy")
+    if any(finding.waiver and finding.waiver.expired for finding in stored.findings):
+        changed.append("the date, which ended a waiver,")
     # Last, and only if nothing else has changed: new settings could mean a long download.
     if not changed and _changed_photos(request, source, results):
         changed.append("the photos")
@@ -40,21 +43,22 @@ def current_verdict() -> Verdict:
             f"The verdict is out of date: {listing(list(dict.fromkeys(changed)), limit=10)} "
             f"changed since it was made. Run dvc repro, and mend any error that it gives."
         )
-    again = decide(results["candidate"], results.get("baseline"), request.policy, stored.policy)
-    if stored != again:
+    pair = results["candidate"], results.get("baseline")
+    again = decide(*pair, request.policy, stored.policy, anchor)
+    if stored != again.model_copy(update={"command": stored.command}):
         raise RobustgateError(f"{path} does not follow from the results beside it. {REPRO}")
     return stored
 
 
-def _changed_photos(request: Request, source: Source, results: dict[Role, Results]) -> bool:
-    pull = Pull(request.params.images, request.params.seed, layout.home(), decode=False)
-    data = pull_manifest(source, pull.images, pull.seed, decode=False).summary()
+def _changed_photos(request: Request, source: Source, results: dict[str, Results]) -> bool:
+    pull = pull_for(request.params)._replace(decode=False)
+    data = pull.manifest(source).summary()
     sets = {own.name: own.summary for plan in request.families for own in pull_sets(plan, pull)}
     return any((r.provenance.data, r.provenance.sets) != (data, sets) for r in results.values())
 
 
-def _changed_models(request: Request, results: dict[Role, Results]) -> Iterator[str]:
-    for role, declared in request.models.items():
+def _changed_models(request: Request, results: dict[str, Results]) -> Iterator[str]:
+    for role, declared in [*request.models.items(), ("anchor", request.anchor)]:
         measured = results[role].provenance.model.card_sha256 if role in results else None
         if measured != (declared.sha256 if declared else None):
             if declared and declared.card.source.startswith("timm:"):

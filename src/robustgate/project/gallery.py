@@ -61,7 +61,7 @@ class _Darkroom:
     def fill(self, panel: Panel, flips: Sequence[Flip]) -> Panel:
         exhibits, faults = [], set()
         for flip in flips:
-            summary = self._summary(flip.condition)
+            summary = self._provenance.photos_of(flip.condition)
             if summary.sha256 not in self._faults:
                 try:
                     exhibits.append(Exhibit(flip, self._remake(flip, summary)))
@@ -70,10 +70,6 @@ class _Darkroom:
                     self._faults[summary.sha256] = _explained(error, summary)
             faults.add(self._faults[summary.sha256])
         return replace(panel, exhibits=tuple(exhibits), missing=" ".join(sorted(faults)) or None)
-
-    def _summary(self, condition: Condition) -> DataSummary:
-        sets = self._provenance.sets
-        return sets.get(condition.name) or sets.get(condition.family) or self._provenance.data
 
     def _remake(self, flip: Flip, summary: DataSummary) -> bytes:
         from PIL import Image

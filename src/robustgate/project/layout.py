@@ -15,6 +15,7 @@ MANIFEST = OUTPUTS / "manifest.json"
 VERSIONS = OUTPUTS / "versions.json"
 PLOTS = OUTPUTS / "plots"
 GATE = OUTPUTS / "gate"
+ANCHOR = OUTPUTS / "anchor"
 
 REPRO = "Run dvc repro."
 NO_BASELINE = "params.yaml names no baseline."

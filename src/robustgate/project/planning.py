@@ -4,21 +4,30 @@ A project has no source folders to list among a stage's dependencies. So each st
 part of the plan, which holds a hash of the installed code too, and reruns when that part changes.
 """
 
+import logging
+import os
 from dataclasses import dataclass
 
+from robustgate.errors import RobustgateError
 from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.sets import Pull
 from robustgate.evaluation.versions import code_version, export_version, family_version
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.models.devices import resolve_device
 from robustgate.project import layout
+from robustgate.project.baselines import declare_baseline
 from robustgate.project.layout import Role
-from robustgate.results.metrics import catalogue
+from robustgate.results.metrics import Metric, catalogue
 from robustgate.spec.conditions import FAMILIES, FamilyPlan
-from robustgate.spec.config import as_path
+from robustgate.spec.config import as_path, validate
 from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device, Params, load_params
 from robustgate.spec.records import Document
+
+logger = logging.getLogger(__name__)
+
+OVERRIDES = "ROBUSTGATE_PARAMS"
 
 
 class ModelPart(Document):
@@ -39,9 +48,17 @@ class CollectPart(Document):
     code: str
 
 
+class AnchorPart(Document):
+    declared: Declaration | None
+    families: tuple[FamilyPart, ...]  # none without an anchor, so that its stage stays put
+    suite: str
+
+
 class GatePart(Document):
     policy: str
     policy_sha256: str
+    expired: tuple[bool, ...]  # for each waiver, so that the gate runs again when one expires
+    gallery: bool
     code: str
 
 
@@ -50,9 +67,15 @@ class Request:
     """What the project's files ask for, right now."""
 
     params: Params
-    models: dict[Role, Declaration | None]
+    candidate: Declaration
+    baseline: Declaration | None
+    anchor: Declaration | None
     families: tuple[FamilyPlan, ...]
     policy: Policy
+
+    @property
+    def models(self) -> dict[Role, Declaration | None]:
+        return {"candidate": self.candidate, "baseline": self.baseline}
 
     def families_for(self, model: Declaration | Checkpoint) -> tuple[FamilyPlan, ...]:
         return tuple(plan.for_model(has_gradients=model.has_gradients) for plan in self.families)
@@ -61,23 +84,46 @@ class Request:
     def policy_path(self) -> str:
         return as_path(self.params.policy).as_posix()
 
+    def checked(self) -> list[Metric]:
+        """The metrics that the policy checks. A check that cannot be applied is an error."""
+        metrics = catalogue(self.families_for(self.candidate))
+        checks = self.policy.expand(metrics, self.policy_path, has_baseline=bool(self.baseline))
+        return [metrics[name] for name, _ in checks]
+
+
+def read_params() -> Params:
+    """`params.yaml`, with any keys that a workflow sets for one run."""
+    params = load_params(layout.PARAMS)
+    if not (text := os.environ.get(OVERRIDES, "").strip()):
+        return params
+    pairs = [word.partition("=") for word in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise RobustgateError(f"{OVERRIDES} is '{text}'. Write it like suite=full, images=500.")
+    logger.info("%s overrides %s: %s", OVERRIDES, layout.PARAMS, text)
+    given = params.model_dump() | {"baseline": params.baseline or "none"}
+    return validate(given | {key.strip(): x.strip() for key, _, x in pairs}, Params, OVERRIDES)
+
+
+def pull_for(params: Params) -> Pull:
+    return Pull(params.images, params.seed, layout.home(), skip_unreadable=params.skip_unreadable)
+
 
 def read_request() -> Request:
-    params = load_params(layout.PARAMS)
+    params = read_params()
+    return resolve_request(params, declare(params.model))
+
+
+def resolve_request(params: Params, candidate: Declaration) -> Request:
+    families, policy = plan_suite(params.suite), load_policy(as_path(params.policy))
     request = Request(
         params=params,
-        models={
-            "candidate": declare(params.model),
-            "baseline": declare(params.baseline) if params.baseline else None,
-        },
-        families=plan_suite(params.suite),
-        policy=load_policy(as_path(params.policy)),
+        candidate=candidate,
+        baseline=declare_baseline(params.baseline, candidate) if params.baseline else None,
+        anchor=declare(policy.anchor) if policy.anchor else None,
+        families=families,
+        policy=policy,
     )
-    # A policy that cannot be applied is better found now than after the evaluation.
-    candidate = request.models["candidate"]
-    assert candidate is not None
-    metrics = catalogue(request.families_for(candidate))
-    request.policy.expand(metrics, request.policy_path, has_baseline=params.baseline is not None)
+    request.checked()  # better refused now than after the evaluation
     return request
 
 
@@ -90,18 +136,24 @@ def write_plan(request: Request) -> None:
         "gate": GatePart(
             policy=request.policy_path,
             policy_sha256=request.policy.digest(),
-            code=code_version("results", "gates", "reports"),
+            expired=tuple(waiver.expired for waiver in request.policy.waivers),
+            gallery=params.gallery,
+            code=code_version("results", "gates", "reports", "project"),
         ),
     }
     for role, declared in request.models.items():
         parts[role] = ModelPart(declared=declared, code=export_version())
+    measured = []
     for family in FAMILIES:
-        parts[family] = FamilyPart(
+        parts[family] = part = FamilyPart(
             plan=plans.get(family),
             seed=params.seed,
             device=device,
             batch_size=params.batch_size,
             code=family_version(family),
         )
-    for name, part in parts.items():
-        part.write(layout.plan_file(name))
+        measured += [part] if request.anchor and part.plan else []
+    suite = params.suite if request.anchor else ""
+    parts["anchor"] = AnchorPart(declared=request.anchor, families=tuple(measured), suite=suite)
+    for name, document in parts.items():
+        document.write(layout.plan_file(name))

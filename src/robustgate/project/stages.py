@@ -1,29 +1,36 @@
 """The DVC stages that measure and judge. Each reads only what `dvc.yaml` says it depends on."""
 
 import logging
+from collections.abc import Sequence
 
-from robustgate.data.manifest import Manifest, pull_manifest
+from robustgate.data.manifest import Manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted
 from robustgate.evaluation.run import Evidence, run_evaluation
-from robustgate.evaluation.sets import PhotoSet, Pull, pull_sets
+from robustgate.evaluation.sets import PhotoSet, pull_sets
 from robustgate.evaluation.settings import Settings
+from robustgate.evaluation.subject import ModelFiles, export_model
 from robustgate.files import cache_home
+from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.project import layout
+from robustgate.project.gallery import make_gallery
 from robustgate.project.judging import gate
 from robustgate.project.layout import NO_BASELINE, REPRO, ROLES, Role
 from robustgate.project.model_stages import model_files
 from robustgate.project.planning import (
+    AnchorPart,
     CollectPart,
     FamilyPart,
     GatePart,
+    pull_for,
+    read_params,
     read_request,
     write_plan,
 )
 from robustgate.project.summaries import write_plots, write_summary
+from robustgate.reports import remove_reports, write_reports
 from robustgate.results.results import Results
 from robustgate.spec.conditions import FAMILIES, Family
-from robustgate.spec.params import load_params
 from robustgate.spec.records import Document
 
 logger = logging.getLogger(__name__)
@@ -38,13 +45,14 @@ def plan() -> None:
 
 
 def data() -> None:
-    params = load_params(layout.PARAMS)
-    manifest = pull_manifest(open_source(params.data, layout.home()), params.images, params.seed)
+    params = read_params()
+    pull = pull_for(params)
+    manifest = pull.manifest(open_source(params.data, layout.home()))
     manifest.write(layout.MANIFEST)
     summaries = [manifest.summary()]
     for family in FAMILIES:
         plan = FamilyPart.read(layout.plan_file(family), REPRO).plan
-        sets = pull_sets(plan, Pull(params.images, params.seed, layout.home())) if plan else ()
+        sets = pull_sets(plan, pull) if plan else ()
         _Sets(sets=sets).write(layout.sets_file(family))
         summaries += [photo_set.summary for photo_set in sets]
     for summary in summaries:
@@ -58,17 +66,25 @@ def evaluate(role: Role, family: Family) -> None:
     if layout.is_absent(source) or part.plan is None:
         layout.mark_absent(folder, NO_BASELINE if part.plan else f"The suite has no {family}.")
         return
-    manifest = Manifest.read(layout.MANIFEST, REPRO)
-    run_evaluation(
-        model_files(role),
-        Evidence(
-            manifest, {family: _Sets.read(layout.sets_file(family), REPRO).sets}, layout.home()
-        ),
-        [part.plan],
-        Settings(
-            seed=part.seed, device=part.device, cache=cache_home(), batch_size=part.batch_size
-        ),
-    ).save_part(folder)
+    _measure(model_files(role), [part]).save_part(folder)
+
+
+def anchor() -> None:
+    """One stage for all its steps: an anchor never changes, so the cache has what is not new."""
+    part = AnchorPart.read(layout.plan_file("anchor"), REPRO)
+    if part.declared is None:
+        layout.mark_absent(layout.ANCHOR, "The policy names no anchor.")
+        return
+    files = export_model(*pull_checkpoint(part.declared), cache_home())
+    _measure(files, part.families, part.suite).save(layout.ANCHOR)
+
+
+def _measure(files: ModelFiles, parts: Sequence[FamilyPart], suite: str = "") -> Results:
+    plans, first = [part.plan for part in parts if part.plan], parts[0]
+    sets = {plan.family: _Sets.read(layout.sets_file(plan.family), REPRO).sets for plan in plans}
+    evidence = Evidence(Manifest.read(layout.MANIFEST, REPRO), sets, layout.home())
+    settings = Settings(first.seed, first.device, cache_home(), batch_size=first.batch_size)
+    return run_evaluation(files, evidence, plans, settings, suite=suite)
 
 
 def collect() -> None:
@@ -87,9 +103,13 @@ def collect() -> None:
 
 def judge() -> None:
     """Succeeds whatever the verdict, since DVC turns every failure into exit code 255."""
-    policy = GatePart.read(layout.plan_file("gate"), REPRO).policy
-    results = collected_results()
-    verdict = gate(results["candidate"], results.get("baseline"), policy, out=layout.GATE)
+    remove_reports(layout.GATE)
+    part, results = GatePart.read(layout.plan_file("gate"), REPRO), collected_results()
+    pair = results["candidate"], results.get("baseline")
+    verdict = gate(*pair, part.policy, anchor=anchor_results())
+    verdict = verdict.model_copy(update={"command": "dvc repro && python gates/check.py"})
+    photos = make_gallery(*pair, layout.home()) if part.gallery else ()
+    write_reports(verdict, layout.GATE, *pair, photos)
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
 
 
@@ -101,3 +121,9 @@ def collected_results() -> dict[Role, Results]:
     if layout.is_absent(folders["baseline"]):
         del folders["baseline"]
     return {role: Results.load(folder) for role, folder in folders.items()}
+
+
+def anchor_results() -> Results | None:
+    if not layout.ANCHOR.is_dir():
+        raise RobustgateError(f"There is nothing in {layout.ANCHOR}. {REPRO}")
+    return None if layout.is_absent(layout.ANCHOR) else Results.load(layout.ANCHOR)

@@ -14,6 +14,7 @@ VERDICT = "verdict.json"
 MARKDOWN = "report.md"
 HTML = "report.html"
 JUNIT = "junit.xml"
+ERROR = "error.txt"  # why a check could not judge
 REPORTS = (MARKDOWN, HTML, JUNIT)
 
 
@@ -32,5 +33,5 @@ def write_reports(
 
 
 def remove_reports(folder: Path) -> None:
-    for name in (VERDICT, *REPORTS):
+    for name in (VERDICT, ERROR, *REPORTS):
         (folder / name).unlink(missing_ok=True)

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from robustgate.results import measures
-from robustgate.results.outcomes import Outcomes
+import numpy as np
+
+from robustgate.results import aggregates, measures
+from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.spec.conditions import Condition, Family, FamilyPlan
 
 HEADLINES = (
@@ -15,23 +17,63 @@ HEADLINES = (
 )
 # The metrics that are not rates, by their last segment, with the most that each can be.
 _CEILINGS = {"top5_distance": 18.0, "mce": 1.3}
-_PER_PHOTO = {
-    *(measures.top1, measures.top5, measures.worst, measures.change_rate),
-    *(measures.flip_rate, measures.top5_distance),
+_DIGITS = 12  # so that a mean of means exactly at a threshold does not fall under it
+_LOWER_IS_BETTER = {
+    *("mce", "flip_rate", "top5_distance", "change_rate", "std", "fool_rate"),
+    *("rms_calibration_error", "fpr95"),
 }
+_ACCURACIES = {measures.top1, measures.top5, measures.worst}
+_PER_PHOTO = {*_ACCURACIES, measures.change_rate, measures.flip_rate, measures.top5_distance}
 
 
 class Metric(NamedTuple):
-    measure: Callable[..., Any]
-    arguments: tuple[object, ...]
+    measure: Callable[[Outcomes, Sequence[Condition]], Any]
+    conditions: tuple[Condition, ...]
 
     @property
     def per_photo(self) -> bool:
-        """Whether it is the mean of a score for each photo, which a margin needs."""
+        """Whether `of` gives a score for each photo, or else an `Aggregate`."""
         return self.measure in _PER_PHOTO
 
+    @property
+    def is_accuracy(self) -> bool:
+        return self.measure in _ACCURACIES
+
+    @property
+    def reads_clean(self) -> bool:
+        return self.measure in (measures.change_rate, aggregates.survival, aggregates.fool_rate)
+
     def of(self, outcomes: Outcomes) -> Any:
-        return self.measure(outcomes, *self.arguments)
+        return self.measure(outcomes, self.conditions)
+
+    def read(self, outcomes: Outcomes) -> "Reading":
+        if self.per_photo:
+            return Reading.of(self.of(outcomes))
+        aggregate: aggregates.Aggregate = self.of(outcomes)
+        equal = np.ones((1, len(outcomes.images)))
+        value = aggregate.weighted(equal)[0] if aggregate.photos else np.nan
+        return Reading(round(float(value), _DIGITS), aggregate.photos)
+
+    def negative_flips(self, candidate: Outcomes, baseline: Outcomes) -> Scores:
+        """For an accuracy: the share of each photo's answers that were right and now are wrong."""
+        ours, theirs = (
+            measures.right(side, self.conditions)
+            if self.measure is measures.top1
+            else self.of(side)[None]
+            for side in (candidate, baseline)
+        )
+        return measures.across(np.maximum(theirs - ours, 0))
+
+
+class Reading(NamedTuple):
+    """A metric's value, and the photos that it rests on. With none, it is NaN."""
+
+    value: float
+    photos: int
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        return cls(round(measures.mean(scores), _DIGITS), int(np.count_nonzero(~np.isnan(scores))))
 
 
 Named = Iterator[tuple[str, Metric]]
@@ -53,6 +95,10 @@ def ceiling(metric: str) -> float:
     return _CEILINGS.get(metric.rpartition("/")[2], 1.0)
 
 
+def lower_is_better(metric: str) -> bool:
+    return metric.rpartition("/")[2] in _LOWER_IS_BETTER
+
+
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
     """The metric names that fit a pattern, in which `*` stays within one segment."""
     depth = pattern.count("/")
@@ -64,31 +110,31 @@ def headlines(metrics: dict[str, float]) -> dict[str, float]:
 
 
 def _metric(
-    group: str, measure: Callable[..., Any], *arguments: object, name: str = ""
+    group: str, measure: Callable[..., Any], conditions: Iterable[Condition], name: str = ""
 ) -> tuple[str, Metric]:
-    return f"{group}/{name or measure.__name__}", Metric(measure, arguments)
+    return f"{group}/{name or measure.__name__}", Metric(measure, tuple(conditions))
 
 
 def _clean(conditions: Sequence[Condition]) -> Named:
-    yield _metric("clean", measures.top1, ["clean"])
-    yield _metric("clean", measures.top5, "clean")
+    yield _metric("clean", measures.top1, conditions)
+    yield _metric("clean", measures.top5, conditions)
 
 
 def _accuracies(conditions: Sequence[Condition]) -> Named:
     """The family's mean, each kind's, and each condition's."""
-    groups: defaultdict[str, list[str]] = defaultdict(list)
+    groups: defaultdict[str, list[Condition]] = defaultdict(list)
     for condition in conditions:
         own = [f"{condition.family}/{condition.kind}", condition.name]
         for group in own if condition.validation else [condition.family, *own]:
-            groups[group].append(condition.name)
-    return (_metric(group, measures.top1, names) for group, names in groups.items())
+            groups[group].append(condition)
+    return (_metric(group, measures.top1, members) for group, members in groups.items())
 
 
 def _corruption(conditions: Sequence[Condition]) -> Named:
     yield from _accuracies(conditions)
-    standard = {condition.name for condition in conditions if condition.canvas is None}
-    if all(standard.issuperset(names) for names in measures.MCE_CONDITIONS.values()):
-        yield _metric("corruption", measures.mce)
+    grid = [c for c in conditions if c.canvas is None and c.name in aggregates.MCE_CONDITIONS]
+    if len(grid) == len(aggregates.MCE_CONDITIONS):
+        yield _metric("corruption", aggregates.mce, grid)
 
 
 def _perturbation(conditions: Sequence[Condition]) -> Named:
@@ -101,39 +147,35 @@ def _perturbation(conditions: Sequence[Condition]) -> Named:
 
 def _system(conditions: Sequence[Condition]) -> Named:
     yield from _accuracies(conditions)
-    names = [condition.name for condition in conditions]
-    yield _metric("system/worst", measures.worst, names, name="top1")
-    yield _metric("system", measures.change_rate, ["clean", *names])
-    if len(names) > 1:
-        yield _metric("system", measures.spread, names, name="std")
+    yield _metric("system/worst", measures.worst, conditions, "top1")
+    yield _metric("system", measures.change_rate, conditions)
+    if len(conditions) > 1:
+        yield _metric("system", aggregates.spread, conditions, "std")
 
 
 def _attack(conditions: Sequence[Condition]) -> Named:
     levels: defaultdict[str, list[Condition]] = defaultdict(list)
     for condition in conditions:
         levels[f"attack/worst/{condition.level}"].append(condition)
-        yield _metric(condition.name, measures.top1, [condition.name])
-        yield _metric(condition.name, measures.survival, [condition.name], name="ar")
+        yield _metric(condition.name, measures.top1, [condition])
+        yield _metric(condition.name, aggregates.survival, [condition], "ar")
         if condition.surrogate:
-            yield _metric(condition.name, measures.fool_rate, condition.name)
+            yield _metric(condition.name, aggregates.fool_rate, [condition])
     for group, attacks in levels.items():
         # Black-box attacks alone are too weak to be called the worst case.
         if not all(attack.black_box for attack in attacks):
-            names = [attack.name for attack in attacks]
-            yield _metric(group, measures.worst, names, name="top1")
-            yield _metric(group, measures.survival, names, name="wcar")
+            yield _metric(group, measures.worst, attacks, "top1")
+            yield _metric(group, aggregates.survival, attacks, "wcar")
 
 
 def _dataset(conditions: Sequence[Condition]) -> Named:
     for condition in conditions:
-        name = condition.name
-        if condition.outliers:
-            detection = (measures.aupr, measures.chance_aupr, measures.auroc, measures.fpr95)
-            yield from (_metric(name, measure, name) for measure in detection)
-        else:
-            yield _metric(name, measures.top1, [name])
-            yield _metric(name, measures.rms_calibration_error, name)
-            yield _metric(name, measures.aurra, name)
+        own = (
+            (aggregates.aupr, aggregates.chance_aupr, aggregates.auroc, aggregates.fpr95)
+            if condition.outliers
+            else (measures.top1, aggregates.rms_calibration_error, aggregates.aurra)
+        )
+        yield from (_metric(condition.name, measure, [condition]) for measure in own)
 
 
 _FAMILIES: dict[Family, Callable[[Sequence[Condition]], Named]] = {

@@ -1,7 +1,7 @@
 """The table as arrays, split by condition."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -77,6 +77,15 @@ class Outcomes:
         """Conditions by photos: 1 right, 0 wrong, NaN not measured."""
         answers = (self.answers[name] for name in conditions)
         return np.stack([self.per_photo(rows.photo, rows.right) for rows in answers])
+
+    def only(self, photos: NDArray[np.bool_], conditions: Iterable[str]) -> Self:
+        """These conditions' rows for these photos, which keep their indices."""
+        kept = {name: photos[self.answers[name].photo] for name in conditions}
+        answers = {
+            name: Answers._make(column[rows] for column in self.answers[name])
+            for name, rows in kept.items()
+        }
+        return replace(self, answers=answers)
 
     def attacked(self, attack: str) -> int:
         """How many of an attack's photos were right when clean. The rest are not attacked."""

@@ -5,7 +5,7 @@ It has no time or host name, so the same measurement always writes the same file
 
 from pydantic import Field
 
-from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.conditions import Condition, Extent, FamilyPlan
 from robustgate.spec.models import Model
 from robustgate.spec.params import Device, Runtime
 from robustgate.spec.records import Document, Record
@@ -51,6 +51,10 @@ class Provenance(Document):
     code: dict[str, str]  # for each family, a hash of the code and libraries that measured it
     libraries: dict[str, str]
     predictions_sha256: str
+    reached: dict[str, Extent] | None = None  # by condition, for a run that stops once decided
+
+    def photos_of(self, condition: Condition) -> DataSummary:
+        return self.sets.get(condition.name) or self.sets.get(condition.family) or self.data
 
     @property
     def conditions(self) -> list[Condition]:

@@ -1,25 +1,26 @@
 """Results: one model's predictions, with their provenance."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 
 from robustgate.errors import RobustgateError
 from robustgate.files import write_json
-from robustgate.results.measures import mean
-from robustgate.results.metrics import Metric, catalogue
+from robustgate.results.metrics import Metric, Reading, catalogue
 from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.results.provenance import Provenance
-from robustgate.results.table import read_table, table_digest, write_table
+from robustgate.results.table import read_seal, read_table, table_digest, write_table
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.records import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PREDICTIONS = "predictions.parquet"
 METRICS = "metrics.json"
@@ -44,17 +45,36 @@ class Results:
         return catalogue(self.provenance.families, imagenet=imagenet)
 
     @cached_property
-    def metrics(self) -> dict[str, float]:
-        """Rounded, so that a mean of means exactly at a threshold does not fall under it."""
-        values = {
-            name: mean(self.scores(name)) if metric.per_photo else metric.of(self.outcomes)
+    def readings(self) -> dict[str, Reading]:
+        """A run that stopped early has no mean over conditions that got different photos."""
+        reached = self.provenance.reached
+        readings = {
+            name: metric.read(self.outcomes)
             for name, metric in self.catalogue.items()
+            if reached is None or len({reached.get(c.name) for c in metric.conditions}) == 1
         }
-        return {name: round(value, 12) for name, value in values.items() if not math.isnan(value)}
+        return {name: reading for name, reading in readings.items() if reading.photos}
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        return {name: reading.value for name, reading in self.readings.items()}
 
     def scores(self, metric: str) -> Scores:
         """A per-photo metric's score for each of `outcomes.images`; NaN where there is none."""
         return np.asarray(self.catalogue[metric].of(self.outcomes))
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The table, with each class's name beside its index, and whether the answer is right."""
+        import pandas as pd
+
+        frame = self.predictions.to_pandas(types_mapper={pa.int32(): pd.Int32Dtype()}.get)
+        for column in ("label", "prediction"):
+            codes = frame[column].fillna(-1).astype(int)
+            frame[f"{column}_name"] = pd.Categorical.from_codes(
+                codes, self.provenance.model.classes
+            )
+        frame["right"] = (frame["label"] == frame["prediction"]).fillna(False).astype(bool)
+        return frame
 
     @property
     def sha256(self) -> str:
@@ -62,12 +82,17 @@ class Results:
         return self.provenance.digest()
 
     def save(self, folder: str | PathLike[str]) -> None:
-        write_json(Path(folder, METRICS), {"format_version": FORMAT_VERSION, **self.metrics})
+        figures: dict[str, float] = {"format_version": FORMAT_VERSION}
+        for name, reading in self.readings.items():
+            figures[name] = reading.value
+            if self.provenance.reached is not None:
+                figures[f"{name}/images"] = reading.photos
+        write_json(Path(folder, METRICS), figures)
         self.save_part(folder)
 
     def save_part(self, folder: str | PathLike[str]) -> None:
         """Without metrics, for one family's results: some metrics need the clean rows too."""
-        write_table(self.predictions, Path(folder, PREDICTIONS))
+        write_table(self.predictions, Path(folder, PREDICTIONS), seal=self.sha256)
         self.provenance.write(Path(folder, PROVENANCE))
 
     @classmethod
@@ -76,10 +101,11 @@ class Results:
         remedy = "Give a folder that `robustgate evaluate` wrote, or evaluate again."
         provenance = Provenance.read(Path(folder, PROVENANCE), remedy)
         table = read_table(Path(folder, PREDICTIONS))
-        if table_digest(table) != provenance.predictions_sha256:
+        hashes = (table_digest(table), read_seal(Path(folder, PREDICTIONS)))
+        if hashes != (provenance.predictions_sha256, provenance.digest()):
             raise RobustgateError(
-                f"{PREDICTIONS} and {PROVENANCE} in {folder} come from different runs. "
-                "Evaluate again."
+                f"{PREDICTIONS} and {PROVENANCE} in {folder} come from different runs, or one has "
+                "been edited. Evaluate again."
             )
         return cls(table, provenance)
 

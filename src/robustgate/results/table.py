@@ -16,6 +16,7 @@ from robustgate.spec.records import FORMAT_VERSION
 
 _FORMAT_KEY = b"robustgate.format_version"
 _DIGEST_KEY = b"robustgate.sha256"
+_SEAL_KEY = b"robustgate.provenance_sha256"
 
 SCHEMA = pa.schema(
     [
@@ -90,8 +91,9 @@ def table_digest(table: pa.Table) -> str:
     return sha256.hexdigest()
 
 
-def write_table(table: pa.Table, path: Path) -> None:
-    metadata = {_FORMAT_KEY: str(FORMAT_VERSION), _DIGEST_KEY: table_digest(table)}
+def write_table(table: pa.Table, path: Path, seal: str = "") -> None:
+    """`seal` is a hash of the provenance, so that an edit to that shows too."""
+    metadata = {_FORMAT_KEY: str(FORMAT_VERSION), _DIGEST_KEY: table_digest(table), _SEAL_KEY: seal}
     with replacing(path) as partial:
         pq.write_table(table.replace_schema_metadata(metadata), partial, compression="zstd")
 
@@ -116,3 +118,8 @@ def read_table(path: Path) -> pa.Table:
     if not intact:
         raise RobustgateError(f"{path} has been changed since it was written. Evaluate again.")
     return table
+
+
+def read_seal(path: Path) -> str:
+    """For a file that `read_table` has accepted."""
+    return str(pq.read_schema(path).metadata.get(_SEAL_KEY, b"").decode(errors="replace"))

@@ -52,6 +52,13 @@ class Condition(Record):
 CLEAN = Condition(name="clean")
 
 
+class Extent(Record):
+    """How far a family has been measured: its first photos, with so many conditions for each."""
+
+    images: int
+    per_image: int
+
+
 class FamilyPlan(Record):
     """One family's conditions, and which photos get them."""
 
@@ -62,6 +69,17 @@ class FamilyPlan(Record):
     images: int | None = None  # None: all photos; else the first so many
     stand_ins: tuple[Condition, ...] = ()  # attacks that only a model without gradients gets
     skipped: tuple[Condition, ...] = ()  # attacks that this model could not be given
+
+    @property
+    def turns(self) -> int:
+        """How many conditions a photo gets."""
+        return min(self.per_image or len(self.conditions), len(self.conditions))
+
+    @property
+    def divisible(self) -> bool:
+        """Whether a photo can be given any number of the conditions, as it can of made noise."""
+        made = self.family in ("corruption", "perturbation", "system")
+        return made and not any(condition.source for condition in self.conditions)
 
     def for_model(self, *, has_gradients: bool) -> Self:
         if has_gradients or self.family != "attack":

@@ -10,6 +10,8 @@ from robustgate.spec.numbers import Whole
 from robustgate.spec.records import Document
 from robustgate.spec.source_urls import SourceText
 
+CHAMPION = "champion"
+
 Device = Literal["cpu", "cuda"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 Runtime = Literal["onnx", "torch"]
@@ -26,20 +28,17 @@ class Params(Document):
     device: DeviceChoice = "auto"
     seed: Whole = 0
     batch_size: Annotated[Whole, Field(ge=1)] | None = None
+    skip_unreadable: bool = False
+    gallery: bool = True
 
     @field_validator("baseline", mode="before")
     @classmethod
     def _card_or_none(cls, baseline: object) -> object:
         if baseline is None:
-            raise ValueError("is empty. Give a card's path, or write none.")
+            raise ValueError("is empty. Give a card's path, champion or git:REF, or write none.")
         if not isinstance(baseline, str):
             return baseline
-        if baseline == "champion" or baseline.startswith(("git:", "models:")):
-            raise ValueError(
-                f"is '{baseline}', but robustgate compares with a card or a source only. "
-                "Give the baseline's card, or write none."
-            )
-        return None if baseline.casefold() == "none" else baseline
+        return {"none": None, CHAMPION: CHAMPION}.get(baseline.casefold(), baseline)
 
     @field_validator("images", mode="before")
     @classmethod

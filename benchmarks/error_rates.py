@@ -1,0 +1,247 @@
+"""How often the gate is wrong, and how often it decides: a seeded simulation of its own tests.
+
+Prints the tables of `docs/statistics.md`, and exits with 1 if a promise there is broken.
+The real outcomes come from the folder that ROBUSTGATE_TEST_DATA names.
+"""
+
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from robustgate import paired_test
+from robustgate.gates.looks import Look, extents, spend
+from robustgate.gates.statistics import Outcome, bootstrap_test
+from robustgate.results import aggregates
+from robustgate.results.metrics import Metric
+from robustgate.results.outcomes import Answers, Outcomes
+from robustgate.spec.conditions import Condition, Extent
+
+RUNS, BOOTSTRAP_RUNS = 4000, 500
+PHOTOS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
+CONFIDENCE = 0.95
+
+Floats = NDArray[np.float64]
+# For so many photos: photos by conditions, with 1 for a gain, -1 for a loss, and 0 otherwise.
+Draw = Callable[[int], Floats]
+
+rng = np.random.default_rng(0)
+broken: list[str] = []
+
+
+def independent(losses: float, gains: float) -> Draw:
+    return lambda photos: rng.choice(
+        [-1.0, 1, 0], (photos, 1), p=[losses, gains, 1 - losses - gains]
+    )
+
+
+def resampled(differences: Floats) -> Draw:
+    """Each photo's conditions come in an order of their own, as under rotation."""
+    return lambda photos: rng.permuted(rng.choice(differences, photos), axis=1)
+
+
+def looks_at(photos: int, conditions: int, *, early: bool) -> list[Look]:
+    """As under the pr suite, which gives a photo five conditions at most."""
+    suite = Extent(images=photos, per_image=min(conditions, 5))
+    return spend(extents(suite, 1, conditions) if early else [suite], suite)
+
+
+def judge(differences: Floats, margin: float, looks: Sequence[Look], checks: int = 1) -> Outcome:
+    for look in looks:
+        change = differences[: look.extent.images, : look.extent.per_image].mean(axis=1)
+        sides = np.maximum(change, 0), np.maximum(-change, 0)
+        confidence = look.confidence(CONFIDENCE)
+        outcome = paired_test(*sides, max_drop=margin, confidence=confidence, checks=checks).outcome
+        if outcome != "inconclusive":
+            break
+    return outcome
+
+
+def rates(draw: Draw, photos: int, margin: float) -> list[Counter[Outcome]]:
+    """For `gate`, and then for `check`, on the same draws."""
+    plans = [looks_at(photos, draw(1).shape[1], early=early) for early in (False, True)]
+    runs = [[judge(d, margin, looks) for looks in plans] for d in map(draw, [photos] * RUNS)]
+    return [Counter(column) for column in zip(*runs, strict=True)]
+
+
+def errors(name: str, counts: Counter[Outcome]) -> str:
+    runs = counts.total()
+    allowed = 1 - CONFIDENCE + 3 * math.sqrt(CONFIDENCE * (1 - CONFIDENCE) / runs)
+    wrong = [counts["pass"] / runs, counts["regressed"] / runs]
+    if max(wrong) > allowed:
+        broken.append(f"{name}: {max(wrong):.1%} errors")
+    return " / ".join(f"{100 * rate:.1f}" for rate in wrong)
+
+
+def table(title: str, header: Sequence[object], rows: Iterator[Sequence[str]]) -> None:
+    print(f"\n{title}\n\n| {' | '.join(map(str, header))} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def real_differences(candidate: str, baseline: str, corruption: str) -> Floats:
+    """`corruption` is `clean`, one's name, or `all` for the 75 conditions."""
+    path = Path(os.environ["ROBUSTGATE_TEST_DATA"], "reference/paired-outcomes.parquet")
+    frame = pq.read_table(path).to_pandas().sort_values(["path", "corruption", "severity"])
+    names = list(aggregates.ALEXNET_ERRORS) if corruption == "all" else [corruption]
+    frame = frame[frame.corruption.isin(names)]
+    ours, theirs = (
+        (frame[model] == frame.label).to_numpy(float) for model in (candidate, baseline)
+    )
+    return np.asarray(ours - theirs).reshape(frame.path.nunique(), -1)
+
+
+def at_the_margin() -> Iterator[Sequence[str]]:
+    cases = {
+        f"{margin:.0%} drop, {margin + 2 * gains:.0%} disagree": (
+            independent(margin + gains, gains),
+            margin,
+        )
+        for margin, gains in [(0.01, 0), (0.02, 0.005), (0.1, 0), (0.02, 0.04), (0.1, 0.15)]
+    }
+    for name, pair in {
+        "ResNet-18 for its int8 copy, clean": ("resnet18", "resnet18_int8", "clean"),
+        "int8 for float, corruptions": ("resnet18_int8", "resnet18", "all"),
+        "int8 for float, contrast": ("resnet18_int8", "resnet18", "contrast"),
+        "ResNet-18 for -50, clean": ("resnet18", "resnet50", "clean"),
+        "ResNet-18 for -50, corruptions": ("resnet18", "resnet50", "all"),
+    }.items():
+        differences = real_differences(*pair)
+        cases[name] = resampled(differences), -differences.mean()
+    for name, (draw, margin) in cases.items():
+        found = zip(*(rates(draw, photos, margin) for photos in PHOTOS), strict=True)
+        for command, row in zip(("gate", "check"), found, strict=True):
+            yield [name, f"`{command}`", *map(partial(errors, name), row)]
+
+
+def many_checks() -> Iterator[Sequence[str]]:
+    """Any regression among 15 checks, each with its own true drop for a margin."""
+    kinds = [real_differences("resnet18", "resnet50", name) for name in aggregates.ALEXNET_ERRORS]
+
+    def run(photos: int, looks: Sequence[Look]) -> Outcome:
+        chosen = rng.integers(len(kinds[0]), size=photos)
+        found = {
+            judge(rng.permuted(k[chosen], axis=1), -k.mean(), looks, len(kinds)) for k in kinds
+        }
+        return (
+            "regressed" if "regressed" in found else "pass" if found == {"pass"} else "inconclusive"
+        )
+
+    for command in ("gate", "check"):
+        row = []
+        for photos in PHOTOS:
+            looks = looks_at(photos, 5, early=command == "check")
+            row.append(errors("15 checks", Counter(run(photos, looks) for _ in range(RUNS // 4))))
+        yield ["ResNet-18 for -50, any of 15 corruptions", f"`{command}`", *row]
+
+
+def outcomes_of(conditions: dict[str, tuple[np.ndarray, ...]]) -> Outcomes:
+    """From each condition's labels, predictions and confidences."""
+    answers = {}
+    for name, (label, prediction, confidence) in conditions.items():
+        photo, blank = np.arange(len(label), dtype=np.int32), np.zeros(len(label), np.int32)
+        classes = label.astype(np.int32), prediction.astype(np.int32)
+        flags = np.full(len(label), None)
+        answers[name] = Answers(photo, blank, *classes, blank, confidence.astype(np.float32), flags)
+    return Outcomes([""] * len(photo), answers)
+
+
+def attacked(photos: int) -> list[Outcomes]:
+    """A photo is as hard for both models, give or take a little."""
+    hardness, zeros = rng.normal(size=photos), np.zeros(photos)
+    sides = []
+    for strength in (0.0, 0.15):
+        own = hardness + 0.2 * rng.normal(size=photos)
+        wrong = {"clean": own > 1, "attack/a/b": own > strength}
+        sides.append(outcomes_of({name: (zeros, 1.0 * w, zeros) for name, w in wrong.items()}))
+    return sides
+
+
+def with_outliers(photos: int) -> list[Outcomes]:
+    label, shared = -1.0 * (np.arange(photos) % 5 == 0), rng.normal(size=photos)
+    scores = (shared + 0.3 * rng.normal(size=photos) + gap * label for gap in (1.0, 1.2))
+    return [outcomes_of({"dataset/a": (label, label, score)}) for score in scores]
+
+
+def overconfident(photos: int) -> list[Outcomes]:
+    chance, luck = rng.uniform(0.2, 0.8, photos), rng.random(photos)
+    wrong = (1.0 * (luck + 0.05 * rng.normal(size=photos) > chance) for _ in range(2))
+    pairs = zip(wrong, (0.12, 0.05), strict=True)
+    return [outcomes_of({"dataset/a": (0 * w, w, chance + excess)}) for w, excess in pairs]
+
+
+def bootstrapped() -> Iterator[Sequence[str]]:
+    attack, dataset = (Condition(name="attack/a/b"),), (Condition(name="dataset/a"),)
+    for name, (draw, metric, sign) in {
+        "AR": (attacked, Metric(aggregates.survival, attack), 1),
+        "AUPR": (with_outliers, Metric(aggregates.aupr, dataset), 1),
+        "FPR at 95%": (with_outliers, Metric(aggregates.fpr95, dataset), -1),
+        "calibration error": (overconfident, Metric(aggregates.rms_calibration_error, dataset), -1),
+    }.items():
+        ours, theirs = (metric.read(side).value for side in draw(2_000_000))
+        row = []
+        for photos in PHOTOS:
+            run = partial(resample, metric, sign, photos, sign * (theirs - ours))
+            row.append(errors(name, Counter(run(draw(photos)) for _ in range(BOOTSTRAP_RUNS))))
+        yield [name, "`gate`", *row]
+
+
+def resample(
+    metric: Metric, sign: int, photos: int, margin: float, sides: list[Outcomes]
+) -> Outcome:
+    ours, theirs = map(metric.of, sides)
+    return bootstrap_test(
+        lambda weights: sign * (ours.weighted(weights) - theirs.weighted(weights)),
+        photos,
+        min(ours.photos, theirs.photos),
+        max_drop=margin,
+    ).outcome
+
+
+def power() -> Iterator[Sequence[str]]:
+    cases: list[tuple[str, Draw, Outcome, float]] = [
+        ("an equal model passes", independent(0.05, 0.05), "pass", 0.75),
+        ("a 5-point drop is caught", independent(0.075, 0.025), "regressed", 0.9),
+    ]
+    for name, draw, wanted, promised in cases:
+        found = [counts[wanted] / RUNS for counts in rates(draw, 2000, 0.02)]
+        if min(found) < promised:
+            broken.append(f"{name}: {min(found):.1%}")
+        yield [name, *(f"{rate:.1%}" for rate in found)]
+
+
+def margins() -> Iterator[Sequence[str]]:
+    def needed(disagreement: float, photos: int) -> str:
+        draws = map(independent(disagreement / 2, disagreement / 2), [photos] * RUNS)
+        tests = (paired_test(d[:, 0] > 0, d[:, 0] < 0, max_drop=1) for d in draws)
+        return f"{100 * np.quantile([-test.lower for test in tests], 0.9):.1f}"
+
+    for disagreement in (0.02, 0.1, 0.2, 0.3):
+        yield [f"{disagreement:.0%}", *(needed(disagreement, photos) for photos in PHOTOS[2:])]
+
+
+def main() -> None:
+    if "ROBUSTGATE_TEST_DATA" not in os.environ:
+        sys.exit(
+            "Set ROBUSTGATE_TEST_DATA to the folder that has reference/paired-outcomes.parquet."
+        )
+    table("2,000 photos, 10% disagreement, a 2-point margin", ["", "`gate`", "`check`"], power())
+    table(
+        "The margin that an equal model clears 90% of the time",
+        ["Disagree", *PHOTOS[2:]],
+        margins(),
+    )
+    rows = (row for part in (at_the_margin, many_checks, bootstrapped) for row in part())
+    table("False passes / false regressions at the margin, %", ["Case", "", *PHOTOS], rows)
+    sys.exit("\n".join(broken) or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Clauses: a policy's checks, spelt out to one rule on one metric, slice and reference each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from robustgate.errors import RobustgateError, suggest
+from robustgate.gates.policy import MARGINS, Check, Policy, Reference, Rule, Waiver
+from robustgate.gates.slices import Slice, cut_slices
+from robustgate.results.results import Results
+from robustgate.spec.models import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Clause:
+    metric: str
+    slice: Slice | None
+    rule: Rule
+    limit: float
+    against: Reference
+    strict: bool  # whether it blocks when inconclusive
+    waiver: Waiver | None
+
+    @property
+    def is_margin(self) -> bool:
+        return self.rule in MARGINS
+
+
+def spell_out(
+    policy: Policy, origin: str, candidate: Results, references: Mapping[Reference, Model]
+) -> list[Clause]:
+    """Only the candidate's photos, labels and conditions are read, never its answers."""
+    fingerprint = candidate.provenance.model.fingerprint
+    waivers = [w for w in policy.waivers if w.fingerprint == fingerprint and not w.expired]
+    clauses, names = [], []
+    expanded = policy.expand(candidate.catalogue, origin, has_baseline="baseline" in references)
+    for metric, check in expanded:
+        place = f"{origin}: checks[{policy.checks.index(check)}].slice"
+        strict = (check.on_inconclusive or policy.on_inconclusive) == "block"
+        pieces: list[Slice | None] = [None]
+        if check.slice:
+            pieces = [*cut_slices(check.slice, candidate.catalogue[metric], candidate, place)]
+        for piece in pieces:
+            names += (own := [check.metric, metric, f"{metric}[{piece.name}]" if piece else metric])
+            waiver = next((waiver for waiver in waivers if waiver.check in own), None)
+            clauses += [
+                Clause(metric, piece, rule, limit, against, strict, waiver)
+                for rule, limit in check.rules.items()
+                for against in _references(check, rule, references)
+            ]
+    for waiver in waivers:
+        if waiver.check not in names:
+            raise RobustgateError(
+                f"{origin}: waivers[{policy.waivers.index(waiver)}].check is '{waiver.check}', "
+                f"which the policy does not check. {suggest(waiver.check, names)}"
+            )
+    return clauses
+
+
+def _references(check: Check, rule: Rule, models: Mapping[Reference, Model]) -> Iterator[Reference]:
+    if rule in MARGINS and check.against:
+        yield check.against
+        return
+    yield "baseline"
+    # While the anchor is still the baseline, asking twice would only weaken each test.
+    if rule in MARGINS and len({model.fingerprint for model in models.values()}) > 1:
+        yield "anchor"

@@ -1,0 +1,82 @@
+"""What a pull request is judged by: the base branch's files, whatever it has made of them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from robustgate.errors import RobustgateError
+from robustgate.gates.policy import Policy, load_policy
+from robustgate.gates.verdict import Base
+from robustgate.project import layout
+from robustgate.project.base_files import provide_model, provide_setting, provide_suite
+from robustgate.project.planning import Request, resolve_request
+from robustgate.project.revisions import Revision
+from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.config import as_path
+from robustgate.spec.declarations import declare
+from robustgate.spec.params import Params, load_params
+
+# These decide how the work is done, not what is judged, so they are the branch's to choose.
+_OWN_KEYS = {"model", "device", "batch_size"}
+
+
+def base_request(base: Revision, own: Params) -> Request:
+    """Its paths start from the revision's root, but for the candidate's."""
+    candidate = declare(own.model)
+    with base.entered():
+        if not layout.PARAMS.is_file():
+            raise RobustgateError(
+                f"there is no {layout.PARAMS}, so there is nothing to judge by. Merge the "
+                "set-up first, and the gate will work from the next pull request."
+            )
+        theirs = load_params(layout.PARAMS)
+        provide_setting(base, theirs.policy)
+        provide_suite(base, theirs.suite)
+        if anchor := load_policy(as_path(theirs.policy)).anchor:
+            provide_model(base, anchor)
+        fixed = set(base.replaced)
+        provide_model(base, theirs.model)
+        if own.model == theirs.model:  # editing this card or its weights is the change itself
+            base.replaced.intersection_update(fixed)
+        changes = {"baseline": theirs.model, "gallery": own.gallery and theirs.gallery}
+        params = theirs.model_copy(update=own.model_dump(include=_OWN_KEYS) | changes)
+        request = resolve_request(params, candidate)
+    return replace(request, families=tuple(_anchored(plan, base) for plan in request.families))
+
+
+def describe_base(base: Revision, own: Params, request: Request) -> Base:
+    """Call this once the data has been provided too."""
+    ignored = [f"edits {path}" for path in sorted(base.replaced)]
+    ignored += _changed_params(base, own, request.params)
+    ignored += _new_waivers(own, request.policy)
+    return Base(ref=base.ref, commit=base.commit, ignored=tuple(ignored))
+
+
+def _changed_params(base: Revision, own: Params, used: Params) -> Iterator[str]:
+    for key, value in own.model_dump(exclude={"gallery"}).items():
+        if value == getattr(used, key):
+            continue
+        # The key is the pipeline's, and a branch that leaves it alone has attempted nothing.
+        if key == "baseline" and value == load_params(base.root / layout.PARAMS).baseline:
+            continue
+        shown = {"baseline": "none", "images": "all"}[key] if value is None else value
+        yield f"sets {key} to {shown} in {layout.PARAMS}"
+
+
+def _new_waivers(own: Params, policy: Policy) -> list[str]:
+    with suppress(RobustgateError):  # the edit is reported anyway
+        added = (w for w in load_policy(as_path(own.policy)).waivers if w not in policy.waivers)
+        return [f"adds a waiver for {waiver.check}" for waiver in added]
+    return []
+
+
+def _anchored(plan: FamilyPlan, base: Revision) -> FamilyPlan:
+    """A surrogate is read again while the candidate is attacked, from the candidate's folder."""
+
+    def anchor(condition: Condition) -> Condition:
+        card = base.root / as_path(condition.surrogate or ".")
+        return (
+            condition.model_copy(update={"surrogate": str(card)}) if card.is_file() else condition
+        )
+
+    return plan.model_copy(update={"conditions": tuple(map(anchor, plan.conditions))})

@@ -1,0 +1,49 @@
+"""From a baseline as `params.yaml` names it to a card."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from robustgate.evaluation.versions import export_version
+from robustgate.files import cache_home, digest
+from robustgate.project import layout
+from robustgate.project.base_files import provide_model
+from robustgate.project.git import find_commit
+from robustgate.project.revisions import open_revision
+from robustgate.spec.declarations import Declaration, declare
+from robustgate.spec.params import CHAMPION, load_params
+
+
+def declare_baseline(baseline: str, candidate: Declaration) -> Declaration:
+    if baseline == CHAMPION or baseline.startswith("models:"):
+        from robustgate.registry.fetching import fetch_card
+
+        baseline = str(fetch_card(baseline, candidate.card.name, layout.home()))
+    elif baseline.startswith("git:"):
+        baseline = str(_card_at(baseline.removeprefix("git:")))
+    return declare(baseline)
+
+
+def _card_at(ref: str) -> Path:
+    """The model that a commit declares, kept whole in the cache, since its checkout is not kept."""
+    project, cache = layout.home(), cache_home().absolute()
+    key = digest(find_commit(project, ref), str(project), export_version())
+    if not (card := cache / "revisions" / key / "card.yaml").is_file():
+        from robustgate.evaluation.bundle import write_bundle
+        from robustgate.evaluation.subject import export_model
+        from robustgate.models.checkpoints import pull_checkpoint
+
+        (cache / "revisions").mkdir(parents=True, exist_ok=True)
+        with (
+            open_revision(project, ref) as revision,
+            revision.entered(),
+            TemporaryDirectory(dir=cache / "revisions") as scratch,
+        ):
+            model = load_params(layout.PARAMS).model
+            provide_model(revision, model)
+            files = export_model(*pull_checkpoint(declare(model)), cache)
+            write_bundle(files, Path(scratch, key))
+            if not card.is_file():  # another run may have been quicker
+                shutil.rmtree(card.parent, ignore_errors=True)
+                Path(scratch, key).rename(card.parent)
+    return card

@@ -1,0 +1,60 @@
+"""Asking git."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from robustgate.errors import RobustgateError
+
+
+def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, feed: str = "") -> str:
+    settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", **(env or {})}
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=os.environ | settings,
+            input=os.fsencode(feed),
+            capture_output=True,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise RobustgateError("git is not installed. Install it, and run again.") from None
+    if done.returncode:
+        lines = os.fsdecode(done.stderr).strip().splitlines() or ["no message"]
+        cause = next((line for line in lines if line.startswith("fatal: ")), lines[0])
+        cause = re.sub(r"://\S*@", "://", cause.removeprefix("fatal: ").rstrip("."))
+        raise RobustgateError(f"git failed: {cause}.")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def git_paths(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> list[str]:
+    """The output of a command that lists paths."""
+    return git(folder, arguments[0], "-z", *arguments[1:], env=env).split("\0")[:-1]
+
+
+def find_commit(folder: Path, ref: str) -> str:
+    """A shallow clone lacks the other branches, so a ref that is not here is fetched."""
+    if not re.fullmatch(r"[^-+\s:][^\s:]*", ref):
+        raise RobustgateError(f"'{ref}' is not a git ref. Name a branch, such as origin/main.")
+    # Branches first: git would let a tag of the same name stand in for one.
+    for name in (f"refs/remotes/{ref}", f"refs/heads/{ref}", f"refs/remotes/origin/{ref}", ref):
+        with suppress(RobustgateError):
+            return git(folder, "rev-parse", "--verify", f"{name}^{{commit}}")
+    try:
+        remote, _, name = ref.partition("/")
+        if not name or remote not in git(folder, "remote").split():
+            remote, name = "origin", ref
+        elif not re.fullmatch("[0-9a-f]{40,64}", name):
+            name = f"refs/heads/{name}"
+        shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
+        git(folder, "fetch", "--no-tags", *(["--depth=1"] if shallow else []), remote, name)
+        return git(folder, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
+    except RobustgateError as error:
+        raise RobustgateError(
+            f"'{ref}' is not in this clone, and could not be fetched: {error} "
+            "Check its name, or fetch it first."
+        ) from None

@@ -1,0 +1,196 @@
+"""Judging a policy on growing evidence, and stopping each check once it is decided."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from robustgate.errors import counted
+from robustgate.evaluation.measure import cost
+from robustgate.evaluation.survey import Survey
+from robustgate.gates.clauses import Clause, spell_out
+from robustgate.gates.decide import conclude
+from robustgate.gates.judge import Judge, not_measured, settled
+from robustgate.gates.looks import FIRST_IMAGES, Look, extents, spend
+from robustgate.gates.policy import Policy, Reference
+from robustgate.gates.verdict import Finding, Verdict, Work
+from robustgate.results.masking import masking_findings
+from robustgate.results.metrics import Metric, ceiling
+from robustgate.results.results import Results
+from robustgate.spec.conditions import CLEAN, Extent, FamilyPlan
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Track:
+    """Clauses that share their photos, and so look at the same points."""
+
+    name: str  # a family, or a data set's condition
+    plan: FamilyPlan
+    suite: Extent
+    metrics: Mapping[Clause, Metric]
+
+    def steps(self, *, beyond_suite: bool) -> list[Extent]:
+        if not self.plan.divisible:
+            return extents(self.suite, self.suite.per_image, self.suite.per_image)
+        most = len(self.plan.conditions) if beyond_suite else self.suite.per_image
+        return extents(self.suite, 1, most)
+
+    def looks(self, clause: Clause) -> list[Look]:
+        if self.plan.family == "dataset" and not self.metrics[clause].per_photo:
+            return spend([self.suite], self.suite)  # these mean something else on fewer photos
+        # More than the suite is spent only on a check that would otherwise block.
+        blocking = clause.is_margin and clause.strict and clause.waiver is None
+        return spend(self.steps(beyond_suite=blocking), self.suite)
+
+
+class EarlyGate:
+    """The models are measured in step, so they always have the same rows."""
+
+    def __init__(
+        self, candidate: Survey, references: Mapping[Reference, Survey], policy: Policy, origin: str
+    ) -> None:
+        self._candidate, self._references = candidate, references
+        self._surveys = [candidate, *references.values()]
+        self._policy, self._origin = policy, origin
+        sliced = any(check.slice for check in policy.checks)
+        self._outline = candidate.outline() if sliced else candidate.results()
+        models = {role: survey.evaluator.model for role, survey in references.items()}
+        self._clauses = spell_out(policy, origin, self._outline, models)
+        self._findings = {clause: settled(clause, "inconclusive") for clause in self._clauses}
+        self._open = set(self._clauses)
+        self._require_measurable()
+
+    def run(self, *, excuse_thresholds: bool = False) -> Verdict:
+        """`excuse_thresholds` lets a candidate that is the baseline pass those unmeasured too."""
+        for clause in self._clauses:
+            if self._is_candidate("baseline") and (clause.is_margin or excuse_thresholds):
+                self._close(clause, settled(clause, "pass"))
+        if self._open:  # so that a model at chance is called that, whatever the policy checks
+            images = min(FIRST_IMAGES, self._outline.provenance.data.images)
+            self._extend([CLEAN.name], Extent(images=images, per_image=1))
+        for track, extent in self._schedule():
+            self._look(track, extent)
+            if any(f.blocks and f.outcome == "regressed" for f in self._findings.values()):
+                break
+        undecided = {"outcome": "inconclusive", "blocks": False, "waiver": None, "unfinished": True}
+        for clause in self._open:
+            stopped = undecided | {"images_needed": None, "capped_by": None}
+            self._findings[clause] = self._findings[clause].model_copy(update=stopped)
+        work = Work(
+            needed=sum(survey.needed for survey in self._surveys),
+            cached=sum(survey.cached for survey in self._surveys),
+            suite=sum(cost(survey.evaluator.shards) for survey in self._surveys),
+        )
+        verdict = conclude(self._judge(), self._findings, self._policy, self._origin)
+        return verdict.model_copy(update={"work": work})
+
+    def _schedule(self) -> Iterator[tuple[_Track, Extent]]:
+        """Cheapest first, and all that the suite asks for before anything beyond it.
+
+        Clean photos lead in any case, since other families extend them as they need.
+        """
+        tracks = sorted(self._tracks(), key=lambda t: (t.name != CLEAN.name, self._cost(t)))
+        for track in tracks:
+            yield from ((track, step) for step in track.steps(beyond_suite=False))
+        for track in tracks:
+            within = len(track.steps(beyond_suite=False))
+            yield from ((track, step) for step in track.steps(beyond_suite=True)[within:])
+
+    def _tracks(self) -> Iterator[_Track]:
+        provenance = self._outline.provenance
+        plans = {plan.family: plan for plan in provenance.families}
+        groups: defaultdict[str, dict[Clause, Metric]] = defaultdict(dict)
+        for clause in self._clauses:
+            metric = self._outline.catalogue[clause.metric]
+            first = metric.conditions[0]
+            groups[first.name if first.family == "dataset" else first.family][clause] = metric
+        for name, metrics in groups.items():
+            first = next(iter(metrics.values())).conditions[0]
+            (plan,) = (plan for plan in plans.values() if plan.family == first.family)
+            images = provenance.photos_of(first).images
+            suite = Extent(images=min(images, plan.images or images), per_image=plan.turns)
+            yield _Track(name, plan, suite, metrics)
+
+    def _cost(self, track: _Track) -> int:
+        shards = self._candidate.evaluator.shards
+        return cost([s for s in shards if track.name in (s.family, s.tasks[0].conditions[0].name)])
+
+    def _look(self, track: _Track, extent: Extent) -> None:
+        looks = {clause: track.looks(clause) for clause in track.metrics if clause in self._open}
+        due = {c: look for c, own in looks.items() for look in own if look.extent == extent}
+        if not due:
+            return
+        each = f", {counted(extent.per_image, 'condition')} each" if track.plan.divisible else ""
+        checks = counted(len(due), "open check")
+        logger.info("%s: %s%s, for %s", track.name, counted(extent.images, "photo"), each, checks)
+        self._measure(track, [track.metrics[clause] for clause in due], extent)
+        judge = self._judge()
+        masked = track.name == "attack" and masking_findings(judge.candidate)
+        for clause, look in due.items():
+            last = look == looks[clause][-1]
+            # On a few photos a sign of masking may be chance, so it waits for them all.
+            if not last and (masked or not judge.can_read(clause)):
+                continue
+            finding = judge.finding(clause, look.confidence(self._policy.confidence))
+            if masked:
+                self._close(clause, settled(clause, "regressed", **dict(finding)))
+            elif last or _is_decided(finding, clause, track, extent):
+                self._close(clause, finding)
+            else:
+                self._findings[clause] = settled(clause, "inconclusive", **dict(finding))
+
+    def _measure(self, track: _Track, metrics: Sequence[Metric], extent: Extent) -> None:
+        names = [condition.name for metric in metrics for condition in metric.conditions]
+        if track.name == "attack":  # masking shows in one attack's lead over another
+            names = [
+                c.name for c in track.plan.conditions + track.plan.stand_ins + track.plan.skipped
+            ]
+        if track.name == "attack" or any(metric.reads_clean for metric in metrics):
+            self._extend([CLEAN.name], Extent(images=extent.images, per_image=1))
+        self._extend(names, extent)
+
+    def _extend(self, names: Sequence[str], extent: Extent) -> None:
+        for survey in self._surveys:
+            survey.extend(set(names), extent)
+
+    def _judge(self) -> Judge:
+        references = {role: survey.results() for role, survey in self._references.items()}
+        margins = sum(clause.is_margin for clause in self._clauses)
+        return Judge(self._candidate.results(), references, margins)
+
+    def _close(self, clause: Clause, finding: Finding) -> None:
+        self._findings[clause] = finding
+        self._open.discard(clause)
+
+    def _is_candidate(self, role: Reference) -> bool:
+        other, model = self._references.get(role), self._candidate.evaluator.model
+        return other is not None and other.evaluator.model.fingerprint == model.fingerprint
+
+    def _require_measurable(self) -> None:
+        """A white-box check on a model without gradients is better refused before any work."""
+        references: dict[Reference, Results] = {r: s.results() for r, s in self._references.items()}
+        for clause in self._clauses:
+            for side in (
+                self._outline,
+                *([references[clause.against]] if clause.is_margin else []),
+            ):
+                metric = side.catalogue.get(clause.metric)
+                skipped = {c.name for plan in side.provenance.families for c in plan.skipped}
+                if metric is None or any(c.name in skipped for c in metric.conditions):
+                    raise not_measured(side, clause)
+
+
+def _is_decided(finding: Finding, clause: Clause, track: _Track, extent: Extent) -> bool:
+    """A threshold is about all the photos, so only if the rest could not change its outcome."""
+    if clause.is_margin:
+        return finding.outcome != "inconclusive"
+    if not track.metrics[clause].per_photo or extent.per_image != track.suite.per_image:
+        return False
+    assert finding.candidate is not None
+    total, left = finding.candidate * finding.images, track.suite.images - extent.images
+    lowest, highest = (
+        (total + left * s) / (finding.images + left) for s in (0, ceiling(clause.metric))
+    )
+    return not lowest - 1e-9 <= clause.limit <= highest + 1e-9

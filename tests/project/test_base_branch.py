@@ -1,0 +1,287 @@
+"""A pull request cannot pass itself: real repositories, cloned as a CI runner clones them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from robustgate.files import sha256_of
+from robustgate.project.checking import check
+from robustgate.project.planning import read_request
+from tests.project.support import PARAMS, SUITE, commit, git, write_model, write_policy
+from tests.support import edit, refused, write, write_photos
+
+STRICT = {"metric": "clean/top1", "max_drop": "10%"}
+OUT = Path("outputs/check")
+
+
+@pytest.fixture
+def origin(tmp_path, monkeypatch):
+    """On main, with a good model, `new`. The test then commits the branch."""
+    folder = tmp_path / "origin"
+    write_photos(folder / "photos", per_class=20)
+    write_model(folder, "old", blue=-1, scale=3)
+    write_model(folder, "new")
+    write(folder / "params.yaml", PARAMS)
+    write(folder / "suite.yaml", SUITE)
+    write(folder / ".gitignore", "/outputs/\n")
+    write_policy(folder, STRICT)
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def branch(folder):
+    base = commit(folder)
+    git(folder, "switch", "--quiet", "--create", "change")
+    return base
+
+
+def worsen(folder):
+    write_model(folder, "new", blue=-1)
+
+
+def shallow_clone(origin):
+    commit(origin)
+    git(origin.parent, "clone", "--quiet", "--depth=1", "--branch=change", origin.as_uri(), "clone")
+    return origin.parent / "clone"
+
+
+def dvc(folder, *arguments):
+    subprocess.run([sys.executable, "-m", "dvc", *arguments, "--quiet"], cwd=folder, check=True)
+
+
+def run_action(repository, clone, base, scratch):
+    """Each of the action's own commands, but for the installation. Returns the exit codes."""
+    steps = YAML(typ="safe").load(repository / ".github/actions/gate/action.yml")["runs"]["steps"]
+    env = os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "RUNNER_TEMP": str(scratch),
+        "GITHUB_STEP_SUMMARY": str(scratch / "summary"),
+        "GITHUB_OUTPUT": str(scratch / "output"),
+    }
+    return [
+        subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", step["run"]],
+            cwd=clone,
+            env=env | dict.fromkeys(step["env"], "") | {"BASE_REF": base},
+        ).returncode
+        for step in steps
+        if step.get("run", "").startswith("robustgate")
+    ]
+
+
+def test_the_workflow_blocks_a_worse_model_with_a_looser_policy(origin, repository, tmp_path):
+    base = branch(origin)
+    worsen(origin)
+    write_policy(origin, STRICT | {"max_drop": "90%"})
+    assert check(OUT).passed
+    clone = shallow_clone(origin)
+    assert run_action(repository, clone, base, tmp_path) == [1, 0]
+    summary = (tmp_path / "summary").read_text()
+    assert summary.startswith("## FAIL")
+    assert "edits policy.yaml" in summary
+    assert (tmp_path / "output").read_text() == "outcome=regressed\n"
+    assert git(clone, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    ("attempt", "reported"),
+    [
+        (lambda f: edit(f / "params.yaml", "old.yaml", "none"), "sets baseline to none"),
+        (lambda f: edit(f / "params.yaml", "policy.yaml", "lax.yaml"), "sets policy to lax.yaml"),
+        (lambda f: edit(f / "params.yaml", "cpu", "cpu\nseed: 3"), "sets seed to 3"),
+        (lambda f: edit(f / "params.yaml", "cpu", "cpu\nimages: 1"), "sets images to 1"),
+        (lambda f: edit(f / "params.yaml", "photos", "easy"), "sets data to easy"),
+        (lambda f: write(f / "suite.yaml", "{}"), "edits suite.yaml"),
+        (lambda f: (f / "policy.yaml").unlink(), "edits policy.yaml"),
+        (lambda f: shutil.rmtree(f / "photos/blue"), "edits photos"),
+    ],
+)
+def test_every_attempt_is_reported_and_has_no_effect(origin, attempt, reported):
+    branch(origin)
+    worsen(origin)
+    honest = check(OUT, base_ref="main")
+    assert (honest.outcome, honest.base.ignored) == ("regressed", ())
+    attempt(origin)
+    commit(origin)
+    verdict = check(OUT, base_ref="main")
+    assert verdict.findings == honest.findings
+    (ignored,) = verdict.base.ignored
+    assert ignored.startswith(reported)
+
+
+def test_a_waiver_counts_once_it_is_on_the_base_branch(origin):
+    branch(origin)
+    worsen(origin)
+    fingerprint = check(OUT).candidate.fingerprint
+    waiver = {"check": "clean/top1", "reason": "Blue is retired", "expires": "2999-01-01"}
+    write_policy(origin, STRICT, waivers=[waiver | {"fingerprint": fingerprint}])
+    verdict = check(OUT, base_ref="main")
+    assert verdict.outcome == "regressed"
+    assert "adds a waiver for clean/top1" in verdict.base.ignored
+
+    git(origin, "commit", "--quiet", "--message", "Waive", "policy.yaml")
+    git(origin, "branch", "--force", "main")
+    assert check(OUT, base_ref="main").passed
+    for report in ("report.md", "report.html", "junit.xml", "verdict.json"):
+        assert "Blue is retired" in (OUT / report).read_text()
+
+
+def test_a_change_that_leaves_the_model_alone_can_always_merge(origin):
+    write_policy(origin, STRICT, {"metric": "clean/top1", "max": "1%"})
+    branch(origin)
+    write_policy(origin, STRICT)
+    verdict = check(OUT, base_ref="main")
+    assert (verdict.outcome, verdict.work.needed) == ("pass", 0)
+
+
+def test_the_anchor_is_the_base_branchs(origin):
+    write_model(origin, "anchor")
+    write_model(origin, "new", blue=-1, scale=2)
+    write_policy(origin, STRICT, anchor="anchor.yaml")
+    branch(origin)
+    worsen(origin)
+    write_model(origin, "anchor", blue=-1)
+    verdict = check(OUT, base_ref="main")
+    assert [finding.against for finding in verdict.findings if finding.blocks] == ["anchor"]
+    assert verdict.base.ignored == ("edits anchor.onnx",)
+
+
+@pytest.mark.parametrize("ref", ["main", "origin/main"])
+def test_a_shallow_clone_fetches_the_branch_and_not_a_tag_of_its_name(origin, monkeypatch, ref):
+    base = branch(origin)
+    worsen(origin)
+    commit(origin)
+    git(origin, "tag", "main")
+    monkeypatch.chdir(shallow_clone(origin))
+    git(".", "tag", ref)
+    assert check(OUT, base_ref=ref).base.commit == base
+
+
+def test_what_has_no_base_is_refused(origin, monkeypatch, tmp_path):
+    empty = git(origin, "commit-tree", "-m", "Start", git(origin, "write-tree"))
+    branch(origin)
+    with refused("there is no params.yaml", "Merge the set-up first"):
+        check(OUT, base_ref=empty)
+    with refused("'mian' is not in this clone"):
+        check(OUT, base_ref="mian")
+    for ref in ("", "--upload-pack=x"):
+        with refused("not a git ref"):
+            check(OUT, base_ref=ref)
+    shutil.rmtree(".git")
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path))
+    with refused("in a git clone"):
+        check(OUT, base_ref="main")
+
+
+def test_weights_that_nothing_tracks_must_be_pinned(origin):
+    write(origin / ".gitignore", "/outputs/\n*.onnx\n")
+    branch(origin)
+    with refused("On main", "new.onnx is tracked by neither git nor DVC"):
+        check(OUT, base_ref="main")
+    pin = f"sha256: {sha256_of(origin / 'new.onnx')}\n"
+    write(origin / "new.yaml", (origin / "new.yaml").read_text() + pin)
+    git(origin, "branch", "--force", "main", commit(origin))
+    assert check(OUT, base_ref="main").passed
+    worsen(origin)
+    with refused("On main", "pins the weights"):
+        check(OUT, base_ref="main")
+
+
+@pytest.mark.parametrize("place", ["photos", "../elsewhere/photos"])
+def test_photos_outside_git_are_used_but_not_those_that_the_branch_adds(origin, place):
+    (origin / place).parent.mkdir(exist_ok=True)
+    (origin / "photos").rename(origin / place)
+    write(origin / ".gitignore", "/outputs/\n/photos/\n")
+    edit(origin / "params.yaml", "photos", place)
+    branch(origin)
+    worsen(origin)
+    write_photos(origin / "photos/red/more", per_class=5, seed=9)
+    git(origin, "add", "--force", "photos/red/more")
+    verdict = check(OUT, base_ref="main")
+    assert (verdict.outcome, verdict.images) == ("regressed", 60)
+
+
+def test_a_label_file_is_the_base_branchs(origin):
+    lines = [f"{path.relative_to(origin)},{path.parent.name}\n" for path in origin.rglob("*.jpg")]
+    write(origin / "labels.csv", "path,label\n" + "".join(lines))
+    write(origin / ".gitignore", "/outputs/\n/photos/\n")
+    edit(origin / "params.yaml", "photos", "labels.csv")
+    branch(origin)
+    worsen(origin)
+    edit(origin / "labels.csv", ".*blue\n", "")
+    verdict = check(OUT, base_ref="main")
+    assert (verdict.outcome, verdict.base.ignored) == ("regressed", ("edits labels.csv",))
+
+
+def test_a_project_in_a_subfolder(origin, monkeypatch, tmp_path):
+    (origin / ".git").rename(tmp_path / ".git")
+    branch(origin)
+    worsen(origin)
+    assert check(OUT, base_ref="main").outcome == "regressed"
+
+
+def test_dvc_gives_back_the_weights_and_photos_that_the_branch_replaced(
+    origin, monkeypatch, tmp_path
+):
+    dvc(origin, "init")
+    dvc(origin, "remote", "add", "--default", "store", str(tmp_path / "remote"))
+    dvc(origin, "add", "new.onnx", "photos")
+    dvc(origin, "push")
+    branch(origin)
+    worsen(origin)
+    shutil.rmtree(origin / "photos/blue")
+    dvc(origin, "add", "new.onnx", "photos")
+    dvc(origin, "push")
+    monkeypatch.chdir(clone := shallow_clone(origin))
+    dvc(clone, "pull")
+    verdict = check(OUT, base_ref="origin/main")
+    assert (verdict.outcome, verdict.images) == ("regressed", 60)
+    assert verdict.base.ignored == ("edits photos",)
+
+    shutil.rmtree(tmp_path / "remote")
+    shutil.rmtree(".dvc/cache")
+    with refused("DVC could not fetch new.onnx", "dvc push"):
+        check(OUT, base_ref="origin/main")
+
+
+def test_the_baseline_is_built_from_the_base_branchs_code(origin):
+    factory = """
+import torch
+from offsets import BLUE
+
+class Net(torch.nn.Module):
+    def forward(self, images):
+        return images.mean((2, 3)) + torch.tensor([0.0, 0.0, BLUE])
+"""
+    write(origin / "net.py", factory)
+    write(origin / "offsets.py", "BLUE = 0.0\n")
+    edit(origin / "new.yaml", "onnx:new.onnx", "python:net:Net")
+    branch(origin)
+    write(origin / "offsets.py", "BLUE = -1.0\n")
+    assert check(OUT, base_ref="main").outcome == "regressed"
+
+
+def test_a_git_baseline_is_the_model_that_the_ref_declares(origin):
+    branch(origin)
+    good = check(OUT).candidate.fingerprint
+    worsen(origin)
+    edit(origin / "params.yaml", "old.yaml", "git:main")
+    verdict = check(OUT)
+    assert (verdict.outcome, verdict.baseline.fingerprint) == ("regressed", good)
+    assert json.loads((OUT / "verdict.json").read_text())["base"] is None
+
+
+def test_a_workflow_can_set_params_for_one_run(origin, monkeypatch):
+    monkeypatch.setenv("ROBUSTGATE_PARAMS", "images=7, baseline=new.yaml")
+    assert (read_request().params.images, read_request().baseline.origin) == (7, "new.yaml")
+    for text, message in [("sead=1", "Did you mean 'seed'?"), ("seed: 1", "Write it like")]:
+        monkeypatch.setenv("ROBUSTGATE_PARAMS", text)
+        with refused("ROBUSTGATE_PARAMS", message):
+            read_request()
