@@ -10,10 +10,9 @@ from robustgate.evaluation.keys import torch_identities
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.subject import Subject
 from robustgate.models import export
-from tests.models.support import PREPROCESS, exported, rebuilt
+from tests.models.support import IMAGES, PREPROCESS, exported, rebuilt
 from tests.support import refused, write, write_colour_onnx
 
-IMAGES = np.random.default_rng(0).random((2, 3, 32, 32), np.float32)
 FACTORY = """
 from importlib import import_module
 import torch

@@ -1,7 +1,14 @@
-"""From a card to its files, and back from a bundle."""
+"""From a card to its files and its logits, and a server to fetch weights from."""
+
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
 
 from robustgate.evaluation.bundle import write_bundle
-from robustgate.evaluation.subject import export_model
+from robustgate.evaluation.subject import Subject, export_model
 from robustgate.files import cache_home
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.spec.declarations import declare
@@ -9,8 +16,19 @@ from robustgate.spec.declarations import declare
 PREPROCESS = "preprocess: {size: 32, crop: 1, interpolation: bilinear}\n"
 
 
+IMAGES = np.random.default_rng(0).random((3, 3, 32, 32), np.float32)
+
+
+def pulled(card):
+    return pull_checkpoint(declare(str(card)))
+
+
+def logits(files, images=IMAGES):
+    return Subject(files, "onnx", "cpu").logits(images)
+
+
 def exported(card):
-    return export_model(*pull_checkpoint(declare(str(card))), cache_home())
+    return export_model(*pulled(card), cache_home())
 
 
 def rebuilt(files, folder):
@@ -20,3 +38,24 @@ def rebuilt(files, folder):
     assert again.model.fingerprint == files.model.fingerprint
     assert again.model.has_gradients == files.model.has_gradients
     return again
+
+
+@contextmanager
+def serving(folder, allowed=lambda request: True):
+    """Yields the server's host and port, and the list of paths that it has been asked for."""
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            super().do_GET() if allowed(self) else self.send_error(403)
+
+        def log_message(self, *parts):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()

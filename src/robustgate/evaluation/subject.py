@@ -86,9 +86,10 @@ class Subject:
     def logits(self, batch: Batch) -> Logits:
         logits = self._scorer(batch)
         if logits.shape != (len(batch), len(self.model.classes)):
+            where = "with classes=" if self.model.kind == "live" else "in its card"
             raise RobustgateError(
                 f"{self.model.title} gives outputs of shape {list(logits.shape[1:])} for an image, "
-                f"but has {len(self.model.classes):,} classes. List one for each logit in its card."
+                f"but has {len(self.model.classes):,} classes. List one for each logit {where}."
             )
         if not np.isfinite(logits).all():
             raise RobustgateError(

@@ -48,21 +48,21 @@ def pull_checkpoint(declared: Declaration) -> tuple[Checkpoint, CheckpointFiles]
     if own is None:
         _check_pin(declared, sha256 := _sha256(known))
     if card.kind != "onnx":
-        return checkpoint_of(declared, known, sha256), CheckpointFiles(known.weights)
+        return _checkpoint(declared, known, sha256), CheckpointFiles(known.weights)
     if declared.twin is None:
-        return checkpoint_of(declared, known, sha256), CheckpointFiles(None, own)
+        return _checkpoint(declared, known, sha256), CheckpointFiles(None, own)
     twin, twin_files = pull_checkpoint(declared.twin)
     # Not mean and std: only the file, or its card, can say whether its graph has them.
     geometry = twin.preprocess.model_dump(exclude={"mean", "std"})
     known = known._replace(
         preprocess=geometry | known.preprocess, classes=known.classes or twin.classes
     )
-    checkpoint = checkpoint_of(declared, known, sha256).model_copy(update={"twin": twin})
+    checkpoint = _checkpoint(declared, known, sha256).model_copy(update={"twin": twin})
     _check_twin(checkpoint, twin, declared.origin)
     return checkpoint, CheckpointFiles(twin_files.weights, own)
 
 
-def checkpoint_of(declared: Declaration, known: Description, sha256: str) -> Checkpoint:
+def _checkpoint(declared: Declaration, known: Description, sha256: str) -> Checkpoint:
     card = declared.card
     return Checkpoint(
         name=card.name,
@@ -108,8 +108,7 @@ def _check_twin(checkpoint: Checkpoint, twin: Checkpoint, origin: str) -> None:
 
 def _preprocess(declared: Declaration, known: dict[str, Any]) -> Preprocess:
     values = known | declared.card.preprocess.model_dump(exclude_none=True)
-    required = [name for name, field in Preprocess.model_fields.items() if field.is_required()]
-    if missing := [name for name in required if name not in values]:
+    if missing := Preprocess.missing(values):
         raise RobustgateError(
             f"{declared.origin} does not say how to prepare a photo. Give {listing(missing)} in a "
             "card, such as `preprocess: {size: 224, crop: 0.875, interpolation: bilinear}`."

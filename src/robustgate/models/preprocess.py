@@ -27,6 +27,12 @@ def grey_normalisation(
     return (mean[0],), (std[0],)
 
 
+def crop_share(size: int, resized: int) -> float:
+    """The `crop` that resizes to exactly this side. The plain ratio can round to one pixel less."""
+    crop = size / resized
+    return crop if math.floor(size / crop) == resized else size / (resized + 0.5)
+
+
 def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixels:
     height, width = (math.floor(side / preprocess.crop) for side in preprocess.size)
     if preprocess.mode == "center":

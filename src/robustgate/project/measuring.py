@@ -1,11 +1,11 @@
 """`robustgate.evaluate`: pull, export and measure one model, in any folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -19,14 +19,18 @@ from robustgate.evaluation.sets import Pull, pull_sets
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.subject import export_model
 from robustgate.files import cache_home
-from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.checkpoints import CheckpointFiles, pull_checkpoint
 from robustgate.models.devices import resolve_device
 from robustgate.results.results import Results
 from robustgate.spec.config import validate
 from robustgate.spec.declarations import declare
+from robustgate.spec.models import Checkpoint
 from robustgate.spec.numbers import Whole
 from robustgate.spec.params import DeviceChoice, Runtime
 from robustgate.spec.records import Record
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Location = str | os.PathLike[str]
 
@@ -41,9 +45,11 @@ class _Options(Record):
 
 
 def evaluate(
-    model: Location,
+    model: "Location | nn.Module",
     data: Location,
     *,
+    classes: Sequence[str] | Location | None = None,
+    preprocess: Mapping[str, Any] | None = None,
     out: Location | None = None,
     suite: Location = "pr",
     only: str | Sequence[str] = (),
@@ -53,13 +59,17 @@ def evaluate(
     runtime: Runtime = "onnx",
     batch_size: int | None = None,
     workers: int | None = None,
+    skip_unreadable: bool = False,
     cache: bool = True,
 ) -> Results:
     """Measure a model under a suite's conditions.
 
     Args:
-        model: a card's path, or a source such as `timm:resnet18.a1_in1k`.
+        model: a card's path, a source such as `timm:resnet18.a1_in1k`, or a torch module, which
+            is copied and left as it is.
         data: a folder with a subfolder of photos for each class, `sample`, or a named source.
+        classes: for a module, a name for each output, or a file of them. ImageNet's by default.
+        preprocess: for a module, the keys of a card's `preprocess`. A timm module knows its own.
         out: a folder to save the results in.
         suite: `smoke`, `pr`, `full`, or a suite file.
         only: glob patterns; other conditions are left out. `clean` always runs.
@@ -69,13 +79,9 @@ def evaluate(
         runtime: what scores the model. Gradients always come from torch.
         batch_size: images in one forward pass.
         workers: threads that decode photos and make noise.
+        skip_unreadable: leave out photos that cannot be read, and count them, instead of failing.
         cache: whether to reuse and keep exports and finished shards.
     """
-    if not isinstance(model, str | os.PathLike):
-        raise RobustgateError(
-            f"The model is a {type(model).__name__}. Give a card's path or a source; "
-            "a card can name a file of your own weights."
-        )
     given = {"images": images, "seed": seed, "device": device, "runtime": runtime}
     options = validate(given | {"batch_size": batch_size, "workers": workers}, _Options, "evaluate")
     patterns = (only,) if isinstance(only, str) else tuple(only)
@@ -84,11 +90,11 @@ def evaluate(
     # Cheapest first, so that a mistake costs as little as it can.
     plans = plan_suite(suite, patterns)
     resolved_device = resolve_device(options.device)
-    declared, photos = declare(os.fspath(model)), open_source(source)
-    checkpoint, pulled = pull_checkpoint(declared)
-    manifest = pull_manifest(photos, options.images, options.seed)
+    photos = open_source(source)
+    checkpoint, pulled = _pull(model, classes, preprocess)
+    manifest = pull_manifest(photos, options.images, options.seed, skip_unreadable=skip_unreadable)
     match_labels((photo.label for photo in manifest.photos), checkpoint.classes, source)
-    pull = Pull(options.images, options.seed)
+    pull = Pull(options.images, options.seed, skip_unreadable=skip_unreadable)
     evidence = Evidence(manifest, {plan.family: pull_sets(plan, pull) for plan in plans})
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
@@ -107,3 +113,18 @@ def evaluate(
     if out is not None:
         results.save(out)
     return results
+
+
+def _pull(
+    model: object, classes: object, preprocess: Mapping[str, Any] | None
+) -> tuple[Checkpoint, CheckpointFiles]:
+    if not isinstance(model, str | os.PathLike):
+        from robustgate.models.sources.live_modules import pull_module
+
+        return pull_module(model, classes, preprocess)
+    if classes is not None or preprocess is not None:
+        raise RobustgateError(
+            "classes and preprocess describe a torch module. For a card or a source, "
+            "put them in a card."
+        )
+    return pull_checkpoint(declare(os.fspath(model)))

@@ -37,7 +37,10 @@ def departures(provenance: Provenance) -> Iterator[str]:
             "FAB-T and Square. APGD-T needs four."
         )
     if len(model.classes) < 5 and any(c.family == "perturbation" for c in conditions):
-        yield f"With {len(model.classes)} classes, top5_distance ranks only those."
+        yield (
+            f"With {len(model.classes)} classes, top5_distance ranks only those, "
+            "and clean/top5 is always 100%."
+        )
     if re.fullmatch("imagenet_[aor]([:#].*)?", provenance.data.source):
         yield (
             "Non-standard: as the data, this set is scored over all the model's classes. "
@@ -46,6 +49,11 @@ def departures(provenance: Provenance) -> Iterator[str]:
     attacks = [condition for condition in conditions if condition.family == "attack"]
     if changes := sorted({change for attack in attacks for change in _changes(attack)}):
         yield f"Non-standard attack settings: {listing(changes)}."
+    if model.twin and any(not (c.black_box or c.surrogate) for c in attacks):
+        yield (
+            f"White-box attacks on {model.title} took their gradients from its twin, "
+            f"{model.twin.title}, and counted only where the file itself was fooled."
+        )
     if not model.has_gradients and any(plan.family == "attack" for plan in provenance.families):
         yield (
             f"{model.title} is a bare ONNX file with no gradients, so white-box attacks and "

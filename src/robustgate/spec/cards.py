@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -44,6 +45,11 @@ class Preprocess(Record):
     interpolation: Interpolation
     mean: Means
     std: Spreads
+
+    @classmethod
+    def missing(cls, given: Collection[str]) -> list[str]:
+        required = (name for name, field in cls.model_fields.items() if field.is_required())
+        return [name for name in required if name not in given]
 
 
 class PreprocessChanges(Record):

@@ -117,7 +117,7 @@ def _declare(origin: str, card: Card, folder: Path) -> Declaration:
     return Declaration(
         origin=origin,
         card=card.without_credentials(),
-        classes=_class_names(card, folder),
+        classes=read_classes(card, folder),
         weights_path=weights[0].as_posix() if weights else None,
         weights_sha256=_joint_sha256(weights),
         code=find_code(card.source, folder) if card.kind == "python" else None,
@@ -183,7 +183,7 @@ def _joint_sha256(paths: list[Path]) -> str | None:
     return sha256.hexdigest() if paths else None
 
 
-def _class_names(card: Card, folder: Path) -> tuple[str, ...] | None:
+def read_classes(card: Card, folder: Path) -> tuple[str, ...] | None:
     if not isinstance(card.classes, str):
         return card.classes
     path = folder / as_path(card.classes)

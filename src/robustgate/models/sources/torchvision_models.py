@@ -1,0 +1,92 @@
+"""`torchvision:NAME[.WEIGHTS]`: a classifier, with its published weights or the card's."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torchvision import models
+
+from robustgate.errors import RobustgateError, gist, suggest
+from robustgate.models.preprocess import crop_share
+from robustgate.models.sources import Description
+from robustgate.models.weights import StateDict, fitted, load_state, read_state
+from robustgate.spec.declarations import Declaration
+from robustgate.spec.models import Checkpoint
+
+
+def describe(declared: Declaration, own: Path | None) -> Description:
+    recipe = _recipe(declared.card.address, declared.origin)
+    outputs, transform = len(recipe.meta["categories"]), recipe.transforms()
+    if own is None:
+        declared.class_list(outputs)  # a mismatch is better found before the download
+    preprocess = {
+        "size": transform.crop_size[0],
+        "crop": crop_share(transform.crop_size[0], transform.resize_size[0]),
+        "interpolation": transform.interpolation.value,
+        "mean": transform.mean,
+        "std": transform.std,
+    }
+    weights = own or _download(recipe.url, declared.origin)
+    return Description(weights, preprocess, None if own and declared.classes else outputs)
+
+
+def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
+    name = checkpoint.source.removeprefix("torchvision:").partition(".")[0]
+    origin = checkpoint.weights or checkpoint.source
+    # The published DenseNets were saved when a module's name could hold a dot.
+    state = {
+        re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", key): tensor
+        for key, tensor in read_state(weights, checkpoint.weights_key, origin).items()
+    }
+    options = _options(name, checkpoint.preprocess.size, state)
+
+    def make(channels: int, outputs: int) -> nn.Module:
+        module: nn.Module = models.get_model(name, num_classes=outputs, **options)
+        return module
+
+    module = fitted(make, len(checkpoint.classes), state)
+    load_state(module, state, origin)
+    return module
+
+
+def _options(name: str, size: tuple[int, int], state: StateDict) -> dict[str, Any]:
+    """What torchvision itself sets when it is asked for published weights."""
+    if name in ("googlenet", "inception_v3"):
+        auxiliary = any("aux" in key.lower() for key in state)
+        return {"transform_input": True, "aux_logits": auxiliary, "init_weights": False}
+    if name.startswith("vit_"):
+        return {"image_size": size[0]}
+    return {"input_size": size} if name.startswith("maxvit_") else {}
+
+
+def _recipe(address: str, origin: str) -> Any:
+    name, _, tag = address.partition(".")
+    if name not in (known := models.list_models(models)):
+        raise RobustgateError(
+            f"{origin}: torchvision has no classifier '{name}'. {suggest(name, known)}"
+        )
+    recipes = models.get_model_weights(name).__members__
+    if (tag := tag.upper() or "DEFAULT") not in recipes:
+        choices = [f"{name}.{other}" for other in recipes]
+        raise RobustgateError(
+            f"{origin}: torchvision has no weights named '{address}'. {suggest(address, choices)}"
+        )
+    return recipes[tag]
+
+
+def _download(url: str, origin: str) -> Path:
+    """Into torchvision's own cache. A file's name ends with the start of its hash."""
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).absolute()
+    if not path.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        hashed = torch.hub.HASH_REGEX.search(path.name)
+        try:
+            torch.hub.download_url_to_file(url, str(path), hashed[1] if hashed else None, False)
+        except (OSError, RuntimeError) as error:
+            raise RobustgateError(
+                f"{origin}: could not download {url} ({gist(error)}). "
+                "Check the connection, or name a local weights file in a card."
+            ) from None
+    return path
