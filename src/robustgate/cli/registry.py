@@ -1,10 +1,21 @@
 """The commands that read and write the MLflow registry."""
 
-from typer import Typer
+import sys
+from typing import Annotated
 
-from robustgate.cli.exits import command
+from typer import Argument, Option, Typer
+
+from robustgate.cli.exits import OUTCOMES, command
 
 app = Typer()
+
+Name = Annotated[
+    str | None,
+    Option(
+        "--name", metavar="NAME", help="The registered model.  [default: the project's candidate's]"
+    ),
+]
+Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the history.")]
 
 
 @app.command()
@@ -21,3 +32,79 @@ def register() -> None:
         from robustgate.project import recording
 
         recording.register()
+
+
+@app.command()
+def promote(
+    version: Annotated[
+        str | None,
+        Argument(
+            metavar="[VERSION]",
+            help="A number, or models:/NAME/3.  [default: the project's candidate]",
+        ),
+    ] = None,
+    first: Annotated[
+        bool, Option("--first", help="There is no champion yet. Needs --reason.")
+    ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Whatever the verdict says. Needs --reason.")
+    ] = False,
+    reason: Reason = None,
+    name: Name = None,
+) -> None:
+    """Make a version that passed the gate the champion.
+
+    It must have passed against the present champion. Exits 0 if it is the champion afterwards,
+    1 if it regressed, 3 if it was inconclusive, and otherwise 2.
+
+    \b
+    Examples:
+      robustgate promote --first --reason "The model that we ship today"
+      robustgate promote
+      robustgate promote 3 --force --reason "Fixes the outage; fog can wait"
+    """
+    with command():
+        from robustgate.project import promoting
+        from robustgate.registry.promotion import NotPassedError
+
+        try:
+            print(promoting.promote(version, name, reason, first=first, force=force))
+        except NotPassedError as refusal:
+            print(refusal, file=sys.stderr)
+            sys.exit(OUTCOMES[refusal.outcome])
+
+
+@app.command()
+def rollback(reason: Reason = None, name: Name = None) -> None:
+    """Restore the previous champion.
+
+    Each repeat goes one champion further back.
+
+    \b
+    Example:
+      robustgate rollback --reason "Too many misses at night"
+    """
+    with command():
+        from robustgate.project import promoting
+
+        print(promoting.rollback(name, reason))
+
+
+@app.command()
+def history(
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with more detail.")] = False,
+    name: Name = None,
+) -> None:
+    """List the versions, and who promoted which.
+
+    \b
+    Examples:
+      robustgate history
+      robustgate history --json | jq .champion
+    """
+    with command():
+        from robustgate.project import promoting
+        from robustgate.project.history import render_history
+
+        found = promoting.history(name)
+        print(found.model_dump_json(indent=2) if as_json else render_history(found))

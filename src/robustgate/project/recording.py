@@ -2,16 +2,18 @@
 
 import logging
 import os
-import subprocess
 
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
 from robustgate.project import layout
+from robustgate.project.identity import git_tags
 from robustgate.project.layout import REPRO, Role
-from robustgate.project.model_stages import onnx_file
+from robustgate.project.model_stages import model_files
 from robustgate.project.stages import collected_results
 from robustgate.registry import versions
+from robustgate.registry.references import Registration
 from robustgate.registry.store import open_store
+from robustgate.registry.verdicts import tag_verdict
 from robustgate.reports import VERDICT
 from robustgate.spec.records import Document
 
@@ -19,17 +21,17 @@ logger = logging.getLogger(__name__)
 
 
 class Registered(Document):
-    models: dict[Role, versions.Registration]
+    models: dict[Role, Registration]
 
 
 def register() -> None:
-    results, tags = collected_results(), _git_tags()
+    results, tags = collected_results(), git_tags()
     models = {}
     with open_store(layout.home()) as store:
         for role in sorted(results):  # the baseline is the older model, so it goes first
-            models[role] = entry = versions.register(
-                store, results[role], onnx_file(role), tags, trial=_is_experiment()
-            )
+            purpose: versions.Purpose = "trial" if _is_experiment() else role
+            entry = versions.register(store, results[role], model_files(role), tags, purpose)
+            models[role] = entry
             title = results[role].provenance.model.title
             logger.info("%s is models:/%s/%d", title, entry.name, entry.version)
     Registered(models=models).write(layout.VERSIONS)
@@ -41,7 +43,7 @@ def tag() -> None:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {REPRO}")
     with open_store(layout.home()) as store:
-        versions.tag_verdict(store, candidate, verdict, trial=_is_experiment())
+        tag_verdict(store, candidate, layout.GATE, trial=_is_experiment())
     done = "keeps its tags in an experiment" if _is_experiment() else f"is tagged {verdict.outcome}"
     logger.info("models:/%s/%d %s", candidate.name, candidate.version, done)
 
@@ -49,20 +51,3 @@ def tag() -> None:
 def _is_experiment() -> bool:
     """`dvc exp run` tries settings out. A lax policy's pass must not become a model's record."""
     return "DVC_EXP_BASELINE_REV" in os.environ
-
-
-def _git_tags() -> dict[str, str]:
-    """The commit, and whether tracked files differ from it. Nothing before the first commit."""
-    if not (commit := _git("rev-parse", "--verify", "HEAD")):
-        return {}
-    # dvc.lock changes while the pipeline runs, so it says nothing about the inputs.
-    changes = _git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!dvc.lock")
-    return {
-        "mlflow.source.git.commit": commit,
-        "mlflow.source.git.dirty": str(bool(changes)).lower(),
-    }
-
-
-def _git(*arguments: str) -> str:
-    done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=False)
-    return done.stdout.strip() if done.returncode == 0 else ""

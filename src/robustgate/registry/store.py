@@ -1,131 +1,143 @@
-"""Opening the MLflow store: a server if one is named, else an SQLite file in the project."""
+"""Opening the MLflow store, and turning its failures into errors that name the remedy."""
 
 import logging
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import replacing
+from robustgate.registry import embedded
+from robustgate.registry.addresses import URI_VARIABLE, Server, find_store, without_credentials
+from robustgate.registry.calls import TAKEN, ignoring
 from robustgate.spec.records import FORMAT_VERSION
 
-DATABASE = "mlflow.db"
-ARTIFACTS = "mlruns"
 EXPERIMENT = "robustgate"
 FORMAT_TAG = "robustgate.format_version"
 
-_URI_VARIABLE = "MLFLOW_TRACKING_URI"
-_DEFAULTS = {
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+# Each applies unless the user has set it.
+_SETTINGS = {
     # With MLflow's own settings, one call to a server that is down blocks for four minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    _RETRIES: "2",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # A pooled connection would outlive a database that is renamed, replaced or deleted.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
-# Where the embedded store keeps absolute paths.
-_PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "storage_location"),
-)
+# The first call finds out a server that hangs. Later ones may be uploads, which need longer.
+_FIRST_CALL = {_TIMEOUT: "7", _RETRIES: "0"}
 
 
 @dataclass(frozen=True)
 class Store:
     client: MlflowClient
     experiment_id: str
+    address: str  # for messages
+
+    def files(self, location: str) -> ArtifactRepository:
+        """The client's own methods remember where files were, even after the project has moved."""
+        return get_artifact_repository(location, tracking_uri=self.client.tracking_uri)
 
 
 @contextmanager
-def open_store(home: Path) -> Iterator[Store]:
-    """The project's store, locked against the project's other processes."""
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
+def open_store(home: Path, *, create: bool = True) -> Iterator[Store]:
+    """The store of the project at `home`. Without `create`, one that is empty is an error."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
-    server = os.environ.get(_URI_VARIABLE)
-    home = home.resolve()
+    place = find_store(home)
+    first_call = _unless_set(_FIRST_CALL)
     try:
-        with FileLock(home / f"{DATABASE}.lock"):
-            uri = server or _embedded(home)
-            with _as_global(uri):
-                client = MlflowClient(uri, None if server else uri)
-                location = None if server else (home / ARTIFACTS).as_uri()
-                yield Store(client, _experiment(client, location))
-    except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
-        remedy = (
-            "Check MLFLOW_TRACKING_URI and that the server is up"
-            if server
-            else "If the file is damaged, restore it, or move it away to start a new store"
-        )
-        message = (
-            f"MLflow at {server or home / DATABASE} failed: {gist(error)[:300]}. "
-            f"{remedy}, then run again. The results are kept."
-        )
-        raise RobustgateError(re.sub(r"://\S*@", "://", message)) from None
+        with _environment(_unless_set(_SETTINGS)), ExitStack() as stack:
+            if isinstance(place, Server):
+                stack.enter_context(_environment(place.credentials))
+                uri, artifacts = place.uri, None
+            else:
+                stack.enter_context(_locked(place, create))
+                uri, artifacts = embedded.database_uri(place), embedded.artifacts_uri(place)
+            stack.enter_context(_as_global(uri))
+            client = MlflowClient(uri, uri)
+            with _environment(first_call):
+                experiment = client.get_experiment_by_name(EXPERIMENT)
+            if experiment is None and not create:
+                raise _empty(place)
+            experiment = _usable(experiment or _create_experiment(client, artifacts))
+            yield Store(client, str(experiment.experiment_id), str(place))
+    except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
+        raise _failure(place, error) from None
+
+
+@contextmanager
+def _locked(database: Path, create: bool) -> Iterator[None]:
+    """SQLite has one writer at a time, so processes wait for their turn here, with no timeout."""
+    if not (create or embedded.exists(database)):
+        raise _empty(database)
+    with FileLock(f"{database}.lock"):
+        if embedded.exists(database):
+            embedded.follow_move(database, EXPERIMENT)
+        else:
+            embedded.create(database)
+        yield
+
+
+def _unless_set(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name not in os.environ}
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
 def _as_global(uri: str) -> Iterator[None]:
     """Some client calls use the global URI, and would leave a stray mlflow.db without it."""
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    variable = os.environ.get(_URI_VARIABLE)
-    mlflow.set_tracking_uri(uri)  # sets both a global and the variable; None clears both
-    try:
-        yield
-    finally:
-        mlflow.set_tracking_uri(None if before == variable else before)  # type: ignore[arg-type]
-        if variable is not None:
-            os.environ[_URI_VARIABLE] = variable
+    only_in_the_variable = before == os.environ.get(URI_VARIABLE)
+    with _environment({URI_VARIABLE: uri}):
+        mlflow.set_tracking_uri(uri)  # sets both a global and the variable; None clears both
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(None if only_in_the_variable else before)  # type: ignore[arg-type]
 
 
-def _embedded(home: Path) -> str:
-    database = home / DATABASE
-    if database.exists() and database.stat().st_size:  # a running UI recreates a deleted one empty
-        _follow_move(database, (home / ARTIFACTS).as_uri())
-    else:
-        # MLflow makes its tables in many steps, and a store killed among them stays broken.
-        with replacing(database) as partial, _as_global(uri := _sqlite_uri(partial)):
-            MlflowClient(uri, uri).search_registered_models(max_results=1)
-    return _sqlite_uri(database)
-
-
-def _sqlite_uri(path: Path) -> str:
-    return "sqlite:///" + path.as_posix().replace("%", "%25").replace("?", "%3F")
-
-
-def _follow_move(database: Path, artifacts: str) -> None:
-    """After the project is moved or copied, keep MLflow from using the old folder."""
-    with closing(sqlite3.connect(database)) as connection, connection:
-        query = "SELECT artifact_location FROM experiments WHERE name = ?"
-        for (old,) in connection.execute(query, (EXPERIMENT,)).fetchall():
-            if old == artifacts or not (old.startswith("file:") and old.endswith(ARTIFACTS)):
-                continue
-            for table, column in _PATH_COLUMNS:
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column}, 1, length(:old)) = :old",
-                    {"old": old, "new": artifacts},
-                )
-
-
-def _experiment(client: MlflowClient, location: str | None) -> str:
+def _create_experiment(client: MlflowClient, artifacts: str | None) -> Experiment:
+    tags = {
+        FORMAT_TAG: str(FORMAT_VERSION),
+        "mlflow.experimentKind": "custom_model_development",  # or the UI opens on LLM traces
+    }
+    with ignoring(TAKEN):  # another machine was first
+        client.create_experiment(EXPERIMENT, artifacts, tags)
     experiment = client.get_experiment_by_name(EXPERIMENT)
-    if experiment is None:
-        tags = {
-            FORMAT_TAG: str(FORMAT_VERSION),
-            "mlflow.experimentKind": "custom_model_development",  # or the UI opens on LLM traces
-        }
-        return client.create_experiment(EXPERIMENT, location, tags)
+    assert experiment is not None
+    return experiment
+
+
+def _usable(experiment: Experiment) -> Experiment:
     if experiment.lifecycle_stage != "active":
         raise RobustgateError(
             f"The MLflow experiment '{EXPERIMENT}' has been deleted. Bring it back with "
@@ -136,4 +148,39 @@ def _experiment(client: MlflowClient, location: str | None) -> str:
             f"The MLflow store has format {version}, but this robustgate reads format "
             f"{FORMAT_VERSION}. Upgrade robustgate."
         )
-    return str(experiment.experiment_id)
+    return experiment
+
+
+def _empty(place: Server | Path) -> RobustgateError:
+    return RobustgateError(
+        f"Nothing is registered in MLflow at {place}. If the models are elsewhere, set "
+        f"{URI_VARIABLE}. If there are none yet, run dvc repro with a card or none as the "
+        "baseline, then robustgate promote --first --reason TEXT."
+    )
+
+
+def _failure(place: Server | Path, error: Exception) -> RobustgateError:
+    text = without_credentials(gist(error))
+    fault = f"failed: {text[:300]}"
+    remedy = f"Check {URI_VARIABLE}, and that the server is up and can reach its database"
+    if "database schema" in text:
+        remedy = "Use the version of MLflow that last opened it"
+    elif isinstance(place, Path):
+        remedy = "If the file is damaged, restore it, or move it away to start a new store"
+    elif "Invalid Host header" in text:
+        fault, remedy = "does not accept that host name", "Add it to the server's --allowed-hosts"
+    elif re.search(r"code 40[13]\b|^40[13] |UNAUTHENTICATED|PERMISSION_DENIED", text):
+        fault = "refused access"
+        remedy = (
+            "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or "
+            "MLFLOW_TRACKING_TOKEN, and that account's permissions"
+        )
+    elif "timed out" in text:
+        fault = "did not answer in time"
+        remedy = f"Check that the server is up, or raise {_TIMEOUT} if it is only slow"
+    elif cause := re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)", text):
+        fault = f"cannot be reached ({cause[1]})"
+        remedy = f"Check {URI_VARIABLE} and that the server is up"
+    return RobustgateError(
+        f"MLflow at {place} {fault}. {remedy}, then run again. Any results are kept."
+    )

@@ -7,117 +7,101 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from mlflow.entities import LoggedModelOutput, Metric, Param, Run
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 
 from robustgate.errors import RobustgateError
-from robustgate.gates.verdict import Verdict
+from robustgate.evaluation.subject import ModelFiles
+from robustgate.registry import contents
+from robustgate.registry.calls import TAKEN, ignoring, repeated_on_collision
+from robustgate.registry.references import Registration, all_versions
 from robustgate.registry.store import FORMAT_TAG, Store
-from robustgate.reports import write_reports
+from robustgate.registry.verdicts import clear_verdict
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import HEADLINES, headlines, matching
 from robustgate.results.results import METRICS, PREDICTIONS, PROVENANCE, Results
 from robustgate.spec.models import Model
-from robustgate.spec.records import FORMAT_VERSION, Record
+from robustgate.spec.records import FORMAT_VERSION
 
 FINGERPRINT_TAG = "robustgate.fingerprint"
+MEASURED_TAG = "measured_on"
 RESULTS_TAG = "robustgate.results"
 RUN_TAG = "robustgate.run"
-MODEL_TAG = "robustgate.logged_model"
-VERDICT_TAG = "robustgate.verdict"
 _MAX_TAG_LENGTH = 8000
 
-
-class Registration(Record):
-    name: str
-    version: int
-    run_id: str
-    results_sha256: str
+Purpose = Literal["candidate", "baseline", "trial"]
 
 
+@repeated_on_collision
 def register(
-    store: Store, results: Results, onnx: Path, tags: Mapping[str, str], *, trial: bool = False
+    store: Store,
+    results: Results,
+    files: ModelFiles,
+    tags: Mapping[str, str],
+    purpose: Purpose = "candidate",
 ) -> Registration:
-    """`tags`, such as the git commit, go on the run if it is new.
-
-    A `trial` is recorded as a run, but does not replace the figures that a version shows.
-    """
-    client, model = store.client, results.provenance.model
+    """`tags`, such as the git commit, go on the run if it is new."""
+    model = results.provenance.model
+    if files.model.fingerprint != model.fingerprint:
+        raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run dvc repro.")
     run = _find_run(store, results) or _create_run(store, results, tags)
     run_id = run.info.run_id
-    version = _find_version(store, model) or _create_version(store, model, onnx, run_id)
-    number, model_id = str(version.version), version.tags[MODEL_TAG]
-
-    try:
-        client.get_logged_model(model_id)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        raise RobustgateError(
-            f"The files of models:/{model.name}/{number} have been deleted in MLflow. "
-            "Delete that version too, and the next run will register the model again."
-        ) from None
-    stored = {file.path for file in client.list_logged_model_artifacts(model_id)}
-    if not stored >= {"MLmodel", "model.onnx"}:
-        _upload_model(store, model, onnx, model_id)
-    _log_results(store, run, results, model_id)
-    if version.tags.get(RUN_TAG) != run_id and not (trial and RUN_TAG in version.tags):
-        _show_results(store, version, results, run_id)
+    version = version_of(store, model) or _create_version(store, files, run_id)
+    logged = contents.logged_model(store, version)
+    contents.upload(store, logged, files)
+    _log_results(store, run, results, logged.model_id)
+    _show_results(store, version, results, run_id, purpose)
     return Registration(
-        name=model.name, version=int(number), run_id=run_id, results_sha256=results.sha256
+        name=model.name, version=int(version.version), run_id=run_id, results_sha256=results.sha256
     )
 
 
-def tag_verdict(
-    store: Store, registration: Registration, verdict: Verdict, *, trial: bool = False
+def version_of(store: Store, model: Model) -> ModelVersion | None:
+    """The first version that holds this model. A tag finds it, but a tag can be edited."""
+    for version in all_versions(
+        store, model.name, f"tags.`{FINGERPRINT_TAG}` = '{model.fingerprint}'"
+    ):
+        ours = contents.is_ours(store, version)
+        if ours and contents.fingerprint_of(store, version) == model.fingerprint:
+            return version
+    return None
+
+
+def _show_results(
+    store: Store, version: ModelVersion, results: Results, run_id: str, purpose: Purpose
 ) -> None:
-    """Keep the reports with the candidate's run and, except in a trial, tag its version."""
-    client, name, number = store.client, registration.name, str(registration.version)
-    reports = f"verdicts/{verdict.digest()[:12]}"
-    with TemporaryDirectory() as folder:
-        write_reports(verdict, Path(folder))
-        client.log_artifacts(registration.run_id, folder, reports)
-    if trial:
-        return
-    tags = {
-        f"{VERDICT_TAG}.baseline": verdict.baseline.fingerprint if verdict.baseline else "none",
-        f"{VERDICT_TAG}.policy": verdict.policy,
-        f"{VERDICT_TAG}.policy_sha256": verdict.policy_sha256,
-        f"{VERDICT_TAG}.reports": f"runs:/{registration.run_id}/{reports}",
-        VERDICT_TAG: verdict.outcome,  # last, so that it never stands beside another's details
-    }
-    version = client.get_model_version(name, number)
-    if not tags.items() <= version.tags.items():
-        _clear_verdict(store, version)
-        for key, value in tags.items():
-            client.set_model_version_tag(name, number, key, value)
+    """A version shows its latest figures, and a verdict on earlier ones would contradict them.
 
-
-def _show_results(store: Store, version: ModelVersion, results: Results, run_id: str) -> None:
-    """A version shows its latest figures, and a verdict on earlier ones would contradict them."""
-    _clear_verdict(store, version)
-    data = results.provenance.data
+    A trial never replaces them. A baseline does only if they differ, so that a champion keeps its
+    verdict when it is rebuilt from MLflow and gives the same answers.
+    """
+    provenance = results.provenance
     tags = {name: f"{value:.4f}" for name, value in headlines(results.metrics).items()}
-    tags["measured_on"] = (
-        f"{data.images} photos from {data.source}, suite {results.provenance.suite}"
+    tags[MEASURED_TAG] = (
+        f"{provenance.data.images} photos from {provenance.data.source}, suite {provenance.suite}"
     )
+    if shown := version.tags.get(RUN_TAG):
+        unchanged = purpose == "baseline" and tags.items() <= version.tags.items()
+        if shown == run_id or unchanged or purpose == "trial":
+            return
+    name, number = version.name, str(version.version)
+    # The run's tag goes first and returns last, so that the figures are never a mixture under it.
+    if shown:
+        store.client.delete_model_version_tag(name, number, RUN_TAG)
+    clear_verdict(store, version)
     for pattern in HEADLINES:
         for key in matching(pattern, version.tags.keys() - tags.keys()):
-            store.client.delete_model_version_tag(version.name, str(version.version), key)
+            store.client.delete_model_version_tag(name, number, key)
     for key, value in (tags | {RUN_TAG: run_id}).items():
-        store.client.set_model_version_tag(version.name, str(version.version), key, value)
-
-
-def _clear_verdict(store: Store, version: ModelVersion) -> None:
-    for key in sorted(key for key in version.tags if key.startswith(VERDICT_TAG)):
-        store.client.delete_model_version_tag(version.name, str(version.version), key)
+        store.client.set_model_version_tag(name, number, key, value)
 
 
 def _find_run(store: Store, results: Results) -> Run | None:
     query = f"tags.`{RESULTS_TAG}` = '{results.sha256}'"
-    return next(iter(store.client.search_runs([store.experiment_id], query)), None)
+    found = store.client.search_runs([store.experiment_id], query, order_by=["start_time ASC"])
+    return next(iter(found), None)
 
 
 def _create_run(store: Store, results: Results, tags: Mapping[str, str]) -> Run:
@@ -132,57 +116,44 @@ def _create_run(store: Store, results: Results, tags: Mapping[str, str]) -> Run:
     return store.client.create_run(store.experiment_id, tags={**tags, **own}, run_name=model.title)
 
 
-def _find_version(store: Store, model: Model) -> ModelVersion | None:
-    # A card's name has no quotes, so it is safe in a filter.
-    query = f"name = '{model.name}' AND tags.`{FINGERPRINT_TAG}` = '{model.fingerprint}'"
-    found = store.client.search_model_versions(query, order_by=["version_number ASC"])
-    return next(iter(found), None)
-
-
-def _create_version(store: Store, model: Model, onnx: Path, run_id: str) -> ModelVersion:
-    client = store.client
-    try:
+def _create_version(store: Store, files: ModelFiles, run_id: str) -> ModelVersion:
+    """The files go first, so that a version is whole from the moment that it exists."""
+    client, model = store.client, files.model
+    with ignoring(TAKEN):
         client.create_registered_model(model.name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
     name = re.sub(r"[^\w-]+", "-", model.title).strip("-")  # MLflow refuses dots and slashes here
     logged = client.create_logged_model(
         store.experiment_id, name, source_run_id=run_id, params=_model_params(model)
     )
-    _upload_model(store, model, onnx, logged.model_id)
+    contents.upload(store, logged, files)
     client.finalize_logged_model(logged.model_id, "READY")
-    tags = {
-        FORMAT_TAG: str(FORMAT_VERSION),
-        FINGERPRINT_TAG: model.fingerprint,
-        MODEL_TAG: logged.model_id,
-    }
-    return client.create_model_version(
+    # Another machine may have registered the same model during the upload, or do so right now.
+    # Numbers are given in order, so the later of two always sees the earlier, and withdraws.
+    ours = version_of(store, model) or repeated_on_collision(client.create_model_version)(
         model.name,
         f"models:/{logged.model_id}",
         run_id,
-        tags,
+        {FORMAT_TAG: str(FORMAT_VERSION), FINGERPRINT_TAG: model.fingerprint},
         description=model.title,
         model_id=logged.model_id,
     )
-
-
-def _upload_model(store: Store, model: Model, onnx: Path, model_id: str) -> None:
-    from robustgate.registry.flavor import save_flavor
-
-    with TemporaryDirectory() as scratch:
-        save_flavor(model, onnx, Path(scratch, "model"))
-        store.client.log_model_artifacts(model_id, str(Path(scratch, "model")))
+    first = version_of(store, model) or ours
+    if first.source != f"models:/{logged.model_id}":
+        if ours.source == f"models:/{logged.model_id}":
+            client.delete_model_version(model.name, str(ours.version))
+        client.delete_logged_model(logged.model_id)
+    return first
 
 
 def _log_results(store: Store, run: Run, results: Results, model_id: str) -> None:
     client, run_id = store.client, run.info.run_id
     finished = run.info.status == "FINISHED"
-    stored = {Path(file.path).name for file in client.list_artifacts(run_id, "results")}
+    repository = store.files(run.info.artifact_uri)
+    stored = {Path(file.path).name for file in repository.list_artifacts("results")}
     if not (finished and stored >= {PREDICTIONS, METRICS, PROVENANCE}):
         with TemporaryDirectory() as folder:
             results.save(folder)
-            client.log_artifacts(run_id, folder, "results")
+            repository.log_artifacts(folder, "results")
     outputs = client.get_run(run_id).outputs
     if not (outputs and any(output.model_id == model_id for output in outputs.model_outputs)):
         provenance = results.provenance
@@ -210,6 +181,7 @@ def _log_results(store: Store, run: Run, results: Results, model_id: str) -> Non
 
 def _model_params(model: Model) -> dict[str, str]:
     return {
+        contents.FINGERPRINT_PARAM: model.fingerprint,
         "source": model.source,
         "weights_sha256": model.weights_sha256,
         "onnx_sha256": model.onnx_sha256,

@@ -1,0 +1,70 @@
+"""Where the store is: on the server that `MLFLOW_TRACKING_URI` names, else in an SQLite file."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from robustgate.errors import RobustgateError
+
+URI_VARIABLE = "MLFLOW_TRACKING_URI"
+DATABASE = "mlflow.db"
+
+_SQLITE = "sqlite:///"
+_NO_SERVER = ("", "file", "mssql", "mysql", "postgres", "postgresql", "sqlite")
+
+
+@dataclass(frozen=True)
+class Server:
+    uri: str  # without credentials, so that nothing that quotes it can show them
+    credentials: dict[str, str] = field(repr=False)  # as MLflow's environment variables
+
+    def __str__(self) -> str:
+        return self.uri
+
+
+def find_store(home: Path) -> Server | Path:
+    """A server, or the path of an SQLite database."""
+    uri = os.environ.get(URI_VARIABLE, "").strip()
+    if os.environ.get("MLFLOW_REGISTRY_URI", "").strip() not in ("", uri):
+        raise RobustgateError(
+            f"MLFLOW_REGISTRY_URI differs from {URI_VARIABLE}, but robustgate keeps versions in "
+            "one store with their evidence. Unset MLFLOW_REGISTRY_URI."
+        )
+    if not uri or uri.startswith(_SQLITE):
+        return (home / (unquote(uri.removeprefix(_SQLITE)) or DATABASE)).resolve()
+    scheme = re.match(r"(?:([a-zA-Z][\w-]+)(?:\+\w+)?://)?", uri)
+    assert scheme is not None
+    if (scheme[1] or "").lower() in _NO_SERVER and uri != "databricks":
+        raise RobustgateError(
+            f"{URI_VARIABLE} names no server, so the models' files would stay on this machine. "
+            "Give the address of an `mlflow server`, such as https://mlflow.example.com, or "
+            f"{_SQLITE}PATH, or unset it to use the project's {DATABASE}."
+        )
+    return _server(uri) if uri.lower().startswith("http") else Server(uri, {})
+
+
+def without_credentials(text: str) -> str:
+    """For messages from elsewhere. A server's error can quote the address of its database."""
+    return re.sub(r"://[^\s/]\S*[^\s/]@", "://", text)
+
+
+def _server(uri: str) -> Server:
+    try:
+        parts = urlsplit(uri)
+        # An unescaped / ? or # in a password would make part of it the host, or the path.
+        intact = parts.port != 0 and not (parts.query or parts.fragment)
+        intact = intact and bool(parts.hostname) and not re.search("[^/]@", parts.path)
+    except ValueError:
+        intact = False
+    if not intact:
+        raise RobustgateError(
+            f"{URI_VARIABLE} is not of the form https://HOST:PORT/PATH. If it holds a password, "
+            "move that to MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        )
+    given = {"MLFLOW_TRACKING_USERNAME": parts.username, "MLFLOW_TRACKING_PASSWORD": parts.password}
+    return Server(
+        parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
+        {name: unquote(value) for name, value in given.items() if value},
+    )

@@ -1,0 +1,183 @@
+"""A version's files, which serve it and rebuild it.
+
+    MLmodel, model.onnx, ...   for mlflow.pyfunc
+    source/HASH/               the rest of the bundle, and model.json
+
+A tag on MLflow's logged model names the source folder, and is set last. So a reader finds one whole
+bundle or none, even while a better one is on its way.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.entities import FileInfo, LoggedModel
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from pydantic import ValidationError
+
+from robustgate.errors import RobustgateError
+from robustgate.evaluation.subject import ModelFiles
+from robustgate.files import digest, sha256_of
+from robustgate.registry.calls import MISSING, ignoring
+from robustgate.registry.flavor import MLMODEL, ONNX, describes, save_flavor
+from robustgate.registry.references import uri_of
+from robustgate.registry.store import Store
+from robustgate.spec.models import Model
+from robustgate.spec.records import Record
+
+# A version's source and a logged model's params cannot be edited, so this link can be trusted.
+FINGERPRINT_PARAM = "fingerprint"
+
+_LOGGED_MODEL = "models:/m-"
+_CONTENTS_TAG = "robustgate.contents"
+_RECORD = "model.json"
+
+
+class Contents(Record):
+    sha256: str  # of the bundle's paths and bytes
+    size: int
+    has_gradients: bool
+
+    @property
+    def folder(self) -> str:
+        return f"source/{self.sha256[:12]}"
+
+
+def is_ours(store: Store, version: ModelVersion) -> bool:
+    if not version.source.startswith(_LOGGED_MODEL):
+        return False
+    return FINGERPRINT_PARAM in logged_model(store, version).params
+
+
+def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
+    with ignoring(MISSING):
+        return store.client.get_logged_model(version.source.removeprefix("models:/"))
+    raise RobustgateError(
+        f"The files of {uri_of(version)} have been deleted in MLflow. "
+        "Delete that version too, and the next run will register the model again."
+    )
+
+
+def fingerprint_of(store: Store, version: ModelVersion) -> str:
+    return str(_our_model(store, version).params[FINGERPRINT_PARAM])
+
+
+def contents_of(store: Store, version: ModelVersion) -> Contents:
+    if (contents := _tagged(_our_model(store, version))) is None:
+        raise _missing(version)
+    return contents
+
+
+def upload(store: Store, logged: LoggedModel, files: ModelFiles) -> None:
+    """Store the model's files, unless they are there.
+
+    One ONNX file can arrive alone and later with its torch model, which then takes over.
+    """
+    repository, stored = store.files(logged.artifact_location), _tagged(logged)
+    enough = stored and (stored.has_gradients or not files.model.has_gradients)
+    if stored and enough and _all_there(repository, stored):
+        return
+    if sha256_of(files.onnx) != files.model.onnx_sha256:
+        raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run dvc repro.")
+    with TemporaryDirectory() as scratch:
+        bundle, staged = Path(scratch, "bundle"), Path(scratch, "model")
+        write_bundle(files, bundle)
+        files.model.write(bundle / _RECORD)
+        contents = Contents(
+            sha256=bundle_sha256(bundle),
+            size=sum(path.stat().st_size for path in _files_in(bundle)),
+            has_gradients=files.model.has_gradients,
+        )
+        save_flavor(files.model, bundle / ONNX, staged)
+        (bundle / ONNX).replace(staged / ONNX)
+        (staged / contents.folder).parent.mkdir()
+        bundle.rename(staged / contents.folder)
+        for path in _files_in(staged):  # one by one, since only then does MLflow write atomically
+            folder = path.parent.relative_to(staged)
+            repository.log_artifact(str(path), folder.as_posix() if folder.parts else None)
+    store.client.set_logged_model_tags(logged.model_id, {_CONTENTS_TAG: contents.model_dump_json()})
+
+
+def download(store: Store, version: ModelVersion, bundle: Path) -> None:
+    """Write the version's bundle to a new folder, once it is proved to be the registered model."""
+    logged, contents = _our_model(store, version), contents_of(store, version)
+    repository = store.files(logged.artifact_location)
+    if not _all_there(repository, contents):
+        raise _missing(version)
+    with TemporaryDirectory(dir=bundle.parent, suffix=".partial") as scratch:
+        source, onnx, flavor = (
+            Path(repository.download_artifacts(path, scratch))
+            for path in (contents.folder, ONNX, MLMODEL)
+        )
+        onnx = onnx.rename(source / ONNX)
+        intact = bundle_sha256(source) == contents.sha256
+        model = read_model(source) if intact else None
+        if not (
+            model
+            and model.fingerprint == logged.params[FINGERPRINT_PARAM]
+            and model.onnx_sha256 == sha256_of(onnx)
+            and describes(flavor, model)
+        ):
+            raise RobustgateError(
+                f"The files of {uri_of(version)} in MLflow are not the ones that were judged. "
+                f"Restore {logged.artifact_location} from a backup; or empty it, make that model "
+                "the one in params.yaml, and run dvc repro."
+            )
+        source.rename(bundle)
+
+
+def read_model(bundle: Path) -> Model:
+    return Model.read(bundle / _RECORD, "")
+
+
+def bundle_sha256(bundle: Path) -> str:
+    return digest({p.relative_to(bundle).as_posix(): sha256_of(p) for p in _files_in(bundle)})
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Python leaves compiled copies beside a factory that it imports."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [path for path in paths if "__pycache__" not in path.relative_to(folder).parts]
+
+
+def _our_model(store: Store, version: ModelVersion) -> LoggedModel:
+    if not is_ours(store, version):
+        raise RobustgateError(
+            f"{uri_of(version)} was not registered by robustgate, so its preprocessing and classes "
+            "are unknown. Write a card for it, name that in params.yaml, and run dvc repro."
+        )
+    return logged_model(store, version)
+
+
+def _tagged(logged: LoggedModel) -> Contents | None:
+    try:
+        return Contents.model_validate_json(logged.tags.get(_CONTENTS_TAG, ""))
+    except ValidationError:
+        return None
+
+
+def _all_there(repository: ArtifactRepository, contents: Contents) -> bool:
+    """By sizes, which notices a file that is lost or cut short without downloading any."""
+    top = {file.path: file.file_size or 0 for file in repository.list_artifacts(None)}
+    rest = sum(file.file_size or 0 for file in _walk(repository, contents.folder))
+    return bool(top.get(MLMODEL)) and top.get(ONNX, 0) + rest == contents.size
+
+
+def _walk(repository: ArtifactRepository, folder: str) -> Iterator[FileInfo]:
+    for entry in repository.list_artifacts(folder):
+        yield from _walk(repository, entry.path) if entry.is_dir else [entry]
+
+
+def _missing(version: ModelVersion) -> RobustgateError:
+    return RobustgateError(
+        f"Files of {uri_of(version)} are missing from MLflow. Restore them from a backup; or make "
+        "that model the one in params.yaml, and run dvc repro, which stores them again."
+    )
+
+
+def write_bundle(files: ModelFiles, folder: Path) -> None:
+    import shutil
+
+    folder.mkdir()
+    shutil.copyfile(files.onnx, folder / ONNX)

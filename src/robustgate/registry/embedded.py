@@ -1,0 +1,59 @@
+"""The SQLite store: created in one step, and kept right when its folder moves."""
+
+import glob
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from robustgate.files import replacing
+
+_ARTIFACTS = "mlruns"
+# Where MLflow keeps absolute paths.
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+)
+
+
+def database_uri(database: Path) -> str:
+    return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
+
+
+def artifacts_uri(database: Path) -> str:
+    return database.with_name(_ARTIFACTS).as_uri()
+
+
+def exists(database: Path) -> bool:
+    return database.exists() and database.stat().st_size > 0  # a running UI recreates one empty
+
+
+def create(database: Path) -> None:
+    """MLflow makes its tables in many steps, and a store killed among them stays broken.
+
+    The caller holds the lock, so any other partial file is from a process that was killed.
+    """
+    for abandoned in database.parent.glob(f"{glob.escape(database.name)}.*.partial*"):
+        abandoned.unlink()
+    with replacing(database) as partial:
+        uri = database_uri(partial)
+        MlflowClient(uri, uri).search_registered_models(max_results=1)
+
+
+def follow_move(database: Path, experiment: str) -> None:
+    """After the project is moved or copied, keep MLflow from using the old folder."""
+    new = artifacts_uri(database)
+    with closing(sqlite3.connect(database)) as connection, connection:
+        query = "SELECT artifact_location FROM experiments WHERE name = ?"
+        for (old,) in connection.execute(query, (experiment,)).fetchall():
+            if old == new or not (old.startswith("file:") and old.endswith(_ARTIFACTS)):
+                continue
+            for table, column in _PATH_COLUMNS:
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column}, 1, length(:old)) = :old",
+                    {"old": old, "new": new},
+                )

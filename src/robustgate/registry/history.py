@@ -1,0 +1,86 @@
+"""A registered model's versions, and who made which of them the champion."""
+
+from datetime import UTC, datetime
+
+from mlflow.entities.model_registry import ModelVersion
+
+from robustgate.registry.calls import MISSING, ignoring
+from robustgate.registry.ledger import Change, read_ledger
+from robustgate.registry.references import all_versions
+from robustgate.registry.store import Store
+from robustgate.registry.verdicts import REPORTS_TAG, VERDICT_TAG
+from robustgate.registry.versions import FINGERPRINT_TAG, MEASURED_TAG, RUN_TAG
+from robustgate.results.metrics import headlines
+from robustgate.spec.records import Document, Record
+
+
+class Version(Record):
+    """What MLflow shows for a version. One that another tool registered has little of it."""
+
+    version: int
+    title: str
+    registered: datetime
+    fingerprint: str | None
+    run_id: str | None
+    commit: str | None
+    measured_on: str | None
+    metrics: dict[str, float]
+    verdict: str | None
+    against: int | None  # the version that was the verdict's baseline
+    reports: str | None
+
+
+class History(Document):
+    name: str
+    champion: int | None
+    versions: tuple[Version, ...]
+    changes: tuple[Change, ...]
+    notes: tuple[str, ...]
+
+
+def read_history(store: Store, name: str) -> History:
+    ledger = read_ledger(store, name)
+    versions = all_versions(store, name)
+    numbers = {
+        version.tags[FINGERPRINT_TAG]: int(version.version)
+        for version in reversed(versions)
+        if FINGERPRINT_TAG in version.tags
+    }
+    notes = []
+    recorded = ledger.changes[-1].version if ledger.changes else None
+    if ledger.pending:
+        notes.append(
+            "The last change is unfinished, and the alias may not have moved yet. "
+            "Repeat its command to finish it."
+        )
+    elif ledger.champion != recorded:
+        fate = f"moved to version {ledger.champion}" if ledger.champion else "removed"
+        notes.append(f"The champion alias was {fate} outside robustgate.")
+    return History(
+        name=name,
+        champion=ledger.champion,
+        versions=tuple(_describe(store, version, numbers) for version in versions),
+        changes=ledger.changes,
+        notes=tuple(notes),
+    )
+
+
+def _describe(store: Store, version: ModelVersion, numbers: dict[str, int]) -> Version:
+    tags, metrics, commit = version.tags, {}, None
+    if run_id := tags.get(RUN_TAG):
+        with ignoring(MISSING):
+            data = store.client.get_run(run_id).data
+            metrics, commit = data.metrics, data.tags.get("mlflow.source.git.commit")
+    return Version(
+        version=int(version.version),
+        title=version.description or "",
+        registered=datetime.fromtimestamp(version.creation_timestamp // 1000, UTC),
+        fingerprint=tags.get(FINGERPRINT_TAG),
+        run_id=run_id,
+        commit=commit,
+        measured_on=tags.get(MEASURED_TAG),
+        metrics=headlines(metrics),
+        verdict=tags.get(VERDICT_TAG),
+        against=numbers.get(tags.get(f"{VERDICT_TAG}.baseline", "")),
+        reports=tags.get(REPORTS_TAG),
+    )

@@ -1,0 +1,192 @@
+"""The record of every change of champion, and the only code that moves the alias.
+
+MLflow cannot compare and swap an alias or a tag, but of those who create one registered model,
+exactly one succeeds. So change number N is made in four steps:
+
+1. Create a *claim*: a registered model that is named after N and carries the change. This decides.
+2. Move the alias.
+3. Copy the change to a tag of the real model.
+4. Delete the claim.
+
+Whoever finds a claim does the remaining steps, so a kill at any point loses nothing and nobody
+waits. A slow process can claim N again after step 4, but by then the tag exists, and it prevails.
+"""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from mlflow.entities.model_registry import RegisteredModel
+from pydantic import ValidationError
+
+from robustgate.errors import RobustgateError, suggest
+from robustgate.files import digest
+from robustgate.gates.statistics import Outcome
+from robustgate.registry.calls import MISSING, TAKEN, every, ignoring, repeated_on_collision
+from robustgate.registry.store import Store
+from robustgate.spec.records import Document, explain
+
+CHAMPION = "champion"
+
+_CHANGE_TAG = "robustgate.change"
+_CLAIM_TAG = "robustgate.claim"
+
+Action = Literal["first", "promote", "force", "rollback"]
+
+
+class Change(Document):
+    """One move of the alias."""
+
+    number: int
+    action: Action
+    version: int
+    previous: int | None
+    by: str
+    at: datetime
+    reason: str | None = None
+    verdict: Outcome | None = None  # on `version`; a forced change may have none, or a failure
+    reports: str | None = None  # where that verdict is kept
+
+
+@dataclass(frozen=True)
+class Ledger:
+    name: str
+    created: int  # tells the registered model from a deleted one of the same name
+    alias: int | None
+    finished: tuple[Change, ...]
+    pending: Change | None  # decided, but the alias may not have moved yet
+    claims: dict[str, Change]
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return (*self.finished, self.pending) if self.pending else self.finished
+
+    @property
+    def champion(self) -> int | None:
+        """The alias has the last word, so that moving it by hand works too."""
+        return self.pending.version if self.pending else self.alias
+
+    @property
+    def next_number(self) -> int:
+        return self.changes[-1].number + 1 if self.changes else 1
+
+    @property
+    def interrupted(self) -> Change | None:
+        """The last change, if the process that made it has not got to the end."""
+        return next((last for last in self.changes[-1:] if last in self.claims.values()), None)
+
+    def rollback_of(self, version: int) -> Change | None:
+        """The rollback that deposed `version`, unless it has been the champion again since."""
+        about = [change for change in self.changes if version in (change.version, change.previous)]
+        return next(
+            (c for c in about[-1:] if (c.action, c.previous) == ("rollback", version)), None
+        )
+
+    def earlier_champions(self) -> list[int]:
+        """What successive rollbacks would restore."""
+        line: list[int] = []
+
+        def crown(version: int | None) -> None:
+            if version is not None and line[-1:] != [version]:
+                line.append(version)
+
+        for change in self.changes:
+            crown(change.previous)  # new only if the alias had been moved by hand
+            while change.action == "rollback" and line and line[-1] != change.version:
+                line.pop()
+            crown(change.version)
+        return [version for version in reversed(line) if version != self.champion]
+
+
+def read_ledger(store: Store, name: str) -> Ledger:
+    """Writes nothing. Each read is at least as new as the one before, so their order matters."""
+    # A claim made after its number was recorded is then always seen together with that record.
+    query = f"tags.`{_CLAIM_TAG}` = '{digest(name)}'"
+    claims = {
+        claim.name: _parse(claim, _CHANGE_TAG)
+        for claim in every(store.client.search_registered_models, query)
+        if _CHANGE_TAG in claim.tags  # or it was deleted half-way through the search
+    }
+    model = _registered_model(store, name)
+    # And the alias is never older than the records, though one call may read it before the tags.
+    alias = _registered_model(store, name).aliases.get(CHAMPION)
+
+    keys = [key for key in model.tags if re.fullmatch(rf"{re.escape(_CHANGE_TAG)}\.\d+", key)]
+    finished = sorted((_parse(model, key) for key in keys), key=lambda change: change.number)
+    number, created = finished[-1].number + 1 if finished else 1, model.creation_timestamp
+    pending = claims.get(_claim_name(name, created, number))
+    return Ledger(name, created, alias and int(alias), tuple(finished), pending, claims)
+
+
+def append(store: Store, ledger: Ledger, change: Change) -> Change:
+    """Make `change` the next one, unless another has been made since `ledger` was read.
+
+    Returns whichever got that place. `ledger` must have been settled.
+    """
+    # If the rival's claim is deleted in time, MLflow fails to look up what was in the way.
+    with ignoring(TAKEN, MISSING):
+        store.client.create_registered_model(
+            _claim_name(ledger.name, ledger.created, change.number),
+            {_CLAIM_TAG: digest(ledger.name), _CHANGE_TAG: change.model_dump_json()},
+            "A change of champion in progress. The next robustgate promote or rollback ends it.",
+        )
+    # Only the record says who won: a request that is sent twice collides with its own claim.
+    for recorded in settle(store, read_ledger(store, ledger.name)).finished:
+        if recorded.number == change.number:
+            return recorded
+    raise RobustgateError(f"{ledger.name} was edited in MLflow during this command. Run it again.")
+
+
+def settle(store: Store, ledger: Ledger) -> Ledger:
+    """Finish the change in progress, whoever began it, and clear the claims away."""
+    while ledger.claims:
+        if pending := ledger.pending:
+            _carry_out(store, ledger.name, pending)
+        for claim in ledger.claims:
+            with ignoring(MISSING):
+                repeated_on_collision(store.client.delete_registered_model)(claim)
+        ledger = read_ledger(store, ledger.name)
+    return ledger
+
+
+@repeated_on_collision
+def _carry_out(store: Store, name: str, change: Change) -> None:
+    target = change
+    while True:
+        with ignoring(MISSING):  # a version that has been deleted since must not block the rest
+            store.client.set_registered_model_alias(name, CHAMPION, str(target.version))
+        # If this process was held up, it may just have undone a later change.
+        latest = read_ledger(store, name).changes[-1:]
+        if not latest or latest[0].number <= target.number:
+            break
+        target = latest[0]
+    key = f"{_CHANGE_TAG}.{change.number}"
+    store.client.set_registered_model_tag(name, key, change.model_dump_json())
+
+
+def _claim_name(name: str, created: int, number: int) -> str:
+    """Its length does not depend on `name`, and no card's name can have brackets."""
+    return f"(robustgate claim {digest(name, created)[:12]}-{number})"
+
+
+def _registered_model(store: Store, name: str) -> RegisteredModel:
+    with ignoring(MISSING):
+        return store.client.get_registered_model(name)
+    models = every(store.client.search_registered_models)
+    known = [model.name for model in models if _CLAIM_TAG not in model.tags]
+    raise RobustgateError(
+        f"MLflow at {store.address} has no model named '{name}'. "
+        f"{suggest(name, known) + ' ' if known else ''}To register a new one, run dvc repro with "
+        "a card or none as the baseline."
+    )
+
+
+def _parse(model: RegisteredModel, key: str) -> Change:
+    try:
+        return Change.model_validate_json(model.tags.get(key, ""))
+    except ValidationError as error:
+        where = f"The tag {key} of '{model.name}' in MLflow"
+        raise RobustgateError(
+            f"{explain(error, where)} If it was edited by hand, restore it or delete it."
+        ) from None
