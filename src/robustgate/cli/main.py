@@ -48,6 +48,9 @@ def evaluate(
     workers: Annotated[
         int | None, Option(help="Threads that make noise.  [default: one for each core]")
     ] = None,
+    skip_unreadable: Annotated[
+        bool, Option("--skip-unreadable", help="Leave out and count photos that cannot be read.")
+    ] = False,
     no_cache: Annotated[
         bool, Option("--no-cache", help="Neither reuse nor keep exports and shards.")
     ] = False,
@@ -74,6 +77,7 @@ def evaluate(
             runtime=runtime,
             batch_size=batch_size,
             workers=workers,
+            skip_unreadable=skip_unreadable,
             cache=not no_cache,
         )
         print_results(results)
