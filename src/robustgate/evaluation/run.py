@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import chdir
+from contextlib import chdir, closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +14,15 @@ from robustgate.data.manifest import Manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import counted
 from robustgate.evaluation.cache import ShardCache
+from robustgate.evaluation.executors import Executor
+from robustgate.evaluation.executors.local import LocalExecutor
 from robustgate.evaluation.keys import shard_key, torch_identities
-from robustgate.evaluation.measure import Measurer, cost
+from robustgate.evaluation.measure import cost
 from robustgate.evaluation.sets import PhotoSet
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard, cut_shards
-from robustgate.evaluation.subject import ModelFiles, Subject
+from robustgate.evaluation.subject import ModelFiles
 from robustgate.evaluation.versions import NOISE_VERSION, family_version, library_versions
-from robustgate.models.devices import usable_cores
 from robustgate.progress import show_progress
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
@@ -69,7 +70,7 @@ class Evaluator:
         self.plans = [plan.for_model(has_gradients=self.model.has_gradients) for plan in plans]
         self.shards = evidence.shards(self.plans, self.model.classes, settings.seed)
         self._files, self._cache = files, ShardCache(settings.cache)
-        self._subject = Subject(files, settings.runtime, settings.device)
+        self._executor: Executor = LocalExecutor(files, settings)
 
     def cached(self, shard: Shard) -> pa.Table | None:
         return self._cache.get(self._key(shard))
@@ -80,13 +81,12 @@ class Evaluator:
         """Each shard's rows: those given, and the rest measured and cached."""
         rows = dict(zip(map(id, shards), tables, strict=True))
         if missing := [shard for shard in shards if rows[id(shard)] is None]:
-            settings, roots = self.settings, self.evidence.fetch(missing)
-            workers = settings.workers or min(usable_cores(), 16)
-            with show_progress(self.model.title, cost(missing), transient=transient) as advance:
-                measurer = Measurer(
-                    self._subject, roots, settings.seed, settings.batch, workers, advance
-                )
-                for shard, table in measurer.run(missing):
+            roots = self.evidence.fetch(missing)
+            with (
+                show_progress(self.model.title, cost(missing), transient=transient) as advance,
+                closing(self._executor.run(missing, roots, advance)) as measured,
+            ):
+                for shard, table in measured:
                     self._cache.put(self._key(shard), table)
                     rows[id(shard)] = table
         return list(rows.values())

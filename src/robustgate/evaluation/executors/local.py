@@ -1,0 +1,23 @@
+"""Measuring in this process. The other executors run this one in each of their workers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from robustgate.evaluation.executors import Measured
+from robustgate.evaluation.measure import Measurer
+from robustgate.evaluation.settings import Settings
+from robustgate.evaluation.shards import Shard
+from robustgate.evaluation.subject import ModelFiles, Subject
+from robustgate.models.devices import usable_cores
+from robustgate.progress import Advance
+
+
+class LocalExecutor:
+    def __init__(self, files: ModelFiles, settings: Settings) -> None:
+        self._subject, self._settings = Subject(files, settings.runtime, settings.device), settings
+
+    def run(self, shards: Sequence[Shard], roots: Mapping[str, Path], advance: Advance) -> Measured:
+        settings = self._settings
+        workers = settings.workers or min(usable_cores(), 16)
+        measurer = Measurer(self._subject, roots, settings.seed, settings.batch, workers, advance)
+        yield from measurer.run(shards)
