@@ -52,6 +52,41 @@ def test_the_card_chooses_between_plain_and_averaged_weights(tmp_path):
         load(tmp_path, both, "statedict_ema")
 
 
+AVERAGED = prefixed("module.") | {"n_averaged": torch.tensor(9)}
+LIGHTNING = {f"model.{n}": t for n, t in OTHER.items()} | {
+    f"model_ema.{n}": t for n, t in AVERAGED.items()
+}
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        ({"model": OTHER, "model_ema": AVERAGED}, "model_ema"),
+        ({"model": OTHER, "ema": {"module": STATE, "updates": 9}}, "ema.module"),
+        ({"state_dict": LIGHTNING}, "state_dict.model_ema"),
+        (LIGHTNING, "model_ema"),
+    ],
+)
+def test_averaged_weights_are_noticed_however_they_are_kept(tmp_path, content, key):
+    with refused("several sets", key, "weights_key: "):
+        load(tmp_path, content)
+    torch.testing.assert_close(load(tmp_path, content, key), STATE)
+
+
+def test_an_optimisers_tensors_are_not_taken_for_weights(tmp_path):
+    optimiser = {"state": {0: {"step": torch.tensor(9.0), "exp_avg": STATE["bias"]}}}
+    torch.testing.assert_close(load(tmp_path, {"model": STATE, "optimizer": optimiser}), STATE)
+    with refused("Remove weights_key"):
+        load(tmp_path, STATE, "model")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_named(tmp_path):
+    torch.jit.trace(nn.Linear(3, 2), torch.zeros(3)).save(tmp_path / "traced.pt")
+    with refused("is TorchScript", "state_dict() alone"):
+        load(tmp_path, (tmp_path / "traced.pt").read_bytes())
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -12,6 +12,8 @@ from torch.nn.utils import prune
 import robustgate
 from robustgate.evaluation import run
 from robustgate.results.masking import masking_findings
+from tests.project.support import run as command
+from tests.project.support import write_model, write_policy
 from tests.support import COLOURS, edit, refused, write, write_colour_onnx, write_photos
 
 PREPROCESS = {"size": 32, "crop": 1, "interpolation": "bilinear"}
@@ -78,6 +80,22 @@ def test_a_twin_lends_gradients_and_the_order_of_classes_does_not_count(folder):
     assert "gradients from its twin, python:colours:rgb" in " ".join(verdict.notes)
 
 
+def test_labels_that_are_indices_cannot_serve_two_orders_of_classes(folder):
+    for index, colour in enumerate(COLOURS):
+        (folder / "photos" / colour).rename(folder / "photos" / str(index))
+    shipped, reordered = (evaluate(card, only="clean") for card in ("onnx.yaml", "brg.yaml"))
+    with refused("labels are indices", "Label the photos by name"):
+        gate(folder, shipped, reordered, "clean/top1")
+
+
+def test_a_title_among_the_classes_is_named(folder):
+    write(folder / "names.txt", "Our classes\nred\ngreen\nblue\n")
+    for card in (write_model(folder, "bare"), folder / "rgb.yaml"):
+        edit(card, "classes: .*", "classes: names.txt")
+        with refused("If 'Our classes' is a title, remove it"):
+            evaluate(card, only="clean")
+
+
 def test_a_twin_must_be_the_same_model(folder):
     attacks = {"only": "attack/*/small"}
     evaluate("onnx.yaml", **attacks)
@@ -124,9 +142,7 @@ def test_one_sigmoid_output_and_an_input_that_is_not_square_under_every_family(f
         photo.unlink()
     module, shape = linear([[1, 0, -1]], nn.Sigmoid()), PREPROCESS | {"size": (24, 40)}
     results = evaluate(module, classes=["blue", "red"], preprocess=shape)
-    assert [results.metrics[f"{name}/top1"] for name in ("clean", "corruption", "system")] == [
-        1
-    ] * 3
+    assert {results.metrics[f"{name}/top1"] for name in ("clean", "corruption", "system")} == {1}
     assert (results.metrics["attack/worst/large/top1"], masking_findings(results)) == (0, [])
     assert "clean/top5 is always 100%" in " ".join(
         gate(folder, results, results, "clean/top1").notes
@@ -163,3 +179,32 @@ def test_unreadable_photos_are_skipped_only_on_request(folder):
         evaluate("onnx.yaml", only="clean")
     data = evaluate("onnx.yaml", only="clean", skip_unreadable=True).provenance.data
     assert (data.images, [file.path for file in data.skipped]) == (12, ["red/empty.jpg"])
+
+
+def test_the_command_skips_for_both_models_alike_and_the_reports_count_it(folder):
+    write(folder / "photos/red/empty.jpg", b"")
+    write(folder / "photos/blue/page.jpg", "<html>")
+    write_policy(folder, {"metric": "clean/top1", "max_drop": "40%"})
+    for name, scale in (("new", 2.0), ("old", 1.0)):
+        card = write_model(folder, name, scale=scale)
+        line = ["evaluate", card, "--data", "photos", "--only", "clean", "--out", name]
+        stopped = command(*line)
+        assert (stopped.exit_code, (folder / name).exists()) == (2, False)
+        assert all(part in stopped.stderr for part in ("empty.jpg", "page.jpg", "--skip-unread"))
+        assert "Skipped 2 unreadable files" in command(*line, "--skip-unreadable").stdout
+    assert command("gate", "new", "old", "--policy", "policy.yaml", "--out", "out").exit_code == 0
+    for report in ("verdict.json", "report.md", "report.html"):
+        assert "Skipped 2 unreadable files" in (folder / "out" / report).read_text()
+
+
+@pytest.mark.parametrize("change", [{"interpolation": "nearest"}, {"mean": [0, 1, 1]}])
+def test_the_same_weights_prepared_otherwise_are_really_compared(folder, change):
+    plain = write_model(folder, "plain")
+    other = write(folder / "other.yaml", plain.read_text())
+    edit(other, "preprocess: .*", f"preprocess: {PREPROCESS | change}")
+    new, old = (evaluate(card, only="clean") for card in (other, plain))
+    assert new.provenance.model.weights_sha256 == old.provenance.model.weights_sha256
+    write_policy(folder, {"metric": "clean/top1", "max_drop": "1%"})
+    assert robustgate.gate(old, old, "policy.yaml").passed
+    outcome = "regressed" if "mean" in change else "inconclusive"
+    assert robustgate.gate(new, old, "policy.yaml").outcome == outcome

@@ -44,6 +44,8 @@ def test_classes_are_yaml_1_2_text(tmp_path):
     [
         ("weigths: a.pt", "Did you mean 'weights'?"),
         ("weights: gone.pt", "no weights file at"),
+        ("weights:", "weights is empty"),
+        ("sha256:  # to come", "sha256 is empty"),
         ("sha256: abc", "64 digits"),
         ("name: it's/mine", "cannot use in a model URI"),
         ("classes: [cat, cat]", "'cat' 2 times"),

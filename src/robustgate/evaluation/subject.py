@@ -19,6 +19,7 @@ from robustgate.models.checkpoints import CheckpointFiles, Weights
 from robustgate.models.preprocess import to_batch
 from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Batch, Logits
+from robustgate.spec.class_files import title_hint
 from robustgate.spec.models import Checkpoint, Model
 from robustgate.spec.params import Device, Runtime
 
@@ -90,6 +91,7 @@ class Subject:
             raise RobustgateError(
                 f"{self.model.title} gives outputs of shape {list(logits.shape[1:])} for an image, "
                 f"but has {len(self.model.classes):,} classes. List one for each logit {where}."
+                f"{title_hint(self.model.classes, logits.shape[-1])}"
             )
         if not np.isfinite(logits).all():
             raise RobustgateError(

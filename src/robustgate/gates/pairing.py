@@ -66,7 +66,25 @@ def _difference(candidate: Results, baseline: Results) -> str | None:
         np.array_equal(left.answers[name].photo, right.answers[name].photo) for name in shared
     ):
         return "their photos did not get the same conditions"
-    return None
+    return _other_meaning(candidate, baseline)
+
+
+def _other_meaning(candidate: Results, baseline: Results) -> str | None:
+    """A label that is an index names another class once the classes are in another order."""
+    sides = (candidate, baseline)
+    if set(candidate.provenance.model.classes) != set(baseline.provenance.model.classes):
+        return None
+    ours, theirs = (
+        np.array(side.provenance.model.classes)[side.outcomes.answers[CLEAN.name].label]
+        for side in sides
+    )
+    if not (differing := np.flatnonzero(ours != theirs)).size:
+        return None
+    return (
+        "the labels are indices and the two order their classes differently, so a photo is "
+        f"{ours[differing[0]]} to one and {theirs[differing[0]]} to the other. Label the photos "
+        "by name"
+    )
 
 
 def _asked_for(provenance: Provenance) -> set[Condition]:

@@ -5,7 +5,8 @@ import hashlib
 import pickle
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ StateDict = dict[str, Tensor]
 
 # What DistributedDataParallel, torch.compile and Lightning put before every key.
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+_EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
 _CONVERT = "Where you trust it, load it and save model.state_dict() alone."
 
 
@@ -68,7 +70,7 @@ def require_fit(origin: str, **faults: list[str]) -> None:
     if found := "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names):
         raise RobustgateError(
             f"{origin} does not fit the model ({found}). "
-            "Check the card's source, and that its classes has a name for each output."
+            "Check the card's source, and that its classes has a name for each output and no title."
         )
 
 
@@ -113,6 +115,10 @@ def _read(path: Path, origin: str) -> Any:
             raise RobustgateError(
                 f"{origin} holds a pickled {pickled[1]}, and loading one can run code. {_CONVERT}"
             ) from None
+        if "TorchScript" in str(error):
+            raise RobustgateError(
+                f"{origin} is TorchScript, which is code as well as weights. {_CONVERT}"
+            ) from None
         reason = "" if isinstance(error, pickle.UnpicklingError) else f" ({gist(error)})"
         raise RobustgateError(
             f"{origin} is not a whole safetensors or torch file{reason}. Save or fetch it again."
@@ -123,19 +129,16 @@ def _is_state_dict(value: object) -> bool:
     return (
         isinstance(value, Mapping)
         and len(value) > 0
-        and all(isinstance(tensor, Tensor) for tensor in value.values())
+        and all(isinstance(name, str) and isinstance(t, Tensor) for name, t in value.items())
     )
 
 
 def _pick(content: Any, key: str | None, origin: str) -> StateDict:
-    if _is_state_dict(content):
-        if key is not None:
-            raise RobustgateError(f"{origin} has one set of weights. Remove weights_key.")
-        return dict(content)
-    entries = content.items() if isinstance(content, Mapping) else ()
-    sets = {str(name): dict(value) for name, value in entries if _is_state_dict(value)}
+    sets = dict(_sets(content, ""))
     if not sets:
         raise RobustgateError(f"{origin} holds no state dict. {_CONVERT}")
+    if key is not None and "" in sets:
+        raise RobustgateError(f"{origin} has one set of weights. Remove weights_key.")
     if key is None and len(sets) > 1:
         raise RobustgateError(
             f"{origin} holds several sets of weights: {listing(list(sets))}. "
@@ -143,7 +146,36 @@ def _pick(content: Any, key: str | None, origin: str) -> StateDict:
         )
     if key is not None and key not in sets:
         raise RobustgateError(f"{origin} has no weights under '{key}'. {suggest(key, sets)}")
-    return sets[key or next(iter(sets))]
+    return _unaveraged(sets[key or next(iter(sets))])
+
+
+def _sets(content: Any, name: str) -> Iterator[tuple[str, StateDict]]:
+    """Each state dict, by its dotted name. Deeper ones are an optimiser's, unless they are EMA."""
+    if _is_state_dict(content):
+        for part, state in (_halves(content) or {"": dict(content)}).items():
+            yield ".".join(filter(None, (name, part))), state
+    elif isinstance(content, Mapping) and (not name or (_EMA.search(name) and "." not in name)):
+        for key, value in content.items():
+            if str(key):
+                yield from _sets(value, f"{name}.{key}".lstrip("."))
+
+
+def _halves(state: StateDict) -> dict[str, StateDict] | None:
+    """A Lightning module that holds a network and its average saves both in one state dict."""
+    parts: defaultdict[str, StateDict] = defaultdict(dict)
+    for name, tensor in state.items():
+        part, _, rest = name.partition(".")
+        parts[part][rest] = tensor
+    keys = {frozenset(unwrapped(_unaveraged(part), {})) for part in parts.values()}
+    # A network's own layers can be alike too, and `ema` is also the name of an attention block.
+    averaged = [part for part in parts if _EMA.search(part)]
+    return parts if (len(parts), len(averaged), len(keys)) == (2, 1, 1) else None
+
+
+def _unaveraged(state: StateDict) -> StateDict:
+    """Without the step counter that torch's AveragedModel keeps beside its `module`."""
+    rest = {name: tensor for name, tensor in state.items() if name != "n_averaged"}
+    return rest if all(name.startswith("module.") for name in rest) else state
 
 
 def unwrapped(state: StateDict, expected: StateDict) -> StateDict:

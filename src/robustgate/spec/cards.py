@@ -163,6 +163,8 @@ class Card(Document):
         names = [str(name) for name in classes]
         if len(names) < 2:
             raise ValueError("has fewer than two names. List a name for each output, in order.")
+        if "" in names:
+            raise ValueError("has an empty name. Give each output one.")
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise ValueError(f"has '{name}' {count} times. Give each class a name of its own.")

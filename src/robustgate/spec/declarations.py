@@ -9,8 +9,9 @@ from pydantic import Field
 from robustgate import files
 from robustgate.errors import RobustgateError
 from robustgate.spec.cards import Card
+from robustgate.spec.class_files import read_class_file, title_hint
 from robustgate.spec.code import Code, find_code
-from robustgate.spec.config import as_path, load_yaml, read_text, validate
+from robustgate.spec.config import as_path, load_yaml, validate
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.onnx_parts import data_files
 from robustgate.spec.records import Record
@@ -64,6 +65,7 @@ class Declaration(Record):
             raise RobustgateError(
                 f"{self.origin} lists {len(classes):,} classes, but its source has {outputs:,} "
                 "outputs. Name your own weights in the card, or correct the list."
+                f"{title_hint(classes, outputs or 0)}"
             )
         raise RobustgateError(
             f"{self.origin} is not an ImageNet-1k classifier: it has {outputs:,} outputs. "
@@ -94,7 +96,11 @@ def _read_card(model: str, base: Path) -> tuple[Card, Path]:
             f"'{model}' is neither a card nor a source. Write a card's path, such as "
             f"registry/{path.name}.yaml, or a source, such as timm:{path.name}."
         )
-    return load_yaml(path, Card, "model card"), path.parent
+    card = load_yaml(path, Card, "model card")
+    # A blank `weights:` would otherwise have the published weights judged in place of the user's.
+    if blank := sorted(key for key in card.model_fields_set if getattr(card, key) in (None, "")):
+        raise RobustgateError(f"{path}: {blank[0]} is empty. Give it a value, or remove the line.")
+    return card, path.parent
 
 
 def _read_twin(card: Card, folder: Path) -> tuple[str, Card, Path]:
@@ -187,6 +193,6 @@ def read_classes(card: Card, folder: Path) -> tuple[str, ...] | None:
     if not isinstance(card.classes, str):
         return card.classes
     path = folder / as_path(card.classes)
-    names = [line.strip() for line in read_text(path, "class list").splitlines() if line.strip()]
-    validate({"source": card.source, "classes": names}, Card, str(path))
-    return tuple(names)
+    listed = validate({"source": card.source, "classes": read_class_file(path)}, Card, str(path))
+    assert isinstance(listed.classes, tuple)
+    return listed.classes
