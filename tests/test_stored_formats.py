@@ -9,6 +9,7 @@ import pytest
 import robustgate
 from robustgate import Results, Verdict
 from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.subject import ModelFiles
 from robustgate.registry.store import open_store
 from robustgate.registry.versions import register
 from robustgate.spec.declarations import declare
@@ -44,11 +45,13 @@ def test_results_policy_and_verdict(stored):
     assert robustgate.gate("candidate", "baseline", "policy.yaml") == verdict
 
 
-def test_mlflow_store(stored, tmp_path):
+def test_mlflow_store(stored, tiny, tmp_path):
     with tarfile.open("store.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
+    results = Results.load("candidate")
+    files = ModelFiles(results.provenance.model, stored / "model.onnx", tiny / "good.safetensors")
     with open_store(tmp_path) as store:
-        entry = register(store, Results.load("candidate"), stored / "model.onnx", {})
+        entry = register(store, results, files, {})
         (run,) = store.client.search_runs([store.experiment_id])
         (version,) = store.client.search_model_versions()
         model = mlflow.pyfunc.load_model("models:/classifier/1")

@@ -275,6 +275,7 @@ def test_a_git_baseline_is_the_model_that_the_ref_declares(origin):
     edit(origin / "params.yaml", "old.yaml", "git:main")
     verdict = check(OUT)
     assert (verdict.outcome, verdict.baseline.fingerprint) == ("regressed", good)
+    assert verdict.baseline.title.endswith(".onnx at git:main")
     assert json.loads((OUT / "verdict.json").read_text())["base"] is None
 
 

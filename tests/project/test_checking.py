@@ -88,7 +88,9 @@ def test_when_the_photos_run_out_each_gets_more_conditions(project):
     # Under the suite, brightness/1 has 2/9 of the photos: too few to show a margin of 4 points.
     one = {"metric": "corruption/brightness/1/top1", "max_drop": "4%"}
     write_policy(project, one)
-    assert robustgate.gate(evaluate("new"), evaluate("old"), "policy.yaml").outcome == "inconclusive"
+    assert (
+        robustgate.gate(evaluate("new"), evaluate("old"), "policy.yaml").outcome == "inconclusive"
+    )
     verdict = check(OUT)
     assert verdict.passed
     assert verdict.findings[0].images == PHOTOS
@@ -122,7 +124,9 @@ def test_thresholds_get_the_gates_answer(project):
     assert check(OUT).outcome == "regressed"
 
 
-@pytest.mark.parametrize(("limit", "outcome", "images"), [(0.1, "pass", 50), (0.9, "regressed", 100)])
+@pytest.mark.parametrize(
+    ("limit", "outcome", "images"), [(0.1, "pass", 50), (0.9, "regressed", 100)]
+)
 def test_a_threshold_stops_once_the_other_photos_cannot_change_it(project, limit, outcome, images):
     write_model(project, "new", blue=-1)
     write_policy(project, {"metric": "clean/top1", "min": limit})
@@ -166,7 +170,9 @@ def test_slices_and_an_anchor(project):
     write_model(project, "new", blue=-1, scale=2)
     write_policy(project, CLEAN | {"slice": {"class": "*"}}, anchor="anchor.yaml")
     verdict = check(OUT)
-    assert [(f.slice, f.against) for f in verdict.findings if f.blocks] == [("class=blue", "anchor")]
+    assert [(f.slice, f.against) for f in verdict.findings if f.blocks] == [
+        ("class=blue", "anchor")
+    ]
     assert Results.load(OUT / "anchor").sha256 == verdict.anchor.results_sha256
 
 

@@ -20,9 +20,10 @@ Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the history
 
 @app.command()
 def register() -> None:
-    """Record the pipeline's models and results in MLflow.
+    """Record the last dvc repro's models, results and verdict in MLflow.
 
-    Run it from the project's root. Repeating it adds nothing.
+    dvc repro does this itself; run it by hand after the store was down, or to fill another store.
+    Repeating it adds nothing.
 
     \b
     Example:

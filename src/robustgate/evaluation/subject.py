@@ -40,7 +40,7 @@ class ModelFiles:
 
 def export_model(checkpoint: Checkpoint, pulled: CheckpointFiles, cache: Path) -> ModelFiles:
     """Export into the cache, unless an intact export of the same checkpoint is there."""
-    unused = {"name", "card_sha256", "weights", "twin"}
+    unused = {"name", "card_sha256", "weights", "twin", "label"}
     inputs = checkpoint.model_dump(mode="json", exclude=unused)
     onnx = cache.absolute() / "onnx" / f"{digest(inputs, export_version())}.onnx"
     receipt = onnx.with_suffix(".sha256")

@@ -76,6 +76,7 @@ def _checkpoint(declared: Declaration, known: Description, sha256: str) -> Check
         classes=declared.class_list(known.outputs, known.classes),
         code=declared.code,
         config=known.config,
+        label=declared.label,
     )
 
 

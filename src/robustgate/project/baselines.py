@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from robustgate.evaluation.versions import export_version
-from robustgate.files import cache_home, digest
+from robustgate.files import cache_home, digest, write_text
 from robustgate.project import layout
 from robustgate.project.base_files import provide_model
 from robustgate.project.git import find_commit
@@ -13,14 +13,18 @@ from robustgate.project.revisions import open_revision
 from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.params import CHAMPION, load_params
 
+_TITLE = "title.txt"
+
 
 def declare_baseline(baseline: str, candidate: Declaration) -> Declaration:
     if baseline == CHAMPION or baseline.startswith("models:"):
-        from robustgate.registry.fetching import fetch_card
+        from robustgate.registry.fetching import declare_version
 
-        baseline = str(fetch_card(baseline, candidate.card.name, layout.home()))
-    elif baseline.startswith("git:"):
-        baseline = str(_card_at(baseline.removeprefix("git:")))
+        return declare_version(baseline, candidate.card.name, layout.home())
+    if baseline.startswith("git:"):
+        card = _card_at(baseline.removeprefix("git:"))
+        title = card.with_name(_TITLE).read_text(encoding="utf-8")
+        return declare(str(card)).model_copy(update={"label": f"{title} at {baseline}"})
     return declare(baseline)
 
 
@@ -43,6 +47,7 @@ def _card_at(ref: str) -> Path:
             provide_model(revision, model)
             files = export_model(*pull_checkpoint(declare(model)), cache)
             write_bundle(files, Path(scratch, key))
+            write_text(Path(scratch, key, _TITLE), files.model.title)
             if not card.is_file():  # another run may have been quicker
                 shutil.rmtree(card.parent, ignore_errors=True)
                 Path(scratch, key).rename(card.parent)

@@ -33,7 +33,7 @@ def render_history(history: History) -> str:
 
 def _versions(history: History) -> str:
     metrics = _one_for_each_family(history.versions)
-    # Figures from different photos cannot be compared, so each row then says where its own are from.
+    # Figures from different photos cannot be compared, so each row then names its own.
     settings = {version.measured_on for version in history.versions if version.measured_on}
     mixed = len(settings) > 1
     headings = ["/\n".join(metric.rsplit("/", 1)) for metric in metrics]

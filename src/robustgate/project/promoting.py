@@ -5,7 +5,6 @@ import re
 from robustgate.errors import RobustgateError
 from robustgate.project import layout
 from robustgate.project.identity import actor
-from robustgate.project.layout import REPRO
 from robustgate.registry import promotion
 from robustgate.registry.history import History, read_history
 from robustgate.registry.ledger import Change
@@ -19,7 +18,12 @@ from robustgate.spec.cards import Card
 from robustgate.spec.config import as_path, load_yaml
 from robustgate.spec.declarations import declare
 from robustgate.spec.models import Model
-from robustgate.spec.params import load_params
+from robustgate.spec.params import CHAMPION, load_params
+
+_MEASURE = (
+    "Run dvc repro at the project's root. A version needs the whole suite, where robustgate check "
+    "stops early; what that has measured is used again."
+)
 
 
 def promote(
@@ -39,7 +43,11 @@ def rollback(name: str | None, reason: str | None) -> str:
     name, request = name or _project_name(), Request(actor(), reason)
     with open_store(layout.home(), create=False) as store:
         change = promotion.rollback(store, name, request)
-    return _announcement(f"models:/{name}/{change.version}", change)
+    return (
+        f"{_announcement(f'models:/{name}/{change.version}', change)}\n"
+        f"Whatever serves models:/{name}@{CHAMPION} must load it again. If params.yaml still names "
+        f"version {change.previous}'s model, revert that too."
+    )
 
 
 def history(name: str | None) -> History:
@@ -48,27 +56,42 @@ def history(name: str | None) -> History:
         return read_history(store, name)
 
 
+def measured_model() -> Model:
+    """The candidate of the last `dvc repro`."""
+    return Provenance.read(layout.output("candidate", "results") / PROVENANCE, _MEASURE).model
+
+
 def _promote_candidate(name: str | None, request: Request) -> str:
     from robustgate.project.freshness import current_verdict
+    from robustgate.project.planning import read_params
 
-    model = _measured_candidate()
+    _require_project("name a version, as in models:/NAME/3")
+    params = read_params()
+    model = _unchanged_candidate(params.model)
     _require_agreement(name, model.name, "the project's candidate")
     with open_store(layout.home(), create=False) as store:
         if (version := version_of(store, model)) is None:
-            raise RobustgateError(f"{model.title} is not registered at {store.address}. {REPRO}")
+            raise RobustgateError(
+                f"{model.title} is not registered at {store.address}. Run robustgate register."
+            )
         # Before the verdict: once the candidate is the champion, `baseline: champion` has changed.
         if promotion.is_champion(store, version):
             return _announcement(uri_of(version), None)
     verdict = None if request.force else current_verdict()  # which may open the store itself
     with open_store(layout.home(), create=False) as store:
-        return _announcement(uri_of(version), promotion.promote(store, version, request, verdict))
+        change = promotion.promote(store, version, request, verdict)
+    lines = [_announcement(uri_of(version), change)]
+    if params.baseline != CHAMPION:
+        lines.append(f"Set `baseline: {CHAMPION}` in params.yaml, to gate the next one against it.")
+    return "\n".join(lines)
 
 
-def _measured_candidate() -> Model:
-    declared = declare(_project_model("name a version, as in models:/NAME/3"))
-    model = Provenance.read(layout.output("candidate", "results") / PROVENANCE, REPRO).model
+def _unchanged_candidate(card: str) -> Model:
+    declared, model = declare(card), measured_model()
     if model.card_sha256 != declared.sha256:
-        raise RobustgateError(f"{declared.origin} has changed since it was measured. {REPRO}")
+        raise RobustgateError(
+            f"{declared.origin}, as it is now, is not what dvc repro last measured. {_MEASURE}"
+        )
     return model
 
 
@@ -94,17 +117,17 @@ def _require_agreement(given: str | None, actual: str, subject: str) -> None:
 
 def _project_name() -> str:
     """From the card alone, since an urgent rollback should not have to fetch weights."""
-    model = _project_model("name the registered model with --name")
+    _require_project("name the registered model with --name")
+    model = load_params(layout.PARAMS).model
     path = as_path(model)
     return (load_yaml(path, Card, "model card") if path.is_file() else declare(model).card).name
 
 
-def _project_model(alternative: str) -> str:
+def _require_project(alternative: str) -> None:
     if not layout.PARAMS.exists():
         raise RobustgateError(
             f"There is no {layout.PARAMS} here. Run this at the project's root, or {alternative}."
         )
-    return load_params(layout.PARAMS).model
 
 
 def _announcement(uri: str, change: Change | None) -> str:

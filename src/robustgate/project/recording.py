@@ -6,11 +6,14 @@ import os
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
 from robustgate.project import layout
+from robustgate.project.freshness import current_verdict
 from robustgate.project.identity import git_tags
 from robustgate.project.layout import REPRO, Role
 from robustgate.project.model_stages import model_files
+from robustgate.project.promoting import measured_model
 from robustgate.project.stages import collected_results
 from robustgate.registry import versions
+from robustgate.registry.ledger import read_ledger
 from robustgate.registry.references import Registration
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
@@ -25,6 +28,8 @@ class Registered(Document):
 
 
 def register() -> None:
+    """Run by hand, it does the `tag` stage's work too, so that `promote` can follow."""
+    measured_model()  # for its message, where there is none
     results, tags = collected_results(), git_tags()
     models = {}
     with open_store(layout.home()) as store:
@@ -35,17 +40,35 @@ def register() -> None:
             title = results[role].provenance.model.title
             logger.info("%s is models:/%s/%d", title, entry.name, entry.version)
     Registered(models=models).write(layout.VERSIONS)
+    if not _is_stage():
+        _tag(models["candidate"], current_verdict())
 
 
 def tag() -> None:
     candidate = Registered.read(layout.VERSIONS, REPRO).models["candidate"]
-    verdict = Verdict.read(layout.GATE / VERDICT, REPRO)
+    _tag(candidate, Verdict.read(layout.GATE / VERDICT, REPRO))
+
+
+def _tag(candidate: Registration, verdict: Verdict) -> None:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {REPRO}")
     with open_store(layout.home()) as store:
-        tag_verdict(store, candidate, layout.GATE, trial=_is_experiment())
-    done = "keeps its tags in an experiment" if _is_experiment() else f"is tagged {verdict.outcome}"
-    logger.info("models:/%s/%d %s", candidate.name, candidate.version, done)
+        tagged = tag_verdict(store, candidate, layout.GATE, trial=_is_experiment())
+        champion = read_ledger(store, candidate.name).champion
+    if _is_experiment():
+        news = "keeps its tags in an experiment."
+    elif not tagged:
+        news = "is the champion, and keeps its earlier verdict."
+    elif not verdict.passed or champion == candidate.version:
+        news = f"is tagged {verdict.outcome}."
+    else:
+        first = "" if champion else " --first --reason TEXT"
+        news = f"is tagged pass. To make it the champion, run robustgate promote{first}"
+    logger.info("models:/%s/%d %s", candidate.name, candidate.version, news)
+
+
+def _is_stage() -> bool:
+    return "DVC_STAGE" in os.environ
 
 
 def _is_experiment() -> bool:

@@ -14,9 +14,10 @@ from tempfile import TemporaryDirectory
 from mlflow.entities import FileInfo, LoggedModel
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.bundle import write_bundle
 from robustgate.evaluation.subject import ModelFiles
 from robustgate.files import digest, sha256_of
 from robustgate.registry.calls import MISSING, ignoring
@@ -28,6 +29,7 @@ from robustgate.spec.records import Record
 
 # A version's source and a logged model's params cannot be edited, so this link can be trusted.
 FINGERPRINT_PARAM = "fingerprint"
+FINGERPRINT_TAG = "robustgate.fingerprint"
 
 _LOGGED_MODEL = "models:/m-"
 _CONTENTS_TAG = "robustgate.contents"
@@ -35,7 +37,7 @@ _RECORD = "model.json"
 
 
 class Contents(Record):
-    sha256: str  # of the bundle's paths and bytes
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")  # of the bundle's paths and bytes
     size: int
     has_gradients: bool
 
@@ -45,14 +47,14 @@ class Contents(Record):
 
 
 def is_ours(store: Store, version: ModelVersion) -> bool:
-    if not version.source.startswith(_LOGGED_MODEL):
+    if not str(version.source).startswith(_LOGGED_MODEL):
         return False
-    return FINGERPRINT_PARAM in logged_model(store, version).params
+    return _fingerprint(logged_model(store, version), version) is not None
 
 
 def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
     with ignoring(MISSING):
-        return store.client.get_logged_model(version.source.removeprefix("models:/"))
+        return store.client.get_logged_model(str(version.source).removeprefix("models:/"))
     raise RobustgateError(
         f"The files of {uri_of(version)} have been deleted in MLflow. "
         "Delete that version too, and the next run will register the model again."
@@ -60,7 +62,7 @@ def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
 
 
 def fingerprint_of(store: Store, version: ModelVersion) -> str:
-    return str(_our_model(store, version).params[FINGERPRINT_PARAM])
+    return str(_fingerprint(_our_model(store, version), version))
 
 
 def contents_of(store: Store, version: ModelVersion) -> Contents:
@@ -115,7 +117,7 @@ def download(store: Store, version: ModelVersion, bundle: Path) -> None:
         model = read_model(source) if intact else None
         if not (
             model
-            and model.fingerprint == logged.params[FINGERPRINT_PARAM]
+            and model.fingerprint == _fingerprint(logged, version)
             and model.onnx_sha256 == sha256_of(onnx)
             and describes(flavor, model)
         ):
@@ -150,6 +152,12 @@ def _our_model(store: Store, version: ModelVersion) -> LoggedModel:
     return logged_model(store, version)
 
 
+def _fingerprint(logged: LoggedModel, version: ModelVersion) -> str | None:
+    """Format 1 also allows a version that has it only as a tag, and no bundle."""
+    tagged = version.tags.get(FINGERPRINT_TAG) if "onnx_sha256" in logged.params else None
+    return logged.params.get(FINGERPRINT_PARAM) or tagged
+
+
 def _tagged(logged: LoggedModel) -> Contents | None:
     try:
         return Contents.model_validate_json(logged.tags.get(_CONTENTS_TAG, ""))
@@ -174,10 +182,3 @@ def _missing(version: ModelVersion) -> RobustgateError:
         f"Files of {uri_of(version)} are missing from MLflow. Restore them from a backup; or make "
         "that model the one in params.yaml, and run dvc repro, which stores them again."
     )
-
-
-def write_bundle(files: ModelFiles, folder: Path) -> None:
-    import shutil
-
-    folder.mkdir()
-    shutil.copyfile(files.onnx, folder / ONNX)

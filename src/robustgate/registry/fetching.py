@@ -1,10 +1,44 @@
 """A registered version as a card, so that it can be measured like any other model."""
 
+import shutil
 from pathlib import Path
 
-from robustgate.errors import RobustgateError
+from filelock import FileLock
+from mlflow.entities.model_registry import ModelVersion
+
+from robustgate.evaluation.bundle import CARD
+from robustgate.files import cache_home
+from robustgate.registry import contents
+from robustgate.registry.ledger import CHAMPION
+from robustgate.registry.references import Reference, parse_uri, resolve
+from robustgate.registry.store import Store, open_store
+from robustgate.spec.declarations import Declaration, declare
 
 
-def fetch_card(reference: str, name: str, home: Path) -> Path:
-    """The card of `champion` (of the registered model `name`), or of a `models:/` URI."""
-    raise RobustgateError(f"{reference} cannot be rebuilt from MLflow. Give the baseline's card.")
+def declare_version(baseline: str, name: str, home: Path) -> Declaration:
+    """`champion` (of the registered model `name`), or a `models:/` URI, from MLflow alone.
+
+    The store is always asked which version that is. Only its files come from the cache.
+    """
+    reference = Reference(name, CHAMPION) if baseline == CHAMPION else parse_uri(baseline)
+    with open_store(home, create=False) as store:
+        version = resolve(store, reference)
+        declared = declare(str(_cached_bundle(store, version) / CARD))
+    alias = f" ({reference.which})" if isinstance(reference.which, str) else ""
+    # The stored card has the name that the model had then, and MLflow can rename one.
+    card = declared.card.model_copy(update={"name": version.name})
+    label = f"{version.name} v{version.version}{alias}"
+    return declared.model_copy(update={"card": card, "label": label})
+
+
+def _cached_bundle(store: Store, version: ModelVersion) -> Path:
+    sha256 = contents.contents_of(store, version).sha256
+    bundle = cache_home().absolute() / "versions" / sha256
+    bundle.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{bundle}.lock"):
+        intact = contents.bundle_sha256(bundle) == sha256
+        fingerprint = contents.read_model(bundle).fingerprint if intact else None
+        if fingerprint != contents.fingerprint_of(store, version):
+            shutil.rmtree(bundle, ignore_errors=True)
+            contents.download(store, version, bundle)
+    return bundle

@@ -24,7 +24,7 @@ from robustgate.errors import RobustgateError, suggest
 from robustgate.files import digest
 from robustgate.gates.statistics import Outcome
 from robustgate.registry.calls import MISSING, TAKEN, every, ignoring, repeated_on_collision
-from robustgate.registry.store import Store
+from robustgate.registry.store import TO_BEGIN, Store
 from robustgate.spec.records import Document, explain
 
 CHAMPION = "champion"
@@ -177,8 +177,7 @@ def _registered_model(store: Store, name: str) -> RegisteredModel:
     known = [model.name for model in models if _CLAIM_TAG not in model.tags]
     raise RobustgateError(
         f"MLflow at {store.address} has no model named '{name}'. "
-        f"{suggest(name, known) + ' ' if known else ''}To register a new one, run dvc repro with "
-        "a card or none as the baseline."
+        f"{suggest(name, known) + ' ' if known else ''}{TO_BEGIN}"
     )
 
 

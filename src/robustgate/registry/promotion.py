@@ -21,7 +21,7 @@ from robustgate.registry.verdicts import REPORTS_TAG, stored_verdict
 logger = logging.getLogger(__name__)
 
 _LONGEST_REASON = 1000
-_GATE_AGAIN = "Gate it again, with `baseline: champion` in params.yaml and dvc repro."
+_GATE_AGAIN = "Gate it again: set `baseline: champion` in params.yaml, and run dvc repro."
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 from robustgate.errors import RobustgateError, listing
 from robustgate.registry.calls import MISSING, every, ignoring
 from robustgate.registry.ledger import CHAMPION, read_ledger
-from robustgate.registry.store import Store
+from robustgate.registry.store import TO_BEGIN, Store
 from robustgate.spec.records import Record
 
 
@@ -45,10 +45,7 @@ def resolve(store: Store, reference: Reference) -> ModelVersion:
     name, which = reference.name, reference.which
     champion = read_ledger(store, name).champion
     if which == CHAMPION and champion is None:
-        raise RobustgateError(
-            f"{name} has no champion in MLflow at {store.address}. Run dvc repro with a card or "
-            "none as the baseline, then robustgate promote --first --reason TEXT."
-        )
+        raise RobustgateError(f"{name} has no champion in MLflow at {store.address}. {TO_BEGIN}")
     if isinstance(which, str):
         # Asked for by itself, a missing alias gives the same error as a malformed request.
         aliases = store.client.get_registered_model(name).aliases | {CHAMPION: champion}

@@ -27,6 +27,10 @@ from robustgate.spec.records import FORMAT_VERSION
 
 EXPERIMENT = "robustgate"
 FORMAT_TAG = "robustgate.format_version"
+TO_BEGIN = (
+    "To make a first champion, name its card as both model and baseline in params.yaml, run "
+    "dvc repro, then robustgate promote --first --reason TEXT."
+)
 
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
@@ -154,8 +158,7 @@ def _usable(experiment: Experiment) -> Experiment:
 def _empty(place: Server | Path) -> RobustgateError:
     return RobustgateError(
         f"Nothing is registered in MLflow at {place}. If the models are elsewhere, set "
-        f"{URI_VARIABLE}. If there are none yet, run dvc repro with a card or none as the "
-        "baseline, then robustgate promote --first --reason TEXT."
+        f"{URI_VARIABLE}. {TO_BEGIN}"
     )
 
 

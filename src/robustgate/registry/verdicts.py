@@ -11,6 +11,7 @@ from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
 from robustgate.registry.calls import MISSING, ignoring, repeated_on_collision
 from robustgate.registry.contents import fingerprint_of
+from robustgate.registry.ledger import read_ledger
 from robustgate.registry.references import Registration, uri_of
 from robustgate.registry.store import Store
 from robustgate.reports import VERDICT
@@ -22,8 +23,8 @@ REPORTS_TAG = f"{VERDICT_TAG}.reports"
 @repeated_on_collision
 def tag_verdict(
     store: Store, registration: Registration, reports: Path, *, trial: bool = False
-) -> None:
-    """Keep the gate's `reports` with the candidate's run and, except in a trial, tag its version.
+) -> bool:
+    """Keep the gate's `reports` with the candidate's run. Returns whether its version got the tags.
 
     A trial's are kept in a folder of their own, so that no edit of a tag can make them count.
     """
@@ -32,8 +33,9 @@ def tag_verdict(
     folder = _folder(verdict, "trials" if trial else "verdicts")
     run = client.get_run(registration.run_id)
     store.files(run.info.artifact_uri).log_artifacts(str(reports), folder)
-    if trial:
-        return
+    version = client.get_model_version(name, number)
+    if trial or _says_nothing_new(store, version, verdict):
+        return False
     tags = {
         f"{VERDICT_TAG}.baseline": verdict.baseline.fingerprint if verdict.baseline else "none",
         f"{VERDICT_TAG}.policy": verdict.policy,
@@ -41,11 +43,19 @@ def tag_verdict(
         REPORTS_TAG: f"runs:/{registration.run_id}/{folder}",
         VERDICT_TAG: verdict.outcome,  # last, so that it never stands beside another's details
     }
-    version = client.get_model_version(name, number)
     if not tags.items() <= version.tags.items():
         clear_verdict(store, version)
         for key, value in tags.items():
             client.set_model_version_tag(name, number, key, value)
+    return True
+
+
+def _says_nothing_new(store: Store, version: ModelVersion, verdict: Verdict) -> bool:
+    """After a promotion, `baseline: champion` compares the champion with itself."""
+    itself = verdict.baseline and verdict.baseline.fingerprint == verdict.candidate.fingerprint
+    if not (itself and verdict.passed and VERDICT_TAG in version.tags):
+        return False
+    return read_ledger(store, version.name).champion == int(version.version)
 
 
 def clear_verdict(store: Store, version: ModelVersion) -> None:

@@ -16,6 +16,7 @@ from robustgate.errors import RobustgateError
 from robustgate.evaluation.subject import ModelFiles
 from robustgate.registry import contents
 from robustgate.registry.calls import TAKEN, ignoring, repeated_on_collision
+from robustgate.registry.contents import FINGERPRINT_TAG
 from robustgate.registry.references import Registration, all_versions
 from robustgate.registry.store import FORMAT_TAG, Store
 from robustgate.registry.verdicts import clear_verdict
@@ -25,7 +26,6 @@ from robustgate.results.results import METRICS, PREDICTIONS, PROVENANCE, Results
 from robustgate.spec.models import Model
 from robustgate.spec.records import FORMAT_VERSION
 
-FINGERPRINT_TAG = "robustgate.fingerprint"
 MEASURED_TAG = "measured_on"
 RESULTS_TAG = "robustgate.results"
 RUN_TAG = "robustgate.run"

@@ -35,6 +35,7 @@ class Declaration(Record):
     saved_folder: str | None = None  # of a transformers model that is not from the hub
     saved_sha256: str | None = None
     twin: "Declaration | None" = None
+    label: str | None = None  # what to call a stored copy, whose source says nothing
     # With its credentials, so it is never written, and is gone from a declaration that was read.
     url: str | None = Field(default=None, exclude=True, repr=False)
 

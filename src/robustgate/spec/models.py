@@ -23,6 +23,7 @@ class Checkpoint(Document):
     code: Code | None = None
     config: dict[str, Any] | None = None  # a transformers model's architecture
     twin: "Checkpoint | None" = None
+    label: str | None = None  # what to call a stored copy, whose source says nothing
 
     @property
     def kind(self) -> str:
@@ -44,7 +45,7 @@ class Checkpoint(Document):
 
     @property
     def title(self) -> str:
-        return f"{self.source} ({self.weights})" if self.weights else self.source
+        return self.label or (f"{self.source} ({self.weights})" if self.weights else self.source)
 
 
 class Model(Checkpoint):
