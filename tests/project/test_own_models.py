@@ -12,8 +12,8 @@ from torch.nn.utils import prune
 import robustgate
 from robustgate.evaluation import run
 from robustgate.results.masking import masking_findings
+from tests.project.support import PARAMS, write_model, write_policy
 from tests.project.support import run as command
-from tests.project.support import write_model, write_policy
 from tests.support import COLOURS, edit, refused, write, write_colour_onnx, write_photos
 
 PREPROCESS = {"size": 32, "crop": 1, "interpolation": "bilinear"}
@@ -86,6 +86,10 @@ def test_labels_that_are_indices_cannot_serve_two_orders_of_classes(folder):
     shipped, reordered = (evaluate(card, only="clean") for card in ("onnx.yaml", "brg.yaml"))
     with refused("labels are indices", "Label the photos by name"):
         gate(folder, shipped, reordered, "clean/top1")
+    params = PARAMS.replace("new.yaml", "onnx.yaml").replace("old.yaml", "brg.yaml")
+    write(folder / "params.yaml", params)
+    checked = command("check")
+    assert (checked.exit_code, "labels are indices" in checked.stderr) == (2, True)
 
 
 def test_a_title_among_the_classes_is_named(folder):

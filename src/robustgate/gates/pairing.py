@@ -37,6 +37,7 @@ def require_paired(candidate: Results, baseline: Results, role: str) -> None:
             f"The candidate and the {role} cannot be compared: {difference}. "
             "Evaluate both with the same data, images, suite and seed."
         )
+    require_same_labels(candidate, baseline, role)
 
 
 def _difference(candidate: Results, baseline: Results) -> str | None:
@@ -66,25 +67,33 @@ def _difference(candidate: Results, baseline: Results) -> str | None:
         np.array_equal(left.answers[name].photo, right.answers[name].photo) for name in shared
     ):
         return "their photos did not get the same conditions"
-    return _other_meaning(candidate, baseline)
+    return None
 
 
-def _other_meaning(candidate: Results, baseline: Results) -> str | None:
+def require_same_labels(candidate: Results, baseline: Results, role: str) -> None:
     """A label that is an index names another class once the classes are in another order."""
-    sides = (candidate, baseline)
-    if set(candidate.provenance.model.classes) != set(baseline.provenance.model.classes):
-        return None
-    ours, theirs = (
-        np.array(side.provenance.model.classes)[side.outcomes.answers[CLEAN.name].label]
-        for side in sides
-    )
-    if not (differing := np.flatnonzero(ours != theirs)).size:
-        return None
-    return (
-        "the labels are indices and the two order their classes differently, so a photo is "
-        f"{ours[differing[0]]} to one and {theirs[differing[0]]} to the other. Label the photos "
-        "by name"
-    )
+    ours, theirs = (side.provenance.model.classes for side in (candidate, baseline))
+    if ours == theirs or set(ours) != set(theirs):
+        return
+    meant = _labels(baseline)
+    for photo, label in _labels(candidate).items():
+        if meant.get(photo, label) != label:
+            raise RobustgateError(
+                f"The candidate and the {role} list their classes in different orders, and the "
+                f"labels are indices, so {photo[1]} is {label} to one and {meant[photo]} to the "
+                "other. Label the photos by name."
+            )
+
+
+def _labels(results: Results) -> dict[tuple[str, str], str]:
+    """The name of the class, by condition and image."""
+    images, classes = results.outcomes.images, results.provenance.model.classes
+    return {
+        (condition, images[photo]): classes[label]
+        for condition, rows in results.outcomes.answers.items()
+        for photo, label in zip(rows.photo.tolist(), rows.label.tolist(), strict=True)
+        if label >= 0
+    }
 
 
 def _asked_for(provenance: Provenance) -> set[Condition]:

@@ -12,6 +12,7 @@ from robustgate.gates.clauses import Clause, spell_out
 from robustgate.gates.decide import conclude
 from robustgate.gates.judge import Judge, not_measured, settled
 from robustgate.gates.looks import FIRST_IMAGES, Look, extents, spend
+from robustgate.gates.pairing import require_same_labels
 from robustgate.gates.policy import Policy, Reference
 from robustgate.gates.verdict import Finding, Verdict, Work
 from robustgate.results.masking import masking_findings
@@ -158,7 +159,10 @@ class EarlyGate:
     def _judge(self) -> Judge:
         references = {role: survey.results() for role, survey in self._references.items()}
         margins = sum(clause.is_margin for clause in self._clauses)
-        return Judge(self._candidate.results(), references, margins)
+        candidate = self._candidate.results()
+        for role, results in references.items():
+            require_same_labels(candidate, results, role)
+        return Judge(candidate, references, margins)
 
     def _close(self, clause: Clause, finding: Finding) -> None:
         self._findings[clause] = finding
