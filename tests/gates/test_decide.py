@@ -2,22 +2,13 @@ import pytest
 
 from robustgate import paired_test
 from robustgate.evaluation.plan import plan_suite
-from robustgate.gates.decide import decide
-from robustgate.gates.policy import Policy, load_policy
+from robustgate.gates.policy import load_policy
 from robustgate.reports.wording import explain, notes
 from robustgate.results.metrics import catalogue
 from robustgate.results.table import Prediction, Row
 from robustgate.spec.conditions import Condition
+from tests.gates.support import clean, judge
 from tests.support import describe_model, make_results, refused, results_of
-
-
-def clean(right, of=100, model="a", **changes):
-    return make_results({"clean": [1] * right + [0] * (of - right)}, model, **changes)
-
-
-def judge(candidate, baseline, *checks, **policy):
-    checks = [{"metric": "clean/top1"} | check for check in checks]
-    return decide(candidate, baseline, Policy(checks=checks, **policy), "policy.yaml")
 
 
 @pytest.mark.parametrize(
@@ -188,7 +179,10 @@ def test_a_difference_in_device_is_reported():
     )
 
 
-@pytest.mark.parametrize(("policy", "suite", "checks"), [("sample", "smoke", 5), ("pr", "pr", 20)])
+@pytest.mark.parametrize(
+    ("policy", "suite", "checks"),
+    [("sample", "smoke", 5), ("pr", "pr", 20), ("release", "full", 0)],
+)
 def test_the_shipped_policies_fit_their_suites(repository, policy, suite, checks):
     metrics = catalogue(plan_suite(suite))
     rules = load_policy(repository / f"gates/{policy}.yaml")

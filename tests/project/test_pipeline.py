@@ -77,7 +77,7 @@ def finished(tiny, repository, tmp_path_factory):
     shell(project, "git", "config", "user.name", "robustgate")
     shell(project, "git", "config", "user.email", "robustgate@example.com")
     commit(project)
-    assert len(repro(project)) == 22
+    assert len(repro(project)) == 23
     commit(project)
     return project
 

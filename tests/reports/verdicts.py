@@ -10,7 +10,7 @@ AWKWARD = "<script>x</script> [a](b) *c* _d_ `e` |f| &amp; [red]"
 WAIVER = Waiver(
     check="corruption/fog/top1",
     reason="The new cameras are indoors.",
-    fingerprint="f" * 12,
+    fingerprint="f" * 64,
     expires=date(2031, 3, 1),
 )
 PASSED = {"outcome": "pass", "blocks": False, "candidate": 0.9, "lower": -0.02, "upper": 0.02}
