@@ -71,7 +71,7 @@ def test_evaluate_needs_no_project(run, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("model", "data", "out", "message"),
     [
-        ("timm:resnet18", "gone", "out", "The data folder gone does not exist"),
+        ("timm:resnet18", "gone", "out", "The data gone does not exist"),
         ("broken.yaml", "sample", "out", "broken.yaml, line 1"),
         ("gone.yaml", "sample", "out", "no model card at gone.yaml"),
         ("timm:resnet81", "sample", "out", "timm has no model 'resnet81'"),

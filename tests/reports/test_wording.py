@@ -39,7 +39,7 @@ def report(request, capsys):
 def test_every_format_shows_a_waiver_in_full_and_that_the_pass_rests_on_it(report):
     text = report(verdict(finding(**PASSED), finding("corruption/fog/top1", **WAIVED)))
     assert "PASS, on a waiver: new may replace old" in text
-    assert "WAIVED: corruption/fog/top1, until 2031-03-01, for fingerprint ffffffffffff." in text
+    assert f"WAIVED: corruption/fog/top1, until 2031-03-01, for fingerprint {'f' * 64}." in text
     assert "Reason: The new cameras are indoors." in text
     assert "corruption/fog/top1 fell 10.0 points, from 90.0% to 80.0%: beyond max_drop 5%." in text
 

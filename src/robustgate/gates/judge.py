@@ -155,7 +155,7 @@ class Judge:
         return {image: index for index, image in enumerate(self.candidate.outcomes.images)}
 
 
-def settled(clause: Clause, outcome: Outcome, **figures: object) -> Finding:
+def settled(clause: Clause, outcome: Outcome, /, **figures: object) -> Finding:
     """A clause's finding. Without figures, it is one that was not measured."""
     adverse = outcome == "regressed" or (outcome == "inconclusive" and clause.strict)
     return Finding.model_validate(

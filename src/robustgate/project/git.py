@@ -40,17 +40,29 @@ def find_commit(folder: Path, ref: str) -> str:
     """A shallow clone lacks the other branches, so a ref that is not here is fetched."""
     if not re.fullmatch(r"[^-+\s:][^\s:]*", ref):
         raise RobustgateError(f"'{ref}' is not a git ref. Name a branch, such as origin/main.")
-    # Branches first: git would let a tag of the same name stand in for one.
-    for name in (f"refs/remotes/{ref}", f"refs/heads/{ref}", f"refs/remotes/origin/{ref}", ref):
-        with suppress(RobustgateError):
-            return git(folder, "rev-parse", "--verify", f"{name}^{{commit}}")
+    # Branches first, even unfetched ones: git would let a tag of the same name stand in for one.
+    for name in (f"refs/remotes/{ref}", f"refs/heads/{ref}", f"refs/remotes/origin/{ref}"):
+        if commit := _commit(folder, name):
+            return commit
+    shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
+    remote, _, name = ref.partition("/")
+    if not name or remote not in git(folder, "remote").split():
+        remote, name = "origin", ref
+    branch, is_tag = f"refs/heads/{name}", _commit(folder, f"refs/tags/{ref}")
+    if is_tag and shallow and git(folder, "ls-remote", remote, branch):
+        return _fetch(folder, ref, remote, branch, shallow=True)
+    wanted = ref if name == ref else branch
+    return _commit(folder, ref) or _fetch(folder, ref, remote, wanted, shallow=shallow)
+
+
+def _commit(folder: Path, name: str) -> str | None:
+    with suppress(RobustgateError):
+        return git(folder, "rev-parse", "--verify", f"{name}^{{commit}}")
+    return None
+
+
+def _fetch(folder: Path, ref: str, remote: str, name: str, *, shallow: bool) -> str:
     try:
-        remote, _, name = ref.partition("/")
-        if not name or remote not in git(folder, "remote").split():
-            remote, name = "origin", ref
-        elif not re.fullmatch("[0-9a-f]{40,64}", name):
-            name = f"refs/heads/{name}"
-        shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
         git(folder, "fetch", "--no-tags", *(["--depth=1"] if shallow else []), remote, name)
         return git(folder, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
     except RobustgateError as error:
