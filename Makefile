@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test lint fidelity ui install
+.PHONY: run test lint fidelity statistics ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -24,6 +24,10 @@ lint: $(INSTALLED)
 
 fidelity: $(INSTALLED)
 	$(BIN)/python benchmarks/fidelity.py
+
+statistics: $(INSTALLED)
+	$(BIN)/python benchmarks/error_rates.py
+	$(BIN)/python benchmarks/policies.py
 
 ui: $(INSTALLED)
 	@echo "The versions will be at http://127.0.0.1:5000/#/models"

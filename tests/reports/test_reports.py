@@ -14,6 +14,25 @@ from robustgate.reports.terminal import print_verdict
 from tests.reports.verdicts import AWKWARD
 from tests.support import make_results
 
+PRINTED = """\
+FAIL: timm:new may not replace timm:old
+100 photos from photos, suite test, policy policy.yaml
+
+Metric      Rule          Photos  Baseline  Candidate  Change  Neg. flips         Bounds  Result
+clean/top1  min 80%          100     90.0%      70.0%   -20.0       20.0%                 FAIL
+clean/top1  max_drop 5%      100     90.0%      70.0%   -20.0       20.0%  -27.9 to -9.3  FAIL
+clean/top5  max_drop 20%     100     90.0%      70.0%   -20.0       20.0%  -27.9 to -9.3  inconclusive
+clean/top5  min 50%          100     90.0%      70.0%   -20.0       20.0%                 pass
+
+clean/top1 fell 20.0 points, from 90.0% to 70.0%: under min 80%.
+clean/top1 fell 20.0 points, from 90.0% to 70.0%: beyond max_drop 5%.
+
+Changes are in points. A margin passes on a one-sided bound at 95% confidence, and fails only on
+one corrected for all 2 margins (Bonferroni).
+Negative flips are the share of answers that were right and now are wrong.
+The policy only warns about the 1 inconclusive margin.
+"""  # noqa: E501
+
 
 def verdict_for(name="new"):
     checks = [
@@ -32,23 +51,7 @@ def markdown_as_html(verdict):
 
 def test_the_terminal_names_what_got_worse_and_by_how_much(capsys):
     print_verdict(verdict_for())
-    assert capsys.readouterr().out.splitlines() == [
-        "FAIL: timm:new may not replace timm:old",
-        "100 photos from photos, suite test, policy policy.yaml",
-        "",
-        "Metric      Rule          Photos  Baseline  Candidate  Change          Bounds  Result",
-        "clean/top1  min 80%          100     90.0%      70.0%   -20.0                  FAIL",
-        "clean/top1  max_drop 5%      100     90.0%      70.0%   -20.0  -27.9 to -11.2  FAIL",
-        "clean/top5  max_drop 20%     100     90.0%      70.0%   -20.0  -27.9 to -11.2  inconclusive",  # noqa: E501
-        "clean/top5  min 50%          100     90.0%      70.0%   -20.0                  pass",
-        "",
-        "clean/top1 fell 20.0 points, from 90.0% to 70.0%: under min 80%.",
-        "clean/top1 fell 20.0 points, from 90.0% to 70.0%: beyond max_drop 5%.",
-        "",
-        "Changes are in points. A margin passes on a one-sided bound at 95% confidence, and fails only on",  # noqa: E501
-        "one corrected for all 2 margins (Bonferroni).",
-        "The policy only warns about the 1 inconclusive margin.",
-    ]
+    assert capsys.readouterr().out == PRINTED
 
 
 def test_junit_fails_what_blocks_and_skips_what_warns():
