@@ -1,6 +1,6 @@
 # After a merge: measure the model in full, which fills the cache that pull requests share. Once the
 # repository variable MLFLOW_TRACKING_URI names a server, also gate it against the champion there,
-# and promote it.
+# and promote it. Make the first champion by hand: robustgate promote --first --reason TEXT.
 name: Promotion
 
 on:

@@ -77,7 +77,7 @@ def furnish(home, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setenv("ROBUSTGATE_CACHE", str(home.parent / "cache"))
     monkeypatch.setenv("GITHUB_TRIGGERING_ACTOR", "ann")
-    write_photos(home / "photos", per_class=10)
+    write_photos(home / "photos", per_class=20)
     for scale, name in enumerate(("first", "second", "third"), start=1):
         write_model(home, name, scale=scale)
     write_model(home, "worse", blue=-1)
@@ -186,11 +186,11 @@ def test_the_champion_is_measured_again_on_new_photos_after_a_move(project, monk
     begin()
     monkeypatch.chdir(moved := project.rename(project.with_name("moved")))
     (moved / "first.onnx").unlink()
-    write_photos(moved / "photos", per_class=12, seed=1)
+    write_photos(moved / "photos", per_class=21, seed=1)
     repro(model="second.yaml", baseline="models:/classifier/1")
-    assert (verdict().baseline.title, verdict().images) == ("classifier v1", 36)
+    assert (verdict().baseline.title, verdict().images) == ("classifier v1", 63)
     assert "in place of version 1" in ok("promote")
-    assert [v["measured_on"][:9] for v in history()["versions"]] == ["36 photos"] * 2
+    assert [v["measured_on"][:9] for v in history()["versions"]] == ["63 photos"] * 2
 
 
 def test_no_store_and_no_champion_are_errors_and_never_no_baseline(project, monkeypatch):
