@@ -35,6 +35,9 @@ jobs:
           path: ~/.cache/robustgate/shards
           key: robustgate-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: robustgate-
+      # Add the remote's credentials here, and name the files if the gate needs only some of them.
+      - name: Pull the weights and photos that DVC tracks
+        run: git ls-files -z '*.dvc' | xargs --null --no-run-if-empty dvc pull
       - name: Measure, judge and promote
         env:
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}

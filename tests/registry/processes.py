@@ -6,24 +6,29 @@ import re
 import signal
 import traceback
 from contextlib import nullcontext
+from importlib import import_module
 from itertools import count
 
 from mlflow import MlflowClient
 from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from sqlalchemy import Engine, event
+from sqlalchemy.orm import configure_mappers
 
 from robustgate import RobustgateError
 from robustgate.registry import promotion, store
 
 # Not plain fork: the tests' own process has threads, whose locks a child would inherit.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *("pytest", __name__, "tests.registry.support", "mlflow.onnx", "onnx"),
-        *("mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
-    ]
-)
+_CONTEXT.set_forkserver_preload(["pytest", __name__, "tests.registry.support"])
+
+# Done once, this saves each child a second.
+for _module in (
+    *("mlflow.onnx", "onnx", "robustgate.models.sources.onnx_files"),
+    *("mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
+):
+    import_module(_module)
+configure_mappers()
 
 
 def race(calls, *, locked=True):

@@ -156,8 +156,9 @@ def test_check_judges_against_the_champion_but_only_the_pipeline_leads_to_a_prom
     for command in ("promote", "register"):
         assert "robustgate check stops early" in ok(command, code=2)
 
+    checked = verdict("outputs/check")
     repro()
-    assert verdict().baseline.fingerprint == verdict("outputs/check").baseline.fingerprint
+    assert verdict().baseline.fingerprint == checked.baseline.fingerprint
     assert "in place of version 1" in ok("promote")
 
 

@@ -141,7 +141,10 @@ def test_a_trials_pass_does_not_count(local):
 def test_a_pass_ends_with_its_waiver(local):
     def waived(verdict):
         waiver = Waiver(
-            check="clean/top1", reason="Known", fingerprint="", expires=date(2020, 1, 2)
+            check="clean/top1",
+            reason="Known",
+            fingerprint=verdict.candidate.fingerprint,
+            expires=date(2020, 1, 2),
         )
         finding = verdict.findings[0].model_copy(update={"waiver": waiver})
         return verdict.model_copy(update={"findings": (finding,)})

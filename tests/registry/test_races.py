@@ -6,8 +6,11 @@ from itertools import count
 import pytest
 
 from robustgate import RobustgateError
+from robustgate.registry.contents import download
 from robustgate.registry.ledger import Change, append, read_ledger, settle
+from robustgate.registry.references import find_version
 from robustgate.registry.store import open_store
+from robustgate.registry.verdicts import stored_verdict
 from tests.registry.processes import killed_before_statement, killed_before_write, race
 from tests.registry.support import NAME, Team
 
@@ -110,16 +113,19 @@ def test_a_kill_while_the_store_is_created_leaves_nothing_in_the_way(tmp_path):
     assert not list(tmp_path.glob("*.partial*"))
 
 
-def test_a_kill_at_any_step_of_registering(team):
+def test_a_kill_at_any_step_of_registering(team, tmp_path):
     team.register(100)
     for step in count():
         model = step + 1
         if not killed_before_write(step, partial(team.gate, model)):
             break
-        team.gate(model)
-        change = team.promote(model + 1, force=True, reason="This checks every file")
-        assert change.verdict == "pass"
+        verdict = team.gate(model)
+        with open_store(team.home) as store:
+            version = find_version(store, NAME, model + 1)
+            download(store, version, tmp_path / str(model))  # which checks every file
+            assert stored_verdict(store, version) == verdict
     assert step > 20
+    assert team.promote(model, first=True, reason="To begin").verdict == "pass"
     runs, versions = team.runs_and_versions()
     assert len(runs) == len(versions) == model + 1
     assert {(r.info.status, r.data.metrics["clean/top1"]) for r in runs} == {("FINISHED", 0.5)}

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -153,7 +153,7 @@ def _require_a_pass(version: ModelVersion, verdict: Verdict) -> None:
             verdict.outcome,
         )
     for finding in verdict.findings:
-        if finding.waiver and finding.waiver.expires < date.today():
+        if finding.waiver and finding.waiver.expired:
             raise RobustgateError(
                 f"{uri_of(version)} passed with a waiver for {finding.name} that expired on "
                 f"{finding.waiver.expires}. {_GATE_AGAIN}"
