@@ -1,0 +1,1 @@
+source: timm:resnet18.a1_in1k
