@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test lint fidelity statistics ui install
+.PHONY: run test test-ray lint fidelity statistics ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -15,6 +15,9 @@ run: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-ray: $(INSTALLED)
+	$(BIN)/pytest -m ray
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -69,6 +69,16 @@ def test_only_the_subset_is_unpacked_and_nothing_is_fetched_twice(imagenet_a, mi
     assert mirror.requests == [("/imagenet-a.tar", 0)]
 
 
+def test_a_damaged_download_is_fetched_again_before_it_is_unpacked(imagenet_a, mirror, cache):
+    pull(imagenet_a, 1)
+    (download,) = cache.rglob("imagenet-a.tar")
+    whole = download.read_bytes()
+    write(download, whole.replace(b"JFIF", b"JFIG"))
+    hashes = {photo.path: photo.sha256 for photo in pull(imagenet_a)}
+    assert hashes == {path: hashlib.sha256(data).hexdigest() for path, data in PHOTOS.items()}
+    assert (download.read_bytes(), len(mirror.requests)) == (whole, 2)
+
+
 def test_a_mirror_a_tar_and_a_folder_give_the_same_photos(imagenet_a, mirror, tmp_path):
     checksum = imagenet_a.partition("#")[2]
     for name, content in PHOTOS.items():

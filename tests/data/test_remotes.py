@@ -302,3 +302,13 @@ def test_credentials_from_the_environment(private, site, monkeypatch):
         pull(source)
     monkeypatch.setenv("SIGNATURE", f"?{site.query}")
     assert pull_manifest(open_source(source), 5, 0).source == source
+
+
+@pytest.mark.parametrize("form", FORMS[1:5])
+def test_damage_to_any_kept_file_changes_no_photo(site, cache, form):
+    expected = pull(source := form.format(site.url))
+    for spoil in (lambda data: data[:-20], lambda data: data.replace(b"1", b"2")):
+        for path in (path for path in cache.glob("data/**/*") if path.is_file()):
+            if path.suffix != ".sha256":
+                write(path, spoil(path.read_bytes()))
+        assert pull(source) == expected

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from robustgate.cli import registry, stage
+from robustgate.cli import cache, registry, stage
 from robustgate.cli.exits import command, conclude
 
 app = Typer(
@@ -17,6 +17,7 @@ app = Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(registry.app)
+app.add_typer(cache.app, name="cache")
 app.add_typer(stage.app, name="stage")
 
 CHECKED = Path("outputs/check")
@@ -51,6 +52,9 @@ def evaluate(
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Leave out and count photos that cannot be read.")
     ] = False,
+    executor: Annotated[
+        Literal["local", "ray"], Option(help="ray measures on the cluster at RAY_ADDRESS.")
+    ] = "local",
     no_cache: Annotated[
         bool, Option("--no-cache", help="Neither reuse nor keep exports and shards.")
     ] = False,
@@ -77,6 +81,7 @@ def evaluate(
             runtime=runtime,
             batch_size=batch_size,
             workers=workers,
+            executor=executor,
             skip_unreadable=skip_unreadable,
             cache=not no_cache,
         )
@@ -119,6 +124,9 @@ def check(
         Option(metavar="REF", help="Take the baseline, policy, suite, data and seed from here."),
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the reports.")] = CHECKED,
+    executor: Annotated[
+        Literal["local", "ray"] | None, Option(help="Where to measure.  [default: params.yaml's]")
+    ] = None,
     no_gallery: NoGallery = False,
 ) -> None:
     """Judge params.yaml's candidate against its baseline, stopping once decided.
@@ -131,7 +139,7 @@ def check(
     with command():
         from robustgate.project import checking
 
-        conclude(checking.check(out, base_ref=base_ref, gallery=not no_gallery))
+        conclude(checking.check(out, base_ref=base_ref, gallery=not no_gallery, executor=executor))
 
 
 @app.command()

@@ -12,6 +12,7 @@ from typing import IO, Protocol, cast
 
 from filelock import FileLock
 
+from robustgate.cache.writing import is_intact
 from robustgate.data import limits
 from robustgate.data.downloads import check_md5, download
 from robustgate.data.packing import Tar, Zip, is_zip, open_packed
@@ -80,10 +81,20 @@ class PublishedFile:
         return LocalFile(self.path).stamp
 
     def verify(self) -> None:
-        """The download was checked."""
+        """The download is checked when it is opened."""
 
     def open(self) -> AbstractContextManager[Opened]:
-        return _open_local(self.path, self.shown, self.shown)
+        return _open_local(self._intact, self.shown, self.shown)
+
+    @cached_property
+    def _intact(self) -> Path:
+        with FileLock(f"{self.path}.lock"):
+            try:
+                check_md5(self.path, self.md5, self.shown)
+            except (RobustgateError, FileNotFoundError):
+                logger.warning("The cache entry %s is damaged. Fetching it again.", self.path)
+                download(self.shown, self.path, self.md5)
+        return self.path
 
 
 @dataclass(frozen=True)
@@ -109,7 +120,7 @@ class RemoteFile:
 
     def open(self) -> AbstractContextManager[Opened]:
         whole = self.remote.home(self.name) / f"{self.stamp}.whole"
-        if not whole.exists():
+        if not is_intact(whole):
             size = self.remote.size(self.name)
             if size and is_zip(self.name) and self.remote.serves_ranges(self.name, size):
                 return self._open_in_place(size)
@@ -125,7 +136,7 @@ class RemoteFile:
     def _download(self, whole: Path, size: int | None) -> None:
         whole.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(whole.with_name("whole.lock")):
-            if whole.exists():
+            if is_intact(whole):
                 return
             for earlier in whole.parent.glob("*.whole*"):
                 earlier.unlink()

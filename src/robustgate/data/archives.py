@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
+from robustgate.cache.writing import is_intact, with_receipt
 from robustgate.data import limits
 from robustgate.data.archive_files import ArchiveFile
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden, storable
 from robustgate.data.label_files import LABEL_SUFFIXES
 from robustgate.data.packing import Member
 from robustgate.errors import RobustgateError
-from robustgate.files import replacing, write_json
 from robustgate.progress import show_progress
 
 # From the names in an archive to {path in the source: name in the archive}.
@@ -54,7 +54,7 @@ class Archive:
         ):
             contents = packed.contents([offset for offset, _ in wanted])
             for content, (_, path) in zip(contents, wanted, strict=True):
-                with replacing(root / path) as partial, partial.open("wb") as file:
+                with with_receipt(root / path) as partial, partial.open("wb") as file:
                     shutil.copyfileobj(content, file)
                 advance(1)
 
@@ -71,10 +71,12 @@ class Archive:
     def _offsets(self) -> dict[str, int]:
         """The archive is read through once, on first use, and its index is kept."""
         index = self.home / f"{self.file.stamp}.index.json"
-        if not index.exists():
+        if not is_intact(index):
             self.file.verify()
             with self.file.open() as (packed, size):
-                write_json(index, dict(_checked(packed.members(), size, self.file.shown)))
+                found = dict(_checked(packed.members(), size, self.file.shown))
+            with with_receipt(index) as partial:
+                partial.write_bytes(json.dumps(found).encode())
         offsets: dict[str, int] = json.loads(index.read_bytes())
         return offsets
 
@@ -93,7 +95,9 @@ class Archives:
     def fetch(self, paths: Collection[str]) -> None:
         self.copy([path for path in paths if not (self.root / path).exists()])
 
-    refresh = fetch  # the root is named after the archives' checksums or stamps
+    def refresh(self, paths: Collection[str]) -> None:
+        """The root is named after the archives' checksums or stamps, so only damage outdates."""
+        self.copy([path for path in paths if not is_intact(self.root / path)])
 
     def stamps(self, paths: Collection[str]) -> dict[str, str]:
         return {p: archive.file.stamp for p in paths if (archive := self.holding(p)).has(p)}

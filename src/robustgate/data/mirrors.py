@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from robustgate.cache.writing import is_intact
 from robustgate.data import limits
 from robustgate.data.archives import Archives
 from robustgate.data.remotes import Remote
@@ -75,11 +76,13 @@ class Mirror:
         ledger = self.root.with_suffix(".stamps.json")
         ledger.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(ledger.with_suffix(".lock")):
-            held: dict[str, str] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
+            held: dict[str, str] = {}
+            with suppress(FileNotFoundError, ValueError, TypeError):  # if damaged, all is outdated
+                held = dict(json.loads(ledger.read_bytes()))
             # Outdated copies go first, so that after a kill no file has another version's stamp.
             for path in paths:
                 if path not in current or held.get(path) != current[path]:
                     (self.root / path).unlink(missing_ok=True)
             write_json(ledger, held | current)
-            if missing := [path for path in current if not (self.root / path).exists()]:
+            if missing := [path for path in current if not is_intact(self.root / path)]:
                 self.origin.copy(missing)

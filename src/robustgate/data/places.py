@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 from urllib.request import url2pathname
 
+from robustgate.cache.leases import cache_entry
 from robustgate.data.archive_files import ArchiveFile, LocalFile, RemoteFile
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import Files, Folder
@@ -18,7 +19,7 @@ from robustgate.data.mirrors import Mirror, RemoteFolder
 from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.data.remotes import Remote
 from robustgate.errors import RobustgateError
-from robustgate.files import cache_home, digest
+from robustgate.files import digest
 from robustgate.spec.config import as_path
 from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.urls import is_url
@@ -135,7 +136,7 @@ def _open_archive(file: ArchiveFile, inner: str) -> Place:
     if isinstance(file, RemoteFile):
         home = file.remote.home(file.name)
     else:
-        home = cache_home() / "data" / f"archive-{file.stamp}"
+        home = cache_entry("data", f"archive-{file.stamp}")
     layout = partial(part_of_archive, inner=inner) if inner else whole_archive
     archive = Archive(file, home, partial(layout, shown=file.shown))
     unpacked = Archives(home / f"files-{digest(inner)[:8]}", lambda _: archive)

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from robustgate.cache.leases import cache_entry
 from robustgate.data.archive_files import LocalFile, PublishedFile
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import PHOTOS, Folder, has_suffix
 from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.errors import RobustgateError, suggest
-from robustgate.files import cache_home, digest
+from robustgate.files import digest
 
 _MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[^?]*)?")
 
@@ -113,7 +114,7 @@ def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> F
     if unknown := sorted(checksums.keys() - known.md5s.keys()):
         raise RobustgateError(f"{name} has no '{unknown[0]}'. {suggest(unknown[0], known.md5s)}")
     md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
-    home = cache_home() / "data" / f"{name}-{digest(md5s)[:16]}"
+    home = cache_entry("data", f"{name}-{digest(md5s)[:16]}")
     files = {
         tar: LocalFile(at, md5s[tar])
         if isinstance(at, Path)

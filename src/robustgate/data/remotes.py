@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, unquote, urlsplit
 
+from robustgate.cache.leases import cache_entry
+from robustgate.cache.writing import with_receipt
 from robustgate.data import limits
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import cache_home, digest, replacing, write_json
+from robustgate.files import digest, write_json
 from robustgate.progress import Advance
 from robustgate.spec.source_urls import HIDDEN, hide_credentials, ready_to_open
 
@@ -54,7 +56,7 @@ class Remote:
 
     def home(self, path: str = "") -> Path:
         """Where copies are kept. It does not depend on credentials, which come and go."""
-        return cache_home() / "data" / f"remote-{digest(self.shown(path))[:16]}"
+        return cache_entry("data", f"remote-{digest(self.shown(path))[:16]}")
 
     def remembered(self, question: str, ask: Callable[[], T]) -> T:
         """What `ask` gives; or offline, what it gave the last time."""
@@ -101,7 +103,7 @@ class Remote:
                 done = value
 
         def get(address: str) -> None:
-            with replacing(target) as partial:
+            with with_receipt(target) as partial:
                 self._fs.get_file(address, str(partial), callback=Callback(hooks={"": watch}))
 
         self._ask(path, get)

@@ -32,14 +32,14 @@ def write_bundle(files: ModelFiles, folder: Path) -> Path:
     card = {"name": model.name, "source": f"onnx:{ONNX}", "sha256": model.onnx_sha256}
     folder.mkdir(parents=True, exist_ok=True)
     if model.torch_model is not None:
-        _write_twin(model.torch_model, files.weights, folder / _TWIN)
+        write_twin(model.torch_model, files.weights, folder / _TWIN)
         card["twin"] = f"{_TWIN}/{CARD}"
     shutil.copyfile(files.onnx, folder / ONNX)
     _write_card(folder / CARD, card, model)
     return folder / CARD
 
 
-def _write_twin(checkpoint: Checkpoint, weights: Weights, folder: Path) -> None:
+def write_twin(checkpoint: Checkpoint, weights: Weights, folder: Path) -> None:
     from robustgate.models.network import build_body
     from robustgate.models.sources.factories import InProject, code_files
     from robustgate.models.weights import save_weights

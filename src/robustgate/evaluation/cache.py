@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from robustgate.cache.leases import cache_entry
+from robustgate.cache.writing import writing_to
 from robustgate.errors import RobustgateError
-from robustgate.results.table import read_table, write_table
+from robustgate.results.table import read_seal, read_table, write_table
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +23,17 @@ class ShardCache:
         if not path.exists():
             return None
         try:
-            return read_table(path)
-        except RobustgateError:
-            logger.warning("The cache entry %s is damaged. Measuring it again.", path)
-            return None
+            table = read_table(path)
+            if read_seal(path) == key:  # or it is whole, but another shard's
+                return table
+        except (RobustgateError, OSError):
+            pass
+        logger.warning("The cache entry %s is damaged. Measuring it again.", path)
+        return None
 
     def put(self, key: str, table: pa.Table) -> None:
-        write_table(table, self._path(key))
+        with writing_to(self.home):
+            write_table(table, self._path(key), seal=key)
 
     def _path(self, key: str) -> Path:
-        return self.home / "shards" / key[:2] / f"{key}.parquet"
+        return cache_entry("shards", f"{key[:2]}/{key}.parquet", self.home)

@@ -14,8 +14,7 @@ from robustgate.data.manifest import Manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import counted
 from robustgate.evaluation.cache import ShardCache
-from robustgate.evaluation.executors import Executor
-from robustgate.evaluation.executors.local import LocalExecutor
+from robustgate.evaluation.executors.choosing import choose_executor
 from robustgate.evaluation.keys import shard_key, torch_identities
 from robustgate.evaluation.measure import cost
 from robustgate.evaluation.sets import PhotoSet
@@ -70,7 +69,7 @@ class Evaluator:
         self.plans = [plan.for_model(has_gradients=self.model.has_gradients) for plan in plans]
         self.shards = evidence.shards(self.plans, self.model.classes, settings.seed)
         self._files, self._cache = files, ShardCache(settings.cache)
-        self._executor: Executor = LocalExecutor(files, settings)
+        self._executor = choose_executor(files, settings)
 
     def cached(self, shard: Shard) -> pa.Table | None:
         return self._cache.get(self._key(shard))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustgate.spec.params import Device, Runtime
+from robustgate.spec.params import Device, ExecutorName, Runtime
 
 # On a CPU, larger batches fall out of its caches and run slower.
 _BATCH_SIZES: dict[Device, int] = {"cpu": 8, "cuda": 64}
@@ -17,6 +17,7 @@ class Settings:
     runtime: Runtime = "onnx"
     batch_size: int | None = None
     workers: int | None = None
+    executor: ExecutorName = "local"
 
     @property
     def batch(self) -> int:

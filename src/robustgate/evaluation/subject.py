@@ -1,6 +1,10 @@
 """The model under test: exported once, and loaded only when a shard needs it."""
 
+import logging
+import re
+import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from robustgate.cache.leases import cache_entry
+from robustgate.cache.writing import writing_to
 from robustgate.data.decoding import decode_pillow
 from robustgate.data.sources import SAMPLE, open_source
 from robustgate.errors import RobustgateError
@@ -27,6 +33,8 @@ if TYPE_CHECKING:
     from robustgate.models.network import PlacedNetwork
     from robustgate.models.runtime import Scorer
 
+logger = logging.getLogger(__name__)
+
 # An int8 ResNet-18 reaches 0.98 with its parent, and a ResNet-50 with the same training 0.6.
 _TWIN_LIKENESS = 0.8
 
@@ -42,14 +50,30 @@ def export_model(checkpoint: Checkpoint, pulled: CheckpointFiles, cache: Path) -
     """Export into the cache, unless an intact export of the same checkpoint is there."""
     unused = {"name", "card_sha256", "weights", "twin", "label"}
     inputs = checkpoint.model_dump(mode="json", exclude=unused)
-    onnx = cache.absolute() / "onnx" / f"{digest(inputs, export_version())}.onnx"
-    receipt = onnx.with_suffix(".sha256")
-    sha256 = sha256_of(onnx) if onnx.exists() and not checkpoint.runs_own_code else ""
-    if not (sha256 and receipt.exists() and receipt.read_bytes() == sha256.encode()):
-        _export(checkpoint, pulled, onnx)
-        sha256 = sha256_of(onnx)
-        write_text(receipt, sha256)
-    return ModelFiles(Model(**dict(checkpoint), onnx_sha256=sha256), onnx, pulled.weights)
+    receipt = cache_entry("onnx", f"{digest(inputs, export_version())}.sha256", cache)
+    onnx = None if checkpoint.runs_own_code else _kept_export(receipt, cache)
+    if onnx is None:
+        # Named by its content, so that no other run ever puts different bytes in its place.
+        fresh = receipt.with_name(f"{uuid.uuid4().hex}.onnx.partial")
+        with writing_to(cache):
+            try:
+                _export(checkpoint, pulled, fresh)
+                onnx = fresh.replace(cache_entry("onnx", f"{sha256_of(fresh)}.onnx", cache))
+            finally:
+                with suppress(OSError):
+                    fresh.unlink()
+            write_text(receipt, onnx.stem)
+    return ModelFiles(Model(**dict(checkpoint), onnx_sha256=onnx.stem), onnx, pulled.weights)
+
+
+def _kept_export(receipt: Path, cache: Path) -> Path | None:
+    with suppress(FileNotFoundError):
+        if re.fullmatch(b"[0-9a-f]{64}", sha256 := receipt.read_bytes()):
+            onnx = cache_entry("onnx", f"{sha256.decode()}.onnx", cache)
+            if sha256_of(onnx) == onnx.stem:
+                return onnx
+        logger.warning("The export that %s names is damaged. Exporting it again.", receipt)
+    return None
 
 
 def _export(checkpoint: Checkpoint, pulled: CheckpointFiles, onnx: Path) -> None:

@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from robustgate.files import digest
-from robustgate.spec.conditions import Family
+from robustgate.spec.conditions import FAMILIES, Family
 
 # Raise this when a noise's definition or its draws change. Results on either side of such a change
 # saw different images, so the gate refuses to pair them.
@@ -61,6 +61,13 @@ def code_version(*parts: str) -> str:
 
 def export_version() -> str:
     return code_version("spec", "models")
+
+
+def measuring_versions() -> dict[str, str]:
+    """What two machines must agree on to measure for each other. The libraries come first."""
+    return library_versions() | {
+        f"{family} code": family_version(family)[:12] for family in FAMILIES
+    }
 
 
 def family_version(family: Family) -> str:

@@ -8,6 +8,8 @@ from functools import cache
 from robustgate.errors import RobustgateError
 from robustgate.spec.params import Device, DeviceChoice
 
+THREADS = "ROBUSTGATE_WORKER_THREADS"  # set for a worker process, which shares its machine
+
 
 def resolve_device(choice: DeviceChoice) -> Device:
     if choice == "cpu":
@@ -36,4 +38,6 @@ def gpu_count() -> int:
 
 def usable_cores() -> int:
     """The cores that this process may run on; in a container, often fewer than the host has."""
+    if share := os.environ.get(THREADS):
+        return int(share)
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

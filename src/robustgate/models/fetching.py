@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
+from robustgate.cache.leases import cache_entry, cache_folder
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import cache_home, sha256_of
+from robustgate.files import sha256_of
 from robustgate.spec.declarations import Declaration
 from robustgate.spec.urls import is_url, public
 
@@ -30,17 +31,18 @@ def named_weights(declared: Declaration) -> Path | None:
 
 def fetch(url: str, sha256: str | None, origin: str) -> Path:
     """Only a file that is pinned can be known to be current, so any other is fetched each time."""
-    folder, suffix = cache_home().absolute() / "weights", PurePosixPath(public(url)).suffix
-    if sha256 and (kept := folder / f"{sha256}{suffix}").is_file() and sha256_of(kept) == sha256:
+    folder, suffix = cache_folder("weights"), PurePosixPath(public(url)).suffix
+    kept = cache_entry("weights", f"{sha256}{suffix}") if sha256 else None
+    if kept and kept.is_file() and sha256_of(kept) == sha256:
         return kept
     logger.info("Downloading %s", public(url))
     if url.startswith("hf://"):
         path = _from_hub(url, sha256, origin)
     else:
         folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder) as scratch:
+        with TemporaryDirectory(".partial", "", folder) as scratch:
             _download(url, partial := Path(scratch, "partial"), origin)
-            path = partial.replace(folder / f"{sha256_of(partial)}{suffix}")
+            path = partial.replace(cache_entry("weights", f"{sha256_of(partial)}{suffix}"))
     if sha256 is None:
         logger.warning(
             "%s is not pinned, so it may change. Add `sha256: %s` to its card.",

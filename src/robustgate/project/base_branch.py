@@ -17,7 +17,7 @@ from robustgate.spec.declarations import declare
 from robustgate.spec.params import Params, load_params
 
 # These decide how the work is done, not what is judged, so they are the branch's to choose.
-_OWN_KEYS = {"model", "device", "batch_size"}
+_OWN_KEYS = {"model", "device", "batch_size", "executor"}
 
 
 def base_request(base: Revision, own: Params) -> Request:

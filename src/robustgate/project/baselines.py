@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from robustgate.cache.leases import cache_entry
+from robustgate.cache.writing import is_intact, sign_folder
 from robustgate.evaluation.versions import export_version
 from robustgate.files import cache_home, digest, write_text
 from robustgate.project import layout
@@ -32,7 +34,8 @@ def _card_at(ref: str) -> Path:
     """The model that a commit declares, kept whole in the cache, since its checkout is not kept."""
     project, cache = layout.home(), cache_home().absolute()
     key = digest(find_commit(project, ref), str(project), export_version())
-    if not (card := cache / "revisions" / key / "card.yaml").is_file():
+    card = cache_entry("revisions", key) / "card.yaml"
+    if not is_intact(card.parent):
         from robustgate.evaluation.bundle import write_bundle
         from robustgate.evaluation.subject import export_model
         from robustgate.models.checkpoints import pull_checkpoint
@@ -41,14 +44,15 @@ def _card_at(ref: str) -> Path:
         with (
             open_revision(project, ref) as revision,
             revision.entered(),
-            TemporaryDirectory(dir=cache / "revisions") as scratch,
+            TemporaryDirectory(".partial", "", cache / "revisions") as scratch,
         ):
             model = load_params(layout.PARAMS).model
             provide_model(revision, model)
             files = export_model(*pull_checkpoint(declare(model)), cache)
             write_bundle(files, Path(scratch, key))
             write_text(Path(scratch, key, _TITLE), files.model.title)
-            if not card.is_file():  # another run may have been quicker
+            sign_folder(Path(scratch, key))
+            if not is_intact(card.parent):  # another run may have been quicker
                 shutil.rmtree(card.parent, ignore_errors=True)
                 Path(scratch, key).rename(card.parent)
     return card

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+from robustgate.cache.pruning import within_limit
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.executors.choosing import choose_device
 from robustgate.evaluation.run import Evaluator, Evidence
 from robustgate.evaluation.sets import pull_sets
 from robustgate.evaluation.settings import Settings
@@ -15,7 +17,6 @@ from robustgate.files import cache_home, write_text
 from robustgate.gates.policy import Reference
 from robustgate.gates.verdict import Verdict
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.models.devices import resolve_device
 from robustgate.project.base_branch import base_request, describe_base
 from robustgate.project.base_files import provide_data
 from robustgate.project.gallery import make_gallery
@@ -26,9 +27,16 @@ from robustgate.reports import ERROR, remove_reports, write_reports
 from robustgate.results.results import METRICS, PREDICTIONS, PROVENANCE
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.declarations import Declaration, declare
+from robustgate.spec.params import ExecutorName
 
 
-def check(out: Path, *, base_ref: str | None = None, gallery: bool = True) -> Verdict:
+def check(
+    out: Path,
+    *,
+    base_ref: str | None = None,
+    gallery: bool = True,
+    executor: ExecutorName | None = None,
+) -> Verdict:
     """Run from the project's root. `out` gets the reports, and each model's rows."""
     out = out.absolute()
     remove_reports(out)  # if judging fails, an earlier pass must not be left to be read
@@ -37,21 +45,25 @@ def check(out: Path, *, base_ref: str | None = None, gallery: bool = True) -> Ve
             (out / role / name).unlink(missing_ok=True)
     try:
         with nullcontext() if base_ref is None else open_revision(Path(), base_ref) as base:
-            return _check(base, out, gallery)
+            return _check(base, out, gallery, executor)
     except RobustgateError as error:
         write_text(out / ERROR, f"{error}\n")
         raise
 
 
-def _check(base: Revision | None, out: Path, gallery: bool) -> Verdict:
+@within_limit()
+def _check(
+    base: Revision | None, out: Path, gallery: bool, executor: ExecutorName | None
+) -> Verdict:
     own = read_params()
     request = base_request(base, own) if base else resolve_request(own, declare(own.model))
     params, plans = request.params, list(_plans(request))
     settings = Settings(
         seed=params.seed,
-        device=resolve_device(params.device),
+        device=choose_device(params.device, executor or params.executor),
         cache=cache_home().absolute(),
         batch_size=params.batch_size,
+        executor=executor or params.executor,
     )
 
     def survey(declared: Declaration) -> Survey:

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from robustgate.cache.pruning import within_limit
 from robustgate.data.labels import match_labels
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.executors.choosing import choose_device
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.sets import Pull, pull_sets
@@ -20,13 +22,12 @@ from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.subject import export_model
 from robustgate.files import cache_home
 from robustgate.models.checkpoints import CheckpointFiles, pull_checkpoint
-from robustgate.models.devices import resolve_device
 from robustgate.results.results import Results
 from robustgate.spec.config import validate
 from robustgate.spec.declarations import declare
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.numbers import Whole
-from robustgate.spec.params import DeviceChoice, Runtime
+from robustgate.spec.params import DeviceChoice, ExecutorName, Runtime
 from robustgate.spec.records import Record
 
 if TYPE_CHECKING:
@@ -42,8 +43,10 @@ class _Options(Record):
     runtime: Runtime
     batch_size: Annotated[Whole, Field(ge=1)] | None
     workers: Annotated[Whole, Field(ge=1, le=256)] | None
+    executor: ExecutorName
 
 
+@within_limit()
 def evaluate(
     model: "Location | nn.Module",
     data: Location,
@@ -59,6 +62,7 @@ def evaluate(
     runtime: Runtime = "onnx",
     batch_size: int | None = None,
     workers: int | None = None,
+    executor: ExecutorName = "local",
     skip_unreadable: bool = False,
     cache: bool = True,
 ) -> Results:
@@ -79,17 +83,19 @@ def evaluate(
         runtime: what scores the model. Gradients always come from torch.
         batch_size: images in one forward pass.
         workers: threads that decode photos and make noise.
+        executor: `ray` measures on the cluster that `RAY_ADDRESS` names, or that Ray has joined.
         skip_unreadable: leave out photos that cannot be read, and count them, instead of failing.
         cache: whether to reuse and keep exports and finished shards.
     """
     given = {"images": images, "seed": seed, "device": device, "runtime": runtime}
-    options = validate(given | {"batch_size": batch_size, "workers": workers}, _Options, "evaluate")
+    how = {"batch_size": batch_size, "workers": workers, "executor": executor}
+    options = validate(given | how, _Options, "evaluate")
     patterns = (only,) if isinstance(only, str) else tuple(only)
     source, suite = os.fspath(data), os.fspath(suite)
 
     # Cheapest first, so that a mistake costs as little as it can.
     plans = plan_suite(suite, patterns)
-    resolved_device = resolve_device(options.device)
+    resolved_device = choose_device(options.device, options.executor)
     photos = open_source(source)
     checkpoint, pulled = _pull(model, classes, preprocess)
     manifest = pull_manifest(photos, options.images, options.seed, skip_unreadable=skip_unreadable)
@@ -107,6 +113,7 @@ def evaluate(
             runtime=options.runtime,
             batch_size=options.batch_size,
             workers=options.workers,
+            executor=options.executor,
         )
         files = export_model(checkpoint, pulled, settings.cache)
         results = run_evaluation(files, evidence, plans, settings, suite=suite, only=patterns)

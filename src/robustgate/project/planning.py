@@ -9,11 +9,11 @@ import os
 from dataclasses import dataclass
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.executors.choosing import choose_device
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.sets import Pull
 from robustgate.evaluation.versions import code_version, export_version, family_version
 from robustgate.gates.policy import Policy, load_policy
-from robustgate.models.devices import resolve_device
 from robustgate.project import layout
 from robustgate.project.baselines import declare_baseline
 from robustgate.project.layout import Role
@@ -129,7 +129,7 @@ def resolve_request(params: Params, candidate: Declaration) -> Request:
 
 def write_plan(request: Request) -> None:
     params = request.params
-    device = resolve_device(params.device)
+    device = choose_device(params.device, params.executor)
     plans = {plan.family: plan for plan in request.families}
     parts: dict[str, Document] = {
         "collect": CollectPart(suite=params.suite, code=code_version("results", "project")),

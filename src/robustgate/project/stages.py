@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from robustgate.cache.pruning import within_limit
 from robustgate.data.manifest import Manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted
@@ -44,6 +45,7 @@ def plan() -> None:
     write_plan(read_request())
 
 
+@within_limit(grace_seconds=3600)  # the plan stage has just cached models that later ones need
 def data() -> None:
     params = read_params()
     pull = pull_for(params)
@@ -83,7 +85,10 @@ def _measure(files: ModelFiles, parts: Sequence[FamilyPart], suite: str = "") ->
     plans, first = [part.plan for part in parts if part.plan], parts[0]
     sets = {plan.family: _Sets.read(layout.sets_file(plan.family), REPRO).sets for plan in plans}
     evidence = Evidence(Manifest.read(layout.MANIFEST, REPRO), sets, layout.home())
-    settings = Settings(first.seed, first.device, cache_home(), batch_size=first.batch_size)
+    executor = read_params().executor  # not in the plan, since a change of it alters no result
+    settings = Settings(
+        first.seed, first.device, cache_home(), batch_size=first.batch_size, executor=executor
+    )
     return run_evaluation(files, evidence, plans, settings, suite=suite)
 
 

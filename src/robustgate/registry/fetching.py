@@ -6,8 +6,8 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 
+from robustgate.cache.leases import cache_entry
 from robustgate.evaluation.bundle import CARD
-from robustgate.files import cache_home
 from robustgate.registry import contents
 from robustgate.registry.ledger import CHAMPION
 from robustgate.registry.references import Reference, parse_uri, resolve
@@ -33,7 +33,7 @@ def declare_version(baseline: str, name: str, home: Path) -> Declaration:
 
 def _cached_bundle(store: Store, version: ModelVersion) -> Path:
     sha256 = contents.contents_of(store, version).sha256
-    bundle = cache_home().absolute() / "versions" / sha256
+    bundle = cache_entry("versions", sha256)
     bundle.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{bundle}.lock"):
         intact = contents.bundle_sha256(bundle) == sha256

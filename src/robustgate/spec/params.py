@@ -14,6 +14,7 @@ CHAMPION = "champion"
 
 Device = Literal["cpu", "cuda"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
+ExecutorName = Literal["local", "ray"]
 Runtime = Literal["onnx", "torch"]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -28,6 +29,7 @@ class Params(Document):
     device: DeviceChoice = "auto"
     seed: Whole = 0
     batch_size: Annotated[Whole, Field(ge=1)] | None = None
+    executor: ExecutorName = "local"
     skip_unreadable: bool = False
     gallery: bool = True
 

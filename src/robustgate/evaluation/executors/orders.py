@@ -1,0 +1,72 @@
+"""What a worker process is asked to do."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robustgate.errors import RobustgateError, gist
+from robustgate.evaluation.settings import Settings
+from robustgate.evaluation.shards import Shard
+from robustgate.evaluation.subject import ModelFiles
+from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.spec.declarations import declare
+from robustgate.spec.models import Model
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model as paths on the worker's machine. Equal recipes share one loaded model."""
+
+    model: str  # a `Model`, as JSON
+    onnx: Path
+    weights: Path | None = None
+    card: Path | None = None  # a bundle's, which stands for the torch model
+    module: Path | None = None  # a live module, from `dump_module`
+
+    def files(self) -> ModelFiles:
+        model = Model.model_validate_json(self.model)
+        if self.module:
+            return ModelFiles(model, self.onnx, _load_module(self.module, model.title))
+        if self.card is None:
+            return ModelFiles(model, self.onnx, self.weights)
+        stored, pulled = pull_checkpoint(declare(str(self.card)))
+        changes = {"twin": stored} if model.kind == "onnx" else dict(stored)
+        return ModelFiles(model.model_copy(update=changes), self.onnx, pulled.weights)
+
+
+@dataclass(frozen=True)
+class Order:
+    recipe: Recipe
+    settings: Settings
+    shards: Sequence[Shard]
+    roots: Mapping[str, Path]
+    folder: Path  # which relative paths start from
+
+
+def dump_module(module: "nn.Module", path: Path, title: str) -> None:
+    """cloudpickle also carries a class that was defined in a notebook or a script."""
+    import cloudpickle
+
+    try:
+        content = cloudpickle.dumps(module)
+    except Exception as error:  # the user's class, which may hold anything
+        raise RobustgateError(
+            f"{title} cannot be sent to a worker ({gist(error)}). Declare it in a card."
+        ) from error
+    path.write_bytes(content)
+
+
+def _load_module(path: Path, title: str) -> "nn.Module":
+    try:
+        module: nn.Module = pickle.loads(path.read_bytes())
+    except (ImportError, AttributeError) as error:
+        raise RobustgateError(
+            f"A worker cannot rebuild {title} ({gist(error)}). Install its code there, or declare "
+            "it in a card, whose code is sent with it."
+        ) from None
+    return module

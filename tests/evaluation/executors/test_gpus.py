@@ -1,0 +1,125 @@
+"""The pool of one process for each GPU. But for the last test, the workers measure on the CPU."""
+
+import gc
+import os
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+import torch
+
+import robustgate
+from robustgate.evaluation import run, shards
+from robustgate.evaluation.executors import choosing, gpus
+from robustgate.evaluation.executors.gpus import GpuExecutor
+from robustgate.evaluation.executors.local import LocalExecutor
+from robustgate.evaluation.executors.worker import Worker
+from robustgate.evaluation.settings import Settings
+from robustgate.evaluation.subject import ModelFiles
+from robustgate.models.devices import gpu_count
+from tests.evaluation.processes import colour_project
+from tests.support import COLOURS, describe_model, refused, write, write_colour_onnx
+
+
+@pytest.fixture
+def evaluate(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_IMAGES", 4)
+    monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    colour_project(tmp_path)
+
+    def evaluate(model="card.yaml", pool=None, **options):
+        with monkeypatch.context() as patch:
+            if pool:
+                patch.setattr(run, "choose_executor", lambda *given: GpuExecutor(*given, pool))
+            options = {"suite": "suite.yaml", "device": "cpu"} | options
+            return robustgate.evaluate(model, "photos", **options).predictions
+
+    return evaluate
+
+
+@pytest.fixture
+def started(monkeypatch):
+    processes, start = [], Worker._start
+    monkeypatch.setattr(Worker, "_start", lambda w: processes.append(p := start(w)) or p)
+    return processes
+
+
+def test_two_workers_give_the_local_table(evaluate, started, tmp_path, monkeypatch):
+    class Colour(torch.nn.Module):  # defined here, so that no worker could import it
+        def forward(self, images):
+            if not torch.compiler.is_compiling():
+                print("what a model prints must not be taken for an answer")
+                (tmp_path / f"saw-{os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
+            return images.mean(dim=(2, 3)) * 10
+
+    amounts = []
+
+    @contextmanager
+    def progress(title, total, transient):
+        amounts.append(-total)
+        yield amounts.append
+
+    suite = (tmp_path / "suite.yaml").read_text()
+    attack = "attack: {names: [pgd_linf], budgets: {large: {linf: 16/255}}, steps: 3}"
+    write(tmp_path / "suite.yaml", f"{suite}\n{attack}")
+    preprocess = {"size": 32, "crop": 1, "interpolation": "bilinear"}
+    options = {"classes": COLOURS, "preprocess": preprocess, "cache": False}
+    expected = evaluate(Colour(), **options)
+    monkeypatch.setattr(run, "show_progress", progress)
+    assert evaluate(Colour(), ["6", "7"], **options).equals(expected)
+    assert sum(amounts) == 0
+    assert {"saw-6", "saw-7"} <= {path.name for path in tmp_path.iterdir()}
+    gc.collect()
+    assert [process.poll() is not None for process in started] == [True, True]
+
+
+def test_a_lost_worker_is_named_and_the_rest_is_kept(evaluate, started, tmp_path, monkeypatch):
+    measure = Worker.measure
+
+    class Fatal:
+        def __reduce__(self):  # ends the process that reads it, with no chance to answer
+            return os._exit, (9,)
+
+    def dying(worker, order, advance):
+        if worker.gpu == "1":
+            return measure(worker, replace(order, folder=Fatal()), advance)
+        return measure(worker, order, advance)
+
+    with (
+        monkeypatch.context() as patch,
+        refused("The worker for GPU 1 ended with code 9", "will resume"),
+    ):
+        patch.setattr(Worker, "measure", dying)
+        evaluate(pool=["0", "1"])
+    assert 3 <= len(list(tmp_path.glob("cache/shards/*/*"))) < 9
+    assert all(process.poll() is not None for process in started)
+    assert evaluate().equals(evaluate(cache=False))
+
+
+def test_a_workers_error_reaches_the_user(evaluate, tmp_path):
+    write_colour_onnx(tmp_path / "model.onnx", "nan")
+    with refused("NaN"):
+        evaluate(pool=["0"])
+
+
+@pytest.mark.parametrize(
+    ("named", "count", "expected"),
+    [(None, 3, ["0", "1", "2"]), ("GPU-a, 5", 2, ["GPU-a", "5"]), ("2,-1,0", 1, ["2"])],
+)
+def test_each_visible_gpu_gets_a_worker(monkeypatch, tmp_path, named, count, expected):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if named:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
+    monkeypatch.setattr(gpus, "gpu_count", lambda: count)
+    assert gpus.visible_gpus() == expected
+    files, cuda = ModelFiles(describe_model(), tmp_path, None), Settings(0, "cuda", tmp_path)
+    assert type(choosing.choose_executor(files, cuda)) is (GpuExecutor, LocalExecutor)[count == 1]
+    assert type(choosing.choose_executor(files, replace(cuda, device="cpu"))) is LocalExecutor
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(gpu_count() < 2, reason="needs two CUDA GPUs")
+def test_several_gpus_agree_with_the_cpu(evaluate, started):
+    assert evaluate(device="cuda")["prediction"] == evaluate()["prediction"]
+    assert len(started) == min(gpu_count(), 3)
