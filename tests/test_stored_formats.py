@@ -45,11 +45,12 @@ def test_results_policy_and_verdict(stored):
     assert robustgate.gate("candidate", "baseline", "policy.yaml") == verdict
 
 
-def test_mlflow_store(stored, tiny, tmp_path):
+def test_mlflow_store(stored, tmp_path):
     with tarfile.open("store.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     results = Results.load("candidate")
-    files = ModelFiles(results.provenance.model, stored / "model.onnx", tiny / "good.safetensors")
+    bare = results.provenance.model.model_copy(update={"source": "onnx:model.onnx"})
+    files = ModelFiles(bare, stored / "model.onnx", None)
     with open_store(tmp_path) as store:
         entry = register(store, results, files, {})
         (run,) = store.client.search_runs([store.experiment_id])

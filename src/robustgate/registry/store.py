@@ -45,7 +45,7 @@ _SETTINGS = {
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 # The first call finds out a server that hangs. Later ones may be uploads, which need longer.
-_FIRST_CALL = {_TIMEOUT: "7", _RETRIES: "0"}
+_FIRST_CALL = {_TIMEOUT: "5", _RETRIES: "0"}
 
 
 @dataclass(frozen=True)
