@@ -1,7 +1,13 @@
 """The one error that users see, and helpers for wording it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+# How torch, ONNX Runtime, cuBLAS, cuDNN and C++ word it.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|(to|can't) allocate|smaller than requested bytes|ALLOC(ATION)?_FAILED|bad_alloc"
+)
 
 
 class RobustgateError(Exception):
@@ -31,6 +37,10 @@ def gist(error: BaseException) -> str:
     """The first line of another library's error, for quoting in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".:") if lines else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def counted(number: int, noun: str) -> str:

@@ -8,15 +8,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from robustgate.evaluation import attacking
-from robustgate.evaluation.attacking import Attacker, Target
+from robustgate.evaluation.arena import Target
+from robustgate.evaluation.attacking import Attacker
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.subject import Subject
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks import rough_cost
-from tests.support import describe_model
+from robustgate.noise.attacks import ATTACKS, rough_cost
+from tests.support import describe_model, refused
 
 LEADS = (-10, 1, 2, 10, 40)
 LEVELS = ("small", "medium", "large")
@@ -34,14 +36,24 @@ class Means(torch.nn.Module):
         return images.mean(dim=(2, 3))[:, :2]
 
 
-def attack(patterns=("fgsm/*", "pgd_linf/*"), leads=LEADS, shipped_bias=0.0, batch_size=8):
+class Cramped(Means):
+    def forward(self, images):
+        if len(images) > 2:
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().forward(images)
+
+
+def attack(
+    patterns=("fgsm/*", "pgd_linf/*"), leads=LEADS, shipped_bias=0.0, batch_size=8, network=Means
+):
     def logits(batch):
-        return batch.mean(axis=(2, 3))[:, :2] + np.float32([shipped_bias, 0])
+        means = torch.as_tensor(batch, device="cpu").mean(dim=(2, 3))
+        return means[:, :2].numpy() + np.float32([shipped_bias, 0])
 
     crops = [np.full((8, 8, 3), (100 + lead, 100, 0), np.uint8) for lead in leads]
     clean = Subject.rank(logits(to_batch(crops)))
     targets = [Target(n, str(leads[n]), 0, crop, clean[n]) for n, crop in enumerate(crops)]
-    network, settled = Means(), []
+    network, settled = network(), []
     subject = SimpleNamespace(
         model=describe_model(classes=("a", "b")),
         device="cpu",
@@ -68,7 +80,8 @@ def survivors(answers, leads=LEADS):
         ("ddn_l2", [[60], [], []]),
     ],
 )
-def test_the_survivors_are_the_closed_form_ones(name, expected):
+def test_the_survivors_are_the_closed_form_ones(name, expected, monkeypatch):
+    monkeypatch.setitem(ATTACKS, name, ATTACKS[name]._replace(after_fgsm=False))
     leads = (-10, 3, 10, 60)
     answers, _ = attack([f"{name}/*"], leads)
     assert [survivors(answers[f"attack/{name}/{level}"], leads) for level in LEVELS] == expected
@@ -78,6 +91,52 @@ def test_a_photo_broken_at_one_budget_is_not_attacked_at_the_next():
     answers, gradients = attack(["pgd_linf/*"], leads=(2,))
     assert answers["attack/pgd_linf/large"] == answers["attack/pgd_linf/medium"]
     assert gradients == attack(["pgd_linf/medium"], leads=(2,))[1] < 40
+
+
+@pytest.mark.parametrize("name", ["pgd_linf", "mim_linf"])
+def test_a_photo_that_fgsm_breaks_costs_one_gradient_in_all(name):
+    answers, gradients = attack(["fgsm/small", f"{name}/*"], leads=(0,))
+    assert (survivors(answers[f"attack/{name}/small"], (0,)), gradients) == ([], 1)
+
+
+@pytest.mark.parametrize("name", ["pgd_linf", "mim_linf"])
+def test_a_photo_that_fgsm_leaves_still_gets_every_step(name):
+    class WrongAtFirst(Means):
+        def forward(self, images):
+            return (1 if self.gradients else -1) * super().forward(images)
+
+    answers, _ = attack(["fgsm/small", f"{name}/small"], leads=(0,), network=WrongAtFirst)
+    assert [survivors(found, (0,)) for found in answers.values()] == [[0], []]
+    assert attack([f"{name}/small"], leads=(60,))[1] == 1 + 20
+
+
+def test_running_out_of_memory_halves_the_batch_and_changes_no_answer(caplog):
+    patterns = ["fgsm/*", "pgd_l2/*", "mim_linf/*"]
+    assert attack(patterns, network=Cramped)[0] == attack(patterns)[0]
+    assert caplog.messages == ["Out of memory at batch size 4. Going on with 2."]
+
+
+@pytest.mark.parametrize("name", ["ddn_l2", "autoattack_linf"])
+def test_a_library_attack_cannot_halve_its_group_and_says_so(name):
+    with refused(f"Out of memory in {name}", "25 photos"):
+        attack([f"{name}/small"], network=Cramped)
+
+
+def test_images_never_leave_their_device():
+    """A tensor that is not told where to go lands on the meta device, and cannot be used."""
+    fetched = []
+
+    class Watching(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func.__name__ in ("cpu", "numpy", "tolist") and args[0].is_floating_point():
+                fetched.append(args[0].ndim)
+            return func(*args, **kwargs or {})
+
+    patterns = ["fgsm/*", "pgd_*/small", "mim_linf/small"]
+    with torch.device("meta"), Watching():
+        answers, _ = attack(patterns)
+    assert answers == attack(patterns)[0]
+    assert set(fetched) == {2}  # logits
 
 
 def test_a_photo_that_is_already_wrong_costs_nothing():

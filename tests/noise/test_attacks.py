@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
+from robustgate.models.batching import Batcher
 from robustgate.noise.attacks.balls import BALLS, size
-from robustgate.noise.attacks.gradient import Trial, fgsm, mim, pgd
+from robustgate.noise.attacks.gradient import Trial, ascent, fgsm, mim, pgd
 from robustgate.noise.attacks.libraries import autoattack, ddn, square
 from tests.support import refused
 
@@ -65,7 +66,7 @@ def test_iterative_attacks_break_exactly_the_breakable(attack, norm, scale):
 
 
 def test_fgsm_breaks_exactly_the_breakable():
-    (examples,) = fgsm(linear, IMAGES, LABELS, [BUDGETS["linf"]])
+    examples = fgsm(IMAGES, ascent(linear, IMAGES, LABELS), BUDGETS["linf"])
     assert torch.equal(fools(examples, LABELS), breakable("linf"))
 
 
@@ -115,7 +116,7 @@ def test_fgsm_follows_the_cross_entropy_with_many_classes():
     layer = torch.randn(48, 10, generator=torch.Generator().manual_seed(1))
     inputs = IMAGES.clone().requires_grad_()
     torch.nn.functional.cross_entropy(inputs.flatten(1) @ layer, LABELS).backward()
-    (examples,) = fgsm(lambda images: images.flatten(1) @ layer, IMAGES, LABELS, [0.01])
+    examples = fgsm(IMAGES, ascent(lambda images: images.flatten(1) @ layer, IMAGES, LABELS), 0.01)
     assert torch.equal(examples, IMAGES + 0.01 * inputs.grad.sign())
 
 
@@ -181,10 +182,17 @@ def test_a_broken_image_leaves_the_batch():
     assert len(batch_sizes(budget=0.25)) < 10
 
 
+def test_batches_are_refilled_as_images_leave_and_the_examples_are_the_same():
+    sizes = batch_sizes(in_batches=Batcher(16).map)
+    assert sum(sizes) == sum(batch_sizes())
+    assert sum(size < 16 for size in sizes) <= 30  # only the last of each step
+    assert torch.equal(mim(trial(in_batches=Batcher(16).map)), mim(trial()))
+
+
 def test_an_image_stays_until_the_judged_model_is_fooled():
     assert batch_sizes(fooled=lambda examples, labels: labels < 0) == [200] * 30
 
 
 def test_a_nan_gradient_is_an_error_not_a_robust_model():
     with refused("NaN"):
-        fgsm(lambda images: linear((images * 0).sqrt()), IMAGES, LABELS, [0.01])
+        ascent(lambda images: linear((images * 0).sqrt()), IMAGES, LABELS)

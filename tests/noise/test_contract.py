@@ -11,11 +11,13 @@ import pytest
 import torch
 
 from robustgate.evaluation import inputs
-from robustgate.evaluation.attacking import Attacker, Target
+from robustgate.evaluation.arena import Arena, Target
+from robustgate.evaluation.attacking import Attacker
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.subject import Subject
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.preprocess import to_batch
+from robustgate.noise.attacks import ATTACKS
 from tests.support import describe_model, encode, tinted
 
 MODEL = describe_model(classes=tuple("abcd"))
@@ -25,6 +27,7 @@ CONDITIONS = [
     for condition in plan.conditions
     if plan.family != "dataset" and (plan.family != "attack" or condition.level == "small")
 ]
+JUDGE = Arena.judge
 PHOTOS = [tinted(np.random.default_rng(seed), 0) for seed in range(3)]
 
 
@@ -53,21 +56,23 @@ def made_from_pixels(condition, batch_size, monkeypatch):
 
 
 def crafted(condition, batch_size, monkeypatch):
+    # FGSM would break every photo, and leave nothing for the attack's own steps.
+    monkeypatch.setitem(ATTACKS, condition.kind, ATTACKS[condition.kind]._replace(after_fgsm=False))
     crops = [np.tile(photo[:32, :8], (1, 4, 1)) for photo in PHOTOS]
     before, network, judged = np.stack(crops), PlacedNetwork(Linear(), "cpu"), {}
     subject = SimpleNamespace(
         model=MODEL, device="cpu", network=network, logits=network.score, rank=Subject.rank
     )
 
-    class Watched(Attacker):
-        def _judge(self, batch, images, examples, *settings):
-            assert np.array_equal(images.numpy(), to_batch([target.crop for target in batch]))
-            judged.update({t.position: x for t, x in zip(batch, examples.numpy(), strict=True)})
-            return super()._judge(batch, images, examples, *settings)
+    def watched(self, batch, images, examples, *settings):
+        assert np.array_equal(images.numpy(), to_batch([target.crop for target in batch]))
+        judged.update({t.position: x for t, x in zip(batch, examples.numpy(), strict=True)})
+        return JUDGE(self, batch, images, examples, *settings)
 
+    monkeypatch.setattr(Arena, "judge", watched)
     clean = Subject.rank(network.score(to_batch(crops)))
     targets = [Target(n, str(n), 0, crop, clean[n]) for n, crop in enumerate(crops)]
-    Watched(subject, 0, batch_size, lambda rows: None).run(targets, [condition])
+    Attacker(subject, 0, batch_size, lambda rows: None).run(targets, [condition])
     assert np.array_equal(np.stack(crops), before)
     return np.stack([judged[position] for position in range(3)])
 

@@ -13,7 +13,7 @@ from robustgate.evaluation.inputs import scene_of
 from robustgate.noise.corruptions import CORRUPTIONS, corrupt_canvas
 from robustgate.noise.corruptions.blur import shuffle_origins
 from robustgate.noise.corruptions.digital import _gaussian_matrix
-from robustgate.noise.corruptions.filters import box_resize, streak, zoom
+from robustgate.noise.corruptions.filters import box_resize, normal, streak, zoom
 from tests.support import refused
 
 # What the ImageNet-C authors' generator makes of the 20 sample photos, over 5 draws each.
@@ -99,6 +99,13 @@ def test_lengths_shrink_with_the_canvas(side, canvases):
     assert np.array_equal(
         corrupt_canvas(small, "shot_noise", 1, 0), corrupt(small, "shot_noise", 1)
     )
+
+
+def test_the_table_of_normal_draws_is_normal():
+    draws = normal((500, 400), 3.0, np.random.default_rng(0))
+    assert draws.dtype == np.float32
+    assert stats.kstest(draws.ravel(), "norm", args=(0, 3)).pvalue > 0.05
+    assert (draws.std(), stats.kurtosis(draws.ravel())) == pytest.approx((3, 0), abs=0.03)
 
 
 def test_shot_noise_is_poisson():

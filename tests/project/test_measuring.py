@@ -13,6 +13,9 @@ from PIL import Image
 import robustgate
 from robustgate.data.sources import open_source
 from robustgate.evaluation import subject
+from robustgate.evaluation.feeding import FEEDS
+from robustgate.files import cache_home
+from robustgate.results.caveats import caveats
 from tests.support import edit, refused, write
 
 
@@ -57,6 +60,27 @@ def test_the_torch_runtime_agrees_and_is_recorded(tiny):
     onnx, eager = (evaluate(tiny, only="system/*", runtime=name) for name in ("onnx", "torch"))
     assert eager.provenance.runtime == "torch"
     assert eager.predictions["top5"] == onnx.predictions["top5"]
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_half_precision_is_close_recorded_and_cached_apart(tiny, runtime):
+    only = ("system/*", "attack/pgd_linf/*")
+    full, half = (
+        evaluate(tiny, only=only, runtime=runtime, precision=p) for p in ("float32", "float16")
+    )
+    ours, theirs = (np.array([r["confidence"] for r in outside_attacks(x)]) for x in (half, full))
+    assert 0 < np.abs(ours - theirs).max() < 0.01
+    assert half.metrics == pytest.approx(full.metrics, abs=0.06)
+    assert (full.provenance.precision, half.provenance.precision) == ("float32", "float16")
+    assert ["float16" in " ".join(caveats(results)) for results in (full, half)] == [False, True]
+
+
+def test_feeding_through_the_device_gives_the_same_table(tiny, tmp_path, monkeypatch):
+    expected = evaluate(tiny)
+    shutil.copytree(cache_home() / "onnx", tmp_path / "onnx")
+    monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path))
+    monkeypatch.setitem(FEEDS, "cpu", FEEDS["cuda"])
+    assert evaluate(tiny) == expected
 
 
 def test_a_budget_of_zero_gives_the_clean_result(copy):

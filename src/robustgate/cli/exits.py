@@ -2,14 +2,13 @@
 
 import logging
 import os
-import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from robustgate.errors import RobustgateError, gist
+from robustgate.errors import RobustgateError, gist, is_out_of_memory
 
 if TYPE_CHECKING:
     from robustgate.gates.verdict import Verdict
@@ -53,7 +52,7 @@ def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror}. Check the path, its permissions and the free space."
-    if isinstance(error, MemoryError) or re.search("out of memory|to allocate", str(error)):
+    if is_out_of_memory(error):
         return f"Out of memory ({gist(error)}). Lower batch_size in params.yaml, or --batch-size."
     return (
         f"robustgate crashed ({type(error).__name__}: {gist(error)}). "

@@ -45,7 +45,12 @@ def evaluate(
         Literal["auto", "cpu", "cuda"], Option(help="auto is cuda where there is a GPU.")
     ] = "auto",
     runtime: Annotated[Literal["onnx", "torch"], Option(help="What scores the model.")] = "onnx",
-    batch_size: Annotated[int | None, Option(help="[default: 8 on cpu, 64 on cuda]")] = None,
+    precision: Annotated[
+        Literal["float32", "float16"], Option(help="Of the scores. float16 is meant for a GPU.")
+    ] = "float32",
+    batch_size: Annotated[
+        int | None, Option(help="[default: 8 on cpu and 64 on cuda, for inputs of 224]")
+    ] = None,
     workers: Annotated[
         int | None, Option(help="Threads that make noise.  [default: one for each core]")
     ] = None,
@@ -79,6 +84,7 @@ def evaluate(
             seed=seed,
             device=device,
             runtime=runtime,
+            precision=precision,
             batch_size=batch_size,
             workers=workers,
             executor=executor,

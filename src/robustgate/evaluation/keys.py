@@ -49,8 +49,8 @@ def shard_key(shard: Shard, model: Model, torch_models: str, settings: Settings)
         model.fingerprint,
         torch_models if shard.family == "attack" or settings.runtime == "torch" else None,
         (tasks, shard.classes, [condition.unlocated().digest() for condition in conditions]),
-        (settings.seed, settings.runtime, settings.device),
+        (settings.seed, settings.runtime, settings.device, settings.precision),
         # Attacks amplify rounding, and torch's rounding depends on the batch.
-        settings.batch if shard.family == "attack" else None,
+        settings.batch(model.preprocess) if shard.family == "attack" else None,
         family_version(shard.family),
     )

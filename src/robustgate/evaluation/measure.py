@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from robustgate.evaluation.feeding import FEEDS
 from robustgate.evaluation.inputs import Inputs, make_inputs
 from robustgate.evaluation.shards import Shard, Task
 from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.workers import prefetch, single_threaded_libraries
-from robustgate.models.preprocess import to_batch
+from robustgate.models.batching import Batcher
 from robustgate.noise.attacks import rough_cost
 from robustgate.progress import Advance
 from robustgate.results.table import Prediction, Row, to_table
@@ -85,13 +86,12 @@ class Measurer:
                 self.advance(_passes(job))
 
         predictions: list[Prediction] = []
-        stream = images()
-        while batch := list(islice(stream, self.batch_size)):
-            predictions += self.subject.rank(self.subject.logits(to_batch(batch)), classes)
+        for logits in FEEDS[self.subject.device](self.subject, images(), self._batcher):
+            predictions += self.subject.rank(logits, classes)
         return {key: [predictions[slot] for slot in slots[key]] for key in slots}, crops
 
     def _attack(self, shard: Shard, answers: Answers, crops: dict[str, Pixels]) -> Iterator[Row]:
-        from robustgate.evaluation.attacking import Target
+        from robustgate.evaluation.arena import Target
 
         targets = [
             Target(position, sha256, task.label or 0, crops[sha256], answers[CLEAN.name, sha256][0])
@@ -103,6 +103,10 @@ class Measurer:
             for condition in task.conditions:
                 prediction, flag = attacked[condition.name][position]
                 yield Row(task.image, condition.name, task.label, prediction, flag=flag)
+
+    @cached_property
+    def _batcher(self) -> Batcher:
+        return Batcher(self.batch_size)
 
     @cached_property
     def _attacker(self) -> "Attacker":

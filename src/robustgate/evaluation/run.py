@@ -109,6 +109,7 @@ class Evaluator:
             noise_version=NOISE_VERSION,
             runtime=self.settings.runtime,
             device=self.settings.device,
+            precision=self.settings.precision,
             code={plan.family: family_version(plan.family) for plan in self.plans},
             libraries=library_versions(),
             predictions_sha256=table_digest(table),

@@ -1,11 +1,13 @@
 """How an evaluation is run, as opposed to what it measures."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustgate.spec.params import Device, ExecutorName, Runtime
+from robustgate.spec.cards import Preprocess
+from robustgate.spec.params import Device, ExecutorName, Precision, Runtime
 
-# On a CPU, larger batches fall out of its caches and run slower.
+# For inputs of 224 x 224. On a CPU, larger batches fall out of its caches and run slower.
 _BATCH_SIZES: dict[Device, int] = {"cpu": 8, "cuda": 64}
 
 
@@ -18,7 +20,9 @@ class Settings:
     batch_size: int | None = None
     workers: int | None = None
     executor: ExecutorName = "local"
+    precision: Precision = "float32"
 
-    @property
-    def batch(self) -> int:
-        return self.batch_size or _BATCH_SIZES[self.device]
+    def batch(self, preprocess: Preprocess) -> int:
+        """By default, a power of two that holds about as many pixels whatever the input's size."""
+        doublings = min(round(math.log2(224**2 / math.prod(preprocess.size))), 3)
+        return self.batch_size or math.ceil(_BATCH_SIZES[self.device] * 2**doublings)

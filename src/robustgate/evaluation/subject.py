@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,11 +27,11 @@ from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.class_files import title_hint
 from robustgate.spec.models import Checkpoint, Model
-from robustgate.spec.params import Device, Runtime
+from robustgate.spec.params import Device, Precision, Runtime
 
 if TYPE_CHECKING:
     from robustgate.models.network import PlacedNetwork
-    from robustgate.models.runtime import Scorer
+    from robustgate.models.runtime import Images, Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -102,13 +102,15 @@ def _sample_batch(checkpoint: Checkpoint) -> Batch:
 class Subject:
     """Predictions from the runtime that is judged, and gradients from torch."""
 
-    def __init__(self, files: ModelFiles, runtime: Runtime, device: Device) -> None:
+    def __init__(
+        self, files: ModelFiles, runtime: Runtime, device: Device, precision: Precision = "float32"
+    ) -> None:
         if runtime == "torch" and files.model.kind == "onnx":
             raise RobustgateError(f"{files.model.title} is an ONNX file. Use the onnx runtime.")
         self.model, self.device = files.model, device
-        self._files, self._runtime = files, runtime
+        self._files, self._runtime, self._precision = files, runtime, precision
 
-    def logits(self, batch: Batch) -> Logits:
+    def logits(self, batch: "Images") -> Logits:
         logits = self._scorer(batch)
         if logits.shape != (len(batch), len(self.model.classes)):
             where = "with classes=" if self.model.kind == "live" else "in its card"
@@ -118,9 +120,10 @@ class Subject:
                 f"{title_hint(self.model.classes, logits.shape[-1])}"
             )
         if not np.isfinite(logits).all():
+            half = " float16 may have overflowed: try float32." * (self._precision == "float16")
             raise RobustgateError(
                 f"{self.model.title} gave NaN or infinite logits, so it cannot be judged. "
-                "Check its weights and preprocessing."
+                f"Check its weights and preprocessing.{half}"
             )
         return logits
 
@@ -158,12 +161,12 @@ class Subject:
     @cached_property
     def _scorer(self) -> "Scorer":
         if self._runtime == "torch":
-            return self.network.score
+            return partial(self.network.score, precision=self._precision)
         from robustgate.models.runtime import onnx_scorer
 
         if sha256_of(self._files.onnx) != self.model.onnx_sha256:
             raise RobustgateError(f"{self._files.onnx} has changed since its export. Run again.")
-        return onnx_scorer(self._files.onnx, self.device)
+        return onnx_scorer(self._files.onnx, self.device, self._precision)
 
 
 def _without_softmax(logits: Logits) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from robustgate.spec.conditions import FAMILIES, Family
 
 # Raise this when a noise's definition or its draws change. Results on either side of such a change
 # saw different images, so the gate refuses to pair them.
-NOISE_VERSION = 1
+NOISE_VERSION = 2
 
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = (

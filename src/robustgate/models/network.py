@@ -12,9 +12,11 @@ from robustgate.errors import RobustgateError
 from robustgate.files import digest, sha256_of
 from robustgate.models.checkpoints import Weights, source_module
 from robustgate.models.classifier import Classifier, wrap
+from robustgate.models.folding import fold_batch_norms
+from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device
+from robustgate.spec.params import Device, Precision
 
 
 def build_body(checkpoint: Checkpoint, weights: Weights) -> nn.Module:
@@ -34,8 +36,7 @@ def build_network(checkpoint: Checkpoint, weights: Weights) -> Classifier:
 
 def behaviour_hash(checkpoint: Checkpoint, weights: Weights) -> str:
     """A hash of the network's output and gradient on one fixed input."""
-    draws = np.random.default_rng(0).random((1, 3, *checkpoint.preprocess.size), np.float32)
-    image = torch.from_numpy(draws).requires_grad_()
+    image = _fixed_image(checkpoint).requires_grad_()
     logits = build_network(checkpoint, weights)(image)
     if logits.requires_grad:
         (logits.max() - logits.min()).backward()
@@ -46,11 +47,7 @@ class PlacedNetwork:
     """A network on its device, with the memory layout in which convolutions run fastest."""
 
     def __init__(self, network: nn.Module, device: Device, *, channels_last: bool = True) -> None:
-        if device == "cuda" and not torch.cuda.is_available():
-            raise RobustgateError(
-                "torch cannot use the GPU. Install a CUDA build of torch that the driver "
-                "supports, or set the device to cpu."
-            )
+        require_torch_on(device)
         self.device = device
         self._network = network.to(device)
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
@@ -62,18 +59,24 @@ class PlacedNetwork:
         logits: Tensor = self._network(images.contiguous(memory_format=self._layout))
         return logits
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
-
-    def score(self, batch: Batch) -> Logits:
-        with torch.no_grad(), full_precision():
-            return self(self.tensor(batch)).cpu().numpy()
+    def score(self, batch: Batch | Tensor, precision: Precision = "float32") -> Logits:
+        half = torch.autocast(self.device, torch.float16, enabled=precision == "float16")
+        with torch.no_grad(), full_precision(), half:
+            return self(torch.as_tensor(batch, device=self.device)).float().cpu().numpy()
 
 
 def place_network(checkpoint: Checkpoint, weights: Weights, device: Device) -> PlacedNetwork:
-    # Users' own modules often flatten with view(), which fails on the faster layout.
-    channels_last = checkpoint.kind in ("timm", "torchvision")
-    return PlacedNetwork(build_network(checkpoint, weights), device, channels_last=channels_last)
+    network = build_network(checkpoint, weights)
+    if checkpoint.kind not in ("timm", "torchvision"):
+        # Users' own modules may branch on their input, which one traced pass would miss, and
+        # often flatten with view(), which fails on the faster layout.
+        return PlacedNetwork(network, device, channels_last=False)
+    return PlacedNetwork(fold_batch_norms(network, _fixed_image(checkpoint)), device)
+
+
+def _fixed_image(checkpoint: Checkpoint) -> Tensor:
+    draws = np.random.default_rng(0).random((1, 3, *checkpoint.preprocess.size), np.float32)
+    return torch.from_numpy(draws)
 
 
 @contextmanager

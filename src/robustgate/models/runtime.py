@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import onnxruntime
@@ -10,36 +11,70 @@ import onnxruntime
 from robustgate.errors import RobustgateError
 from robustgate.models.devices import usable_cores
 from robustgate.spec.arrays import Batch, Logits
-from robustgate.spec.params import Device
+from robustgate.spec.params import Device, Precision
 
-Scorer = Callable[[Batch], Logits]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Images: TypeAlias = "Batch | Tensor"  # a tensor is read where it lies
+Scorer: TypeAlias = "Callable[[Images], Logits]"
 
 PROVIDERS: dict[Device, tuple[str, dict[str, str]]] = {
     "cpu": ("CPUExecutionProvider", {}),
-    # TF32 keeps ten bits of each product, enough to flip close predictions. The default search
-    # for a convolution algorithm times them, so its choice, and the rounding, vary between runs.
-    "cuda": ("CUDAExecutionProvider", {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}),
+    "cuda": (
+        "CUDAExecutionProvider",
+        {
+            "use_tf32": "0",  # it keeps ten bits of each product, enough to flip close predictions
+            # The default search times the algorithms, so its choice, and the rounding, vary.
+            "cudnn_conv_algo_search": "HEURISTIC",
+            "arena_extend_strategy": "kSameAsRequested",  # doubling would take torch's room
+        },
+    ),
 }
 
 
-def onnx_scorer(path: Path, device: Device) -> Scorer:
-    session = open_session(path, device)
+def onnx_scorer(path: Path, device: Device, precision: Precision = "float32") -> Scorer:
+    session = open_session(path, device, precision)
     entry, logits = session.get_inputs()[0], session.get_outputs()[0].name
     size = entry.shape[0]
 
-    def score(batch: Batch) -> Logits:
-        scores: Logits = session.run([logits], {entry.name: batch})[0]
+    def score(batch: Images) -> Logits:
+        scores: Logits
+        if isinstance(batch, np.ndarray):
+            (scores,) = session.run([logits], {entry.name: batch})
+        else:
+            scores = _run_bound(session, entry.name, logits, batch)
         return scores
 
-    def score_in_fixed_batches(batch: Batch) -> Logits:
-        count = math.ceil(len(batch) / size)
-        parts = np.resize(batch, (count, size, *batch.shape[1:]))  # the last is filled with repeats
-        return np.concatenate([score(part) for part in parts])[: len(batch)]
+    def score_in_fixed_batches(batch: Images) -> Logits:
+        shape = (math.ceil(len(batch) / size), size)
+        parts = np.resize(np.arange(len(batch)), shape)  # the last is filled with repeats
+        return np.concatenate([score(batch[part]) for part in parts])[: len(batch)]
 
     return score_in_fixed_batches if isinstance(size, int) else score
 
 
-def open_session(path: Path, device: Device) -> onnxruntime.InferenceSession:
+def _run_bound(
+    session: onnxruntime.InferenceSession, entry: str, output: str, images: "Tensor"
+) -> Logits:
+    """Through I/O binding, so that the images are not copied. Only the logits reach the host."""
+    import torch
+
+    images = images.detach().to(torch.float32).contiguous()
+    if images.is_cuda:  # ONNX Runtime has its own stream, which does not wait for torch's
+        torch.cuda.current_stream().synchronize()
+    binding, place = session.io_binding(), (images.device.type, images.device.index or 0)
+    binding.bind_input(entry, *place, np.float32, list(images.shape), images.data_ptr())
+    binding.bind_output(output, "cpu")
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+    scores: Logits = binding.copy_outputs_to_cpu()[0]
+    return scores
+
+
+def open_session(
+    path: Path, device: Device, precision: Precision = "float32"
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     options.use_deterministic_compute = True
@@ -47,13 +82,27 @@ def open_session(path: Path, device: Device) -> onnxruntime.InferenceSession:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if device == "cuda":
         onnxruntime.preload_dlls()  # the CUDA and cuDNN that pip installed for torch
-    session = onnxruntime.InferenceSession(str(path), options, providers=[PROVIDERS[device]])
+    model = _halved(path) if precision == "float16" else str(path)
+    session = onnxruntime.InferenceSession(model, options, providers=[PROVIDERS[device]])
     session.disable_fallback()
     # A provider that cannot start is replaced by the CPU's, with only a line in the log.
     if (running := session.get_providers()[0]) != PROVIDERS[device][0]:
         raise RobustgateError(
             f"ONNX Runtime could not start on {device}, and offered {running}. Check that "
             "onnxruntime-gpu is installed without onnxruntime beside it, and that the driver "
-            "supports its CUDA version; or set the device to cpu."
+            "supports its CUDA version; or set the runtime to torch, or the device to cpu."
         )
     return session
+
+
+def _halved(path: Path) -> bytes:
+    """The graph in float16, still with float32 in and out."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    graph = onnx.load(path)
+    if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in graph.graph.node):
+        raise RobustgateError(
+            "The model is quantised, so its number formats are its own. Use the precision float32."
+        )
+    return bytes(convert_float_to_float16(graph, keep_io_types=True).SerializeToString())

@@ -62,6 +62,8 @@ def _check(
         seed=params.seed,
         device=choose_device(params.device, executor or params.executor),
         cache=cache_home().absolute(),
+        runtime=params.runtime,
+        precision=params.precision,
         batch_size=params.batch_size,
         executor=executor or params.executor,
     )

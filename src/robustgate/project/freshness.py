@@ -79,5 +79,7 @@ def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]
         yield "the seed"
     if params.device not in ("auto", provenance.device):
         yield "the device"
+    if (params.runtime, params.precision) != (provenance.runtime, provenance.precision):
+        yield "the runtime or the precision"
     if any(provenance.code[f] != family_version(f) for f in FAMILIES if f in provenance.code):
         yield "robustgate or its libraries"

@@ -27,7 +27,7 @@ from robustgate.spec.config import validate
 from robustgate.spec.declarations import declare
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.numbers import Whole
-from robustgate.spec.params import DeviceChoice, ExecutorName, Runtime
+from robustgate.spec.params import DeviceChoice, ExecutorName, Precision, Runtime
 from robustgate.spec.records import Record
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class _Options(Record):
     seed: Whole
     device: DeviceChoice
     runtime: Runtime
+    precision: Precision
     batch_size: Annotated[Whole, Field(ge=1)] | None
     workers: Annotated[Whole, Field(ge=1, le=256)] | None
     executor: ExecutorName
@@ -60,6 +61,7 @@ def evaluate(
     seed: int = 0,
     device: DeviceChoice = "auto",
     runtime: Runtime = "onnx",
+    precision: Precision = "float32",
     batch_size: int | None = None,
     workers: int | None = None,
     executor: ExecutorName = "local",
@@ -81,7 +83,8 @@ def evaluate(
         seed: decides the subset and the noise.
         device: `auto` is CUDA where there is a GPU.
         runtime: what scores the model. Gradients always come from torch.
-        batch_size: images in one forward pass.
+        precision: of the scores. `float16` is meant for a GPU, and can flip close predictions.
+        batch_size: images in one forward pass. It halves if memory runs out.
         workers: threads that decode photos and make noise.
         executor: `ray` measures on the cluster that `RAY_ADDRESS` names, or that Ray has joined.
         skip_unreadable: leave out photos that cannot be read, and count them, instead of failing.
@@ -89,7 +92,7 @@ def evaluate(
     """
     given = {"images": images, "seed": seed, "device": device, "runtime": runtime}
     how = {"batch_size": batch_size, "workers": workers, "executor": executor}
-    options = validate(given | how, _Options, "evaluate")
+    options = validate(given | how | {"precision": precision}, _Options, "evaluate")
     patterns = (only,) if isinstance(only, str) else tuple(only)
     source, suite = os.fspath(data), os.fspath(suite)
 
@@ -111,6 +114,7 @@ def evaluate(
             device=resolved_device,
             cache=Path(home),
             runtime=options.runtime,
+            precision=options.precision,
             batch_size=options.batch_size,
             workers=options.workers,
             executor=options.executor,

@@ -22,7 +22,7 @@ from robustgate.spec.conditions import FAMILIES, FamilyPlan
 from robustgate.spec.config import as_path, validate
 from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device, Params, load_params
+from robustgate.spec.params import Device, Params, Precision, Runtime, load_params
 from robustgate.spec.records import Document
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,8 @@ class FamilyPart(Document):
     plan: FamilyPlan | None  # None where the suite leaves the family out
     seed: int
     device: Device
+    runtime: Runtime
+    precision: Precision
     batch_size: int | None
     code: str
 
@@ -149,6 +151,8 @@ def write_plan(request: Request) -> None:
             plan=plans.get(family),
             seed=params.seed,
             device=device,
+            runtime=params.runtime,
+            precision=params.precision,
             batch_size=params.batch_size,
             code=family_version(family),
         )

@@ -85,9 +85,14 @@ def _measure(files: ModelFiles, parts: Sequence[FamilyPart], suite: str = "") ->
     plans, first = [part.plan for part in parts if part.plan], parts[0]
     sets = {plan.family: _Sets.read(layout.sets_file(plan.family), REPRO).sets for plan in plans}
     evidence = Evidence(Manifest.read(layout.MANIFEST, REPRO), sets, layout.home())
-    executor = read_params().executor  # not in the plan, since a change of it alters no result
     settings = Settings(
-        first.seed, first.device, cache_home(), batch_size=first.batch_size, executor=executor
+        seed=first.seed,
+        device=first.device,
+        cache=cache_home(),
+        runtime=first.runtime,
+        precision=first.precision,
+        batch_size=first.batch_size,
+        executor=read_params().executor,  # not in the plan, since a change of it alters no result
     )
     return run_evaluation(files, evidence, plans, settings, suite=suite)
 

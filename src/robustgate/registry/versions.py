@@ -165,6 +165,7 @@ def _log_results(store: Store, run: Run, results: Results, model_id: str) -> Non
             "seed": str(provenance.seed),
             "runtime": provenance.runtime,
             "device": provenance.device,
+            "precision": provenance.precision,
             **{f"{name}/source": data.source for name, data in provenance.sets.items()},
             **{f"{name}/sha256": data.sha256 for name, data in provenance.sets.items()},
         }

@@ -17,6 +17,11 @@ _STANDARD_BUDGETS: dict[str, dict[str, float]] = {
 
 def departures(provenance: Provenance) -> Iterator[str]:
     model, conditions = provenance.model, provenance.conditions
+    if provenance.precision != "float32":
+        yield (
+            f"Non-standard: {model.title} was scored in {provenance.precision}, which rounds "
+            "differently from the file that ships and can flip close predictions."
+        )
     for canvas in sorted({c.canvas for c in conditions if c.canvas}):
         yield (
             f"Non-standard: noise was made on a canvas of {canvas} pixels, not 224, so it is not "

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from robustgate.spec.conditions import Condition, Extent, FamilyPlan
 from robustgate.spec.models import Model
-from robustgate.spec.params import Device, Runtime
+from robustgate.spec.params import Device, Precision, Runtime
 from robustgate.spec.records import Document, Record
 
 
@@ -48,6 +48,7 @@ class Provenance(Document):
     noise_version: int
     runtime: Runtime
     device: Device
+    precision: Precision = "float32"  # of the scores; gradients are always float32
     code: dict[str, str]  # for each family, a hash of the code and libraries that measured it
     libraries: dict[str, str]
     predictions_sha256: str

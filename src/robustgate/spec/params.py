@@ -16,6 +16,7 @@ Device = Literal["cpu", "cuda"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 ExecutorName = Literal["local", "ray"]
 Runtime = Literal["onnx", "torch"]
+Precision = Literal["float32", "float16"]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -27,6 +28,8 @@ class Params(Document):
     suite: Text = "pr"
     policy: Text
     device: DeviceChoice = "auto"
+    runtime: Runtime = "onnx"
+    precision: Precision = "float32"
     seed: Whole = 0
     batch_size: Annotated[Whole, Field(ge=1)] | None = None
     executor: ExecutorName = "local"

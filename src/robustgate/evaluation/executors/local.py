@@ -14,10 +14,12 @@ from robustgate.progress import Advance
 
 class LocalExecutor:
     def __init__(self, files: ModelFiles, settings: Settings) -> None:
-        self._subject, self._settings = Subject(files, settings.runtime, settings.device), settings
+        self._subject = Subject(files, settings.runtime, settings.device, settings.precision)
+        self._settings = settings
 
     def run(self, shards: Sequence[Shard], roots: Mapping[str, Path], advance: Advance) -> Measured:
         settings = self._settings
         workers = settings.workers or min(usable_cores(), 16)
-        measurer = Measurer(self._subject, roots, settings.seed, settings.batch, workers, advance)
+        batch = settings.batch(self._subject.model.preprocess)
+        measurer = Measurer(self._subject, roots, settings.seed, batch, workers, advance)
         yield from measurer.run(shards)

@@ -14,14 +14,16 @@ class Attack(NamedTuple):
     # Whether a success carries on to larger budgets. FGSM can overshoot, so its does not.
     nested: bool = True
     black_box: bool = False
+    # Whether FGSM's example is tried first. It costs one forward pass, and settles most photos.
+    after_fgsm: bool = False
 
 
 ATTACKS = {
     "fgsm": Attack("linf", nested=False),
-    "pgd_linf": Attack("linf", "steps"),
+    "pgd_linf": Attack("linf", "steps", after_fgsm=True),
     "pgd_l2": Attack("l2", "steps"),
     "pgd_l1": Attack("l1", "steps"),
-    "mim_linf": Attack("linf", "steps"),
+    "mim_linf": Attack("linf", "steps", after_fgsm=True),
     "ddn_l2": Attack("l2"),
     "autoattack_linf": Attack("linf"),
     "square_linf": Attack("linf", "queries", black_box=True),

@@ -11,11 +11,13 @@ from robustgate.errors import RobustgateError
 from robustgate.noise.attacks.balls import Ball, unit
 
 Network = Callable[[Tensor], Tensor]
+# (work, indices) -> the work's result for each batch of the indices
+InBatches = Callable[[Callable[[Tensor], Tensor], Tensor], list[Tensor]]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One batch at one budget: all that an attack is given."""
+    """Some images at one budget: all that an attack is given."""
 
     network: Network
     images: Tensor
@@ -26,14 +28,18 @@ class Trial:
     generators: Sequence[np.random.Generator]  # one for each image
     # (examples, labels) -> which of them fool the model that is being judged
     fooled: Callable[[Tensor, Tensor], Tensor]
+    in_batches: InBatches = lambda work, indices: [work(indices)]
 
 
-def fgsm(
-    network: Network, images: Tensor, labels: Tensor, budgets: Sequence[float]
-) -> list[Tensor]:
-    """One signed step of each whole budget, all from a single gradient."""
-    direction = loss_gradient(network, images, labels).sign()
-    return [(images + budget * direction).clamp_(0, 1) for budget in budgets]
+def ascent(network: Network, images: Tensor, labels: Tensor) -> Tensor:
+    """The signs of the loss's gradient, in a byte each."""
+    inputs = images.detach().requires_grad_()
+    return _gradient(network(inputs), inputs, labels).sign().to(torch.int8)
+
+
+def fgsm(images: Tensor, signs: Tensor, budget: float) -> Tensor:
+    """One step of the whole budget. The `ascent` is the same for every budget."""
+    return torch.add(images, signs, alpha=budget).clamp_(0, 1)
 
 
 def pgd(trial: Trial) -> Tensor:
@@ -51,32 +57,38 @@ def _ascend(trial: Trial, stride: float, momentum: float) -> Tensor:
 
     That model is asked only about iterates that fool the network, whose logits come free with the
     gradient. The start is drawn on the host, so it is the same on any device and in any batch.
+    The unbroken images are batched afresh for each step, so batches stay full as others drop out.
     """
     images, labels, ball = trial.images, trial.labels, trial.ball
-    start = images.new_tensor(np.stack([ball.draw(g, images.shape[1:]) for g in trial.generators]))
-    examples = ball.project(images + trial.budget * start, images, trial.budget)
-    active = torch.arange(len(images), device=images.device)
-    velocity = torch.zeros_like(images)
-    for _ in range(trial.steps):
-        inputs = examples[active].requires_grad_()
+    examples = torch.empty_like(images)
+    for image, example, rng in zip(images.split(1), examples, trial.generators, strict=True):
+        start = images.new_tensor(ball.draw(rng, images.shape[1:]))
+        example.copy_(ball.project(image + trial.budget * start, image, trial.budget)[0])
+    velocities = torch.zeros_like(images) if momentum else None
+
+    def step(batch: Tensor) -> Tensor:
+        """Move these examples, and return those that are still unbroken."""
+        inputs = examples[batch].requires_grad_()
         logits = trial.network(inputs)
-        broken = logits.argmax(dim=1) != labels[active]
+        broken = logits.argmax(dim=1) != labels[batch]
         if broken.any():
-            broken[broken.clone()] = trial.fooled(inputs.detach()[broken], labels[active][broken])
-        if broken.all():
-            break
-        gradient = _gradient(logits, inputs, labels[active])[~broken]
-        active, points = active[~broken], inputs.detach()[~broken]
-        if momentum:
-            velocity = gradient = momentum * velocity[~broken] + unit(gradient, 1)
-        stepped = points + stride * ball.direction(gradient, points)
-        examples[active] = ball.project(stepped, images[active], trial.budget)
+            broken[broken.clone()] = trial.fooled(inputs.detach()[broken], labels[batch][broken])
+        left = batch[~broken]
+        if len(left):
+            gradient, points = _gradient(logits, inputs, labels[batch])[~broken], examples[left]
+            if velocities is not None:
+                gradient = momentum * velocities[left] + unit(gradient, 1)
+            stepped = points + stride * ball.direction(gradient, points)
+            examples[left] = ball.project(stepped, images[left], trial.budget)
+            if velocities is not None:
+                velocities[left] = gradient
+        return left
+
+    active = torch.arange(len(images), device=images.device)
+    for _ in range(trial.steps):
+        if len(active):
+            active = torch.cat(trial.in_batches(step, active))
     return examples
-
-
-def loss_gradient(network: Network, images: Tensor, labels: Tensor) -> Tensor:
-    inputs = images.detach().requires_grad_()
-    return _gradient(network(inputs), inputs, labels)
 
 
 def rivalry(logits: Tensor, labels: Tensor) -> Tensor:

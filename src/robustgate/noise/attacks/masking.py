@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustgate.noise.attacks.gradient import Network, loss_gradient, rivalry
+from robustgate.noise.attacks.gradient import Network, fgsm, rivalry
 from robustgate.results.table import Flag
+from robustgate.spec.arrays import Logits
 
 # Past this lead, float32 gives every rival a probability of about zero, and cross-entropy is flat.
 _SATURATED_LEAD = 80
@@ -15,13 +16,8 @@ _SATURATED_LEAD = 80
 _PROBE = 2 / 255
 
 
-def output_signs(scores: Network, images: Tensor) -> list[Flag | None]:
-    """From two passes of the judged model."""
-    first, second = (scores(images).cpu().numpy() for _ in range(2))
-    return [_output_sign(logits, again) for logits, again in zip(first, second, strict=True)]
-
-
-def _output_sign(logits: np.ndarray, again: np.ndarray) -> Flag | None:
+def output_sign(logits: Logits, again: Logits) -> Flag | None:
+    """From two passes of the judged model over one image."""
     if np.abs(logits - again).max() > 1e-4 * np.ptp(logits):
         return "random_output"
     if logits.min() >= 0 and abs(logits.sum() - 1) < 1e-3:
@@ -31,27 +27,29 @@ def _output_sign(logits: np.ndarray, again: np.ndarray) -> Flag | None:
 
 
 def gradient_signs(
-    network: Network,
     scores: Network,
     images: Tensor,
     labels: Tensor,
+    ascent: Tensor,
     generators: Sequence[np.random.Generator],
 ) -> list[Flag | None]:
-    """The cheapest gradient-free attack: one random step, either way.
+    """Where a step along the gradient fails, try the cheapest attack without one: a random step.
 
     An honest gradient's step does far more harm, since all its pixels pull together.
     """
-    direction = loss_gradient(network, images, labels).sign()
-    coins = np.stack([rng.choice([-1, 1], images.shape[1:]) for rng in generators])
-    random = images.new_tensor(coins)
     with torch.no_grad():
-        guided, *blind = (
-            rivalry(scores((images + _PROBE * step).clamp(0, 1)), labels)
-            for step in (direction, random, -random)
-        )
-    flat = (direction.flatten(1) == 0).all(dim=1).tolist()
-    beaten = (guided <= torch.maximum(*blind)).tolist()
+        guided = scores(fgsm(images, ascent, _PROBE))
+        beaten = guided.argmax(dim=1) == labels
+        if standing := beaten.nonzero()[:, 0].tolist():
+            coins = np.stack([generators[at].choice([-1, 1], images.shape[1:]) for at in standing])
+            random = ascent.new_tensor(coins)
+            harm = [
+                rivalry(scores(fgsm(images[standing], step, _PROBE)), labels[standing])
+                for step in (random, -random)
+            ]
+            beaten[standing] = rivalry(guided, labels)[standing] <= torch.maximum(*harm)
+    flat = (ascent.flatten(1) == 0).all(dim=1).tolist()
     return [
         "zero_gradient" if zero else "misleading_gradient" if lost else None
-        for zero, lost in zip(flat, beaten, strict=True)
+        for zero, lost in zip(flat, beaten.tolist(), strict=True)
     ]

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from io import BytesIO
+from statistics import NormalDist
 from typing import Any
 
 import cv2
@@ -24,6 +26,17 @@ def to_pixels(levels: Levels) -> Pixels:
 def rgb(plane: Levels) -> Levels:
     """Three copies of a plane: much faster than broadcasting over a last axis of three."""
     return cv2.merge([plane] * 3)
+
+
+def normal(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> Levels:
+    """From 65,536 evenly spaced quantiles, which reach 4.3 sigmas. Sampling is far slower."""
+    return (sigma * _normal_quantiles()).take(rng.integers(2**16, size=shape, dtype=np.uint16))
+
+
+@cache
+def _normal_quantiles() -> NDArray[np.float32]:
+    quantile = NormalDist().inv_cdf
+    return np.array([quantile((rank + 0.5) / 2**16) for rank in range(2**16)], np.float32)
 
 
 def box_resize(pixels: Pixels, side: int) -> Pixels:

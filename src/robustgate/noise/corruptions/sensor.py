@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, to_pixels
+from robustgate.noise.corruptions.filters import Corruption, Levels, normal, to_pixels
 from robustgate.spec.arrays import Pixels
 
 _QUANTILES = 4096
@@ -16,7 +16,7 @@ def gaussian_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 def add_gaussian(pixels: Pixels, sigma: float, rng: Generator) -> Levels:
-    return pixels + rng.standard_normal(pixels.shape, np.float32) * (255 * sigma)
+    return pixels + normal(pixels.shape, 255 * sigma, rng)
 
 
 def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, blur, rgb, to_pixels
+from robustgate.noise.corruptions.filters import Corruption, Levels, blur, normal, rgb, to_pixels
 from robustgate.spec.arrays import Pixels
 
 _WATER = np.array([175, 238, 238], np.float32)
@@ -17,7 +17,7 @@ def speckle_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 def add_speckle(pixels: Pixels, sigma: float, rng: Generator) -> Levels:
-    return pixels * (1 + sigma * rng.standard_normal(pixels.shape, np.float32))
+    return np.asarray(pixels * (1 + normal(pixels.shape, sigma, rng)))
 
 
 def gaussian_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
