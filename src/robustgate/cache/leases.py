@@ -32,6 +32,7 @@ class _Lease:
 
 
 _leases: dict[Path, _Lease] = {}
+_inherited: list[_Lease] = []
 _unwritable: set[Path] = set()
 _jobs: list[object] = []
 _threads = threading.RLock()
@@ -127,5 +128,11 @@ def _remove(start: Path) -> None:
             path.unlink()
 
 
-if hasattr(os, "register_at_fork"):  # or a forked child would end its parent's leases
-    os.register_at_fork(after_in_child=_leases.clear)
+def _disown() -> None:
+    """A forked child shares its parent's locks, and must neither release nor drop them."""
+    _inherited.extend(_leases.values())
+    _leases.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

@@ -15,6 +15,9 @@ ENVIRONMENT = {
     "RAY_ADDRESS": "127.0.0.1:6379",
     "RAY_AUTH_MODE": "disabled",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": "300",
+    # Ray's client server forks among gRPC's threads, and gRPC's handlers then crash the child.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
     # On Linux too, this makes Ray take 127.0.0.1 and not look for an outward address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
@@ -40,7 +43,14 @@ class Cluster:
         self.inside = ["nsenter", f"-t{self._network.pid}", "-U", "-n", "--preserve-credentials"]
 
     def add(self, role="worker", gpus=0, **environment):
-        """Returns the start of the node's id."""
+        """Returns the start of the node's id. Ray gives a node a fixed 15 s or so to come up."""
+        for _ in range(3):
+            if name := self._start(role, gpus, environment):
+                return name
+            self.kill(None)
+        raise AssertionError("The Ray node did not start")
+
+    def _start(self, role, gpus, environment):
         own = {"ROBUSTGATE_CACHE": tempfile.mkdtemp(dir=self.folder), "HOME": str(self.folder)}
         script = [Path(__file__).with_name("node.py"), role, str(gpus), str(next(self._ports))]
         folders = [self.folder, self.hidden]
@@ -53,7 +63,9 @@ class Cluster:
             text=True,
         )
         self._nodes[None] = process
-        _, name, visible = next(line for line in process.stdout if line[:5] == "ready").split()
+        if not (ready := next((line for line in process.stdout if line[:5] == "ready"), None)):
+            return None
+        _, name, visible = ready.split()
         self._nodes[name] = self._nodes.pop(None)
         assert visible == "0"
         assert any(self.hidden.iterdir())

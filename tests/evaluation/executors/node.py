@@ -18,7 +18,7 @@ if role == "head":
     own = {
         "gcs_server_port": 6379,
         "ray_client_server_port": 10001,
-        "_system_config": {"health_check_period_ms": 1000, "raylet_start_wait_time_s": 300},
+        "_system_config": {"health_check_period_ms": 1000},
     }
 else:
     own = {"gcs_address": "127.0.0.1:6379"}
