@@ -77,7 +77,8 @@ def _innermost(module: nn.Module) -> nn.Module:
     """Without the wrappers that spread a module over GPUs or compile it."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _innermost(module.module)
-    return _innermost(module._orig_mod) if hasattr(module, "_orig_mod") else module
+    compiled = getattr(module, "_orig_mod", None)
+    return module if compiled is None else _innermost(compiled)
 
 
 def _copy(module: nn.Module) -> nn.Module:

@@ -58,9 +58,8 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
         architecture = next(named, architecture[0])
     state = unwrapped(read_state(weights, checkpoint.weights_key, origin), {})
     # Its own loader knows which keys have been renamed, but fills any gap with random numbers.
-    module: nn.Module
     with _quiet():
-        module, faults = architecture.from_pretrained(
+        loaded: tuple[nn.Module, dict[str, Any]] = architecture.from_pretrained(
             None,
             config=config,
             state_dict=state,
@@ -68,6 +67,7 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
+    module, faults = loaded
     require_fit(
         origin,
         missing=sorted(faults["missing_keys"]),
@@ -90,7 +90,7 @@ def _class_names(config: Any) -> tuple[str, ...] | None:
 
 
 def _config(saved: dict[str, Any], origin: str) -> Any:
-    kind = saved.get("model_type")
+    kind = str(saved.get("model_type"))
     if kind in transformers.CONFIG_MAPPING:
         config = transformers.CONFIG_MAPPING[kind].from_dict(dict(saved))
         if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
@@ -124,7 +124,8 @@ def _preprocess(declared: Declaration) -> dict[str, Any]:
 
 
 def _geometry(steps: dict[str, Any]) -> dict[str, Any]:
-    size, crop = (dict(steps.get(key) or {}) for key in ("size", "crop_size"))
+    size: Any = dict(steps.get("size") or {})
+    crop: Any = dict(steps.get("crop_size") or {})
     found = {"interpolation": Resampling(int(steps.get("resample", 2))).name.lower()}
     short, share = size.get("shortest_edge"), steps.get("crop_pct")
     if short and share and not steps.get("do_center_crop"):  # ConvNeXt's rule, also for ResNet
@@ -166,7 +167,7 @@ def _file(declared: Declaration, *names: str) -> Path:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Its report on loading would come before our error, and say that loading went ahead."""
-    log = transformers.utils.logging
+    log: Any = transformers.utils.logging
     level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()
     log.disable_progress_bar()
