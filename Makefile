@@ -1,13 +1,14 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+TEMPLATES := src/robustgate/project/adoption/templates
 
 # DVC runs each stage in a shell, which has to find this environment's robustgate.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test test-ray lint fidelity statistics ui install
+.PHONY: run test test-ray lint fidelity statistics templates ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -31,6 +32,12 @@ fidelity: $(INSTALLED)
 statistics: $(INSTALLED)
 	$(BIN)/python benchmarks/error_rates.py
 	$(BIN)/python benchmarks/policies.py
+
+# What `robustgate init` writes: copies of this project's own files.
+templates:
+	rm -rf $(TEMPLATES) && mkdir $(TEMPLATES)
+	tar -c dvc.yaml params.yaml registry/*.yaml gates/*.yaml gates/check.py \
+	  .github/actions .github/workflows/robustgate*.yml | tar -x -C $(TEMPLATES)
 
 ui: $(INSTALLED)
 	@echo "The versions will be at http://127.0.0.1:5000/#/models"

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
+from robustgate.project.layout import reworded
 
 if TYPE_CHECKING:
     from robustgate.gates.verdict import Verdict
@@ -31,7 +32,7 @@ def command() -> Iterator[None]:
     except Exception as error:
         if os.environ.get("ROBUSTGATE_DEBUG"):
             traceback.print_exc()
-        print(f"Error: {_message(error)}", file=sys.stderr)
+        print(f"Error: {reworded(_message(error))}", file=sys.stderr)
         sys.exit(COULD_NOT_JUDGE)
     finally:
         logger.removeHandler(handler)

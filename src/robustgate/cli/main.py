@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from robustgate.cli import cache, registry, stage
+from robustgate.cli import adoption, cache, registry, stage
 from robustgate.cli.exits import command, conclude
 
 app = Typer(
@@ -16,11 +16,11 @@ app = Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(adoption.app)
 app.add_typer(registry.app)
 app.add_typer(cache.app, name="cache")
 app.add_typer(stage.app, name="stage")
 
-CHECKED = Path("outputs/check")
 NoGallery = Annotated[
     bool, Option("--no-gallery", help="Keep photos out of the HTML report, for private data.")
 ]
@@ -129,7 +129,9 @@ def check(
         str | None,
         Option(metavar="REF", help="Take the baseline, policy, suite, data and seed from here."),
     ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write the reports.")] = CHECKED,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the reports go.  [default: outputs/check]")
+    ] = None,
     executor: Annotated[
         Literal["local", "ray"] | None, Option(help="Where to measure.  [default: params.yaml's]")
     ] = None,
@@ -143,14 +145,15 @@ def check(
       robustgate check --base-ref origin/main
     """
     with command():
-        from robustgate.project import checking
+        from robustgate.project import checking, layout
 
+        out = out or layout.shared("check")
         conclude(checking.check(out, base_ref=base_ref, gallery=not no_gallery, executor=executor))
 
 
 @app.command()
 def announce(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where the reports are.")] = CHECKED,
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the reports are.")],
     comment: Annotated[
         bool, Option("--comment", help="Also keep one comment on the pull request up to date.")
     ] = False,

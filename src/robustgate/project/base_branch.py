@@ -24,12 +24,12 @@ def base_request(base: Revision, own: Params) -> Request:
     """Its paths start from the revision's root, but for the candidate's."""
     candidate = declare(own.model)
     with base.entered():
-        if not layout.PARAMS.is_file():
+        if not layout.params_file().is_file():
             raise RobustgateError(
-                f"there is no {layout.PARAMS}, so there is nothing to judge by. Merge the "
+                f"there is no {layout.params_file()}, so there is nothing to judge by. Merge the "
                 "set-up first, and the gate will work from the next pull request."
             )
-        theirs = load_params(layout.PARAMS)
+        theirs = load_params(layout.params_file())
         provide_setting(base, theirs.policy)
         provide_suite(base, theirs.suite)
         if anchor := load_policy(as_path(theirs.policy)).anchor:
@@ -57,10 +57,10 @@ def _changed_params(base: Revision, own: Params, used: Params) -> Iterator[str]:
         if value == getattr(used, key):
             continue
         # The key is the pipeline's, and a branch that leaves it alone has attempted nothing.
-        if key == "baseline" and value == load_params(base.root / layout.PARAMS).baseline:
+        if key == "baseline" and value == load_params(layout.params_file(base.root)).baseline:
             continue
         shown = {"baseline": "none", "images": "all"}[key] if value is None else value
-        yield f"sets {key} to {shown} in {layout.PARAMS}"
+        yield f"sets {key} to {shown} in {layout.params_file()}"
 
 
 def _new_waivers(own: Params, policy: Policy) -> list[str]:

@@ -46,7 +46,7 @@ def _card_at(ref: str) -> Path:
             revision.entered(),
             TemporaryDirectory(".partial", "", cache / "revisions") as scratch,
         ):
-            model = load_params(layout.PARAMS).model
+            model = load_params(layout.params_file()).model
             provide_model(revision, model)
             files = export_model(*pull_checkpoint(declare(model)), cache)
             write_bundle(files, Path(scratch, key))

@@ -22,7 +22,7 @@ def current_verdict() -> Verdict:
     """Compare the results' provenance with the project's files, then decide the verdict again."""
     request = read_request()
     source = open_source(request.params.data, layout.home())
-    path = layout.GATE / VERDICT
+    path = layout.shared("gate") / VERDICT
     stored = Verdict.read(path, REPRO)
     results: dict[str, Results] = {str(role): side for role, side in collected_results().items()}
     if anchor := anchor_results():

@@ -95,13 +95,13 @@ class Request:
 
 def read_params() -> Params:
     """`params.yaml`, with any keys that a workflow sets for one run."""
-    params = load_params(layout.PARAMS)
+    params = load_params(layout.params_file())
     if not (text := os.environ.get(OVERRIDES, "").strip()):
         return params
     pairs = [word.partition("=") for word in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise RobustgateError(f"{OVERRIDES} is '{text}'. Write it like suite=full, images=500.")
-    logger.info("%s overrides %s: %s", OVERRIDES, layout.PARAMS, text)
+    logger.info("%s overrides %s: %s", OVERRIDES, layout.params_file(), text)
     given = params.model_dump() | {"baseline": params.baseline or "none"}
     return validate(given | {key.strip(): x.strip() for key, _, x in pairs}, Params, OVERRIDES)
 

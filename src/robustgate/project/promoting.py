@@ -118,15 +118,15 @@ def _require_agreement(given: str | None, actual: str, subject: str) -> None:
 def _project_name() -> str:
     """From the card alone, since an urgent rollback should not have to fetch weights."""
     _require_project("name the registered model with --name")
-    model = load_params(layout.PARAMS).model
+    model = load_params(layout.params_file()).model
     path = as_path(model)
     return (load_yaml(path, Card, "model card") if path.is_file() else declare(model).card).name
 
 
 def _require_project(alternative: str) -> None:
-    if not layout.PARAMS.exists():
+    if not layout.params_file().exists():
         raise RobustgateError(
-            f"There is no {layout.PARAMS} here. Run this at the project's root, or {alternative}."
+            f"There is no params.yaml here. Run this at the project's root, or {alternative}."
         )
 
 

@@ -39,21 +39,21 @@ def register() -> None:
             models[role] = entry
             title = results[role].provenance.model.title
             logger.info("%s is models:/%s/%d", title, entry.name, entry.version)
-    Registered(models=models).write(layout.VERSIONS)
+    Registered(models=models).write(layout.shared("versions.json"))
     if not _is_stage():
         _tag(models["candidate"], current_verdict())
 
 
 def tag() -> None:
-    candidate = Registered.read(layout.VERSIONS, REPRO).models["candidate"]
-    _tag(candidate, Verdict.read(layout.GATE / VERDICT, REPRO))
+    candidate = Registered.read(layout.shared("versions.json"), REPRO).models["candidate"]
+    _tag(candidate, Verdict.read(layout.shared("gate") / VERDICT, REPRO))
 
 
 def _tag(candidate: Registration, verdict: Verdict) -> None:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {REPRO}")
     with open_store(layout.home()) as store:
-        tagged = tag_verdict(store, candidate, layout.GATE, trial=_is_experiment())
+        tagged = tag_verdict(store, candidate, layout.shared("gate"), trial=_is_experiment())
         champion = read_ledger(store, candidate.name).champion
     if _is_experiment():
         news = "keeps its tags in an experiment."

@@ -50,7 +50,7 @@ def data() -> None:
     params = read_params()
     pull = pull_for(params)
     manifest = pull.manifest(open_source(params.data, layout.home()))
-    manifest.write(layout.MANIFEST)
+    manifest.write(layout.shared("manifest.json"))
     summaries = [manifest.summary()]
     for family in FAMILIES:
         plan = FamilyPart.read(layout.plan_file(family), REPRO).plan
@@ -75,16 +75,16 @@ def anchor() -> None:
     """One stage for all its steps: an anchor never changes, so the cache has what is not new."""
     part = AnchorPart.read(layout.plan_file("anchor"), REPRO)
     if part.declared is None:
-        layout.mark_absent(layout.ANCHOR, "The policy names no anchor.")
+        layout.mark_absent(layout.shared("anchor"), "The policy names no anchor.")
         return
     files = export_model(*pull_checkpoint(part.declared), cache_home())
-    _measure(files, part.families, part.suite).save(layout.ANCHOR)
+    _measure(files, part.families, part.suite).save(layout.shared("anchor"))
 
 
 def _measure(files: ModelFiles, parts: Sequence[FamilyPart], suite: str = "") -> Results:
     plans, first = [part.plan for part in parts if part.plan], parts[0]
     sets = {plan.family: _Sets.read(layout.sets_file(plan.family), REPRO).sets for plan in plans}
-    evidence = Evidence(Manifest.read(layout.MANIFEST, REPRO), sets, layout.home())
+    evidence = Evidence(Manifest.read(layout.shared("manifest.json"), REPRO), sets, layout.home())
     settings = Settings(
         seed=first.seed,
         device=first.device,
@@ -108,18 +108,20 @@ def collect() -> None:
         else:
             layout.mark_absent(layout.output(role, "results"), NO_BASELINE)
         write_summary(layout.summary_file(role), merged.get(role))
-    write_plots(layout.PLOTS, merged)
+    write_plots(layout.shared("plots"), merged)
 
 
 def judge() -> None:
     """Succeeds whatever the verdict, since DVC turns every failure into exit code 255."""
-    remove_reports(layout.GATE)
+    remove_reports(layout.shared("gate"))
     part, results = GatePart.read(layout.plan_file("gate"), REPRO), collected_results()
     pair = results["candidate"], results.get("baseline")
     verdict = gate(*pair, part.policy, anchor=anchor_results())
-    verdict = verdict.model_copy(update={"command": "dvc repro && python gates/check.py"})
+    verdict = verdict.model_copy(
+        update={"command": layout.reworded("dvc repro && python gates/check.py")}
+    )
     photos = make_gallery(*pair, layout.home()) if part.gallery else ()
-    write_reports(verdict, layout.GATE, *pair, photos)
+    write_reports(verdict, layout.shared("gate"), *pair, photos)
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
 
 
@@ -134,6 +136,8 @@ def collected_results() -> dict[Role, Results]:
 
 
 def anchor_results() -> Results | None:
-    if not layout.ANCHOR.is_dir():
-        raise RobustgateError(f"There is nothing in {layout.ANCHOR}. {REPRO}")
-    return None if layout.is_absent(layout.ANCHOR) else Results.load(layout.ANCHOR)
+    if not layout.shared("anchor").is_dir():
+        raise RobustgateError(f"There is nothing in {layout.shared('anchor')}. {REPRO}")
+    return (
+        None if layout.is_absent(layout.shared("anchor")) else Results.load(layout.shared("anchor"))
+    )

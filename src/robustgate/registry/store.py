@@ -48,6 +48,10 @@ _SETTINGS = {
 _FIRST_CALL = {_TIMEOUT: "5", _RETRIES: "0"}
 
 
+class EmptyStoreError(RobustgateError):
+    """The store can be reached, or made, but has nothing of ours."""
+
+
 @dataclass(frozen=True)
 class Store:
     client: MlflowClient
@@ -155,8 +159,8 @@ def _usable(experiment: Experiment) -> Experiment:
     return experiment
 
 
-def _empty(place: Server | Path) -> RobustgateError:
-    return RobustgateError(
+def _empty(place: Server | Path) -> EmptyStoreError:
+    return EmptyStoreError(
         f"Nothing is registered in MLflow at {place}. If the models are elsewhere, set "
         f"{URI_VARIABLE}. {TO_BEGIN}"
     )

@@ -13,6 +13,10 @@ permissions:
 concurrency:
   group: ${{ github.workflow }}
 
+defaults:
+  run:
+    working-directory: .
+
 jobs:
   full:
     if: vars.ROBUSTGATE_GPU_RUNNER != ''

@@ -5,13 +5,17 @@ name: Promotion
 
 on:
   push:
-    branches: [main]
+    branches: [main, master]
 
 permissions:
   contents: read
 
 concurrency:
   group: ${{ github.workflow }}
+
+defaults:
+  run:
+    working-directory: .
 
 jobs:
   promote:

@@ -21,5 +21,6 @@ jobs:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/gate
         with:
+          working-directory: .
           requirements: gates/requirements.txt
           comment: "false"  # "true" also needs `pull-requests: write` under permissions

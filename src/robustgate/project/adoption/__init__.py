@@ -1,0 +1,1 @@
+"""Bringing robustgate into a repository: `init` and `doctor`."""

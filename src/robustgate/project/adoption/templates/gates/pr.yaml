@@ -1,0 +1,12 @@
+# For the pr suite on 1,000 photos or more. A margin that is too tight for the number of photos
+# leaves good models inconclusive: docs/statistics.md has a table to choose from.
+format_version: 1
+confidence: 0.95
+on_inconclusive: block
+checks:
+  - {metric: clean/top1, max_drop: 4%}
+  - {metric: corruption/top1, max_drop: 3%}
+  - {metric: corruption/*/top1, max_drop: 10%, on_inconclusive: warn}  # 300 photos each
+  - {metric: perturbation/flip_rate, max_rise: 4%}  # 200 photos
+  - {metric: system/top1, max_drop: 4%}
+  - {metric: attack/worst/small/top1, max_drop: 10%}  # 200 photos

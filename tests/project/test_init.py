@@ -1,0 +1,183 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from ruamel.yaml import YAML
+
+from robustgate.project.adoption import requirements
+from robustgate.project.adoption.scaffold import init
+from robustgate.project.planning import read_params, read_request
+from robustgate.spec.declarations import declare
+from tests.project.support import git, run, write_model
+from tests.support import edit, refused, write, write_photos
+
+THEIRS = {
+    "dvc.yaml": "stages:\n  data:\n    cmd: echo 1 > outputs/plots\n    outs: [outputs/plots]\n",
+    "params.yaml": "seed: 42\nmodel: {depth: 18}\n",
+    "outputs/plots": "a week's work",
+}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A repository with no commit yet."""
+    git(tmp_path, "init", "--quiet")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def test_this_repositorys_root_is_what_init_writes(folder, repository):
+    """After editing one at the root, run `make templates`."""
+    written = {path.as_posix() for path in init().written}
+    # The root installs robustgate from itself, and has more to ignore.
+    same = written - {".dvc", ".gitignore", "gates/requirements.txt"} | {".dvc/config"}
+    for name in same:
+        assert (folder / name).read_text() == (repository / name).read_text(), name
+    assert (folder / ".gitignore").read_text() in (repository / ".gitignore").read_text()
+    patterns = ("registry/*.yaml", "gates/*.*", ".github/**/*.yml")
+    at_root = {p.relative_to(repository).as_posix() for g in patterns for p in repository.glob(g)}
+    assert at_root - written == {".github/workflows/tests.yml"}
+
+
+def test_nothing_is_overwritten_and_a_second_run_only_fills_gaps(folder):
+    write(folder / "gates/pr.yaml", "mine")
+    write(folder / ".gitignore", "*.pt\r\nmlruns/")
+    assert "kept your own gates/pr.yaml" in run("init").output
+    assert (folder / "gates/pr.yaml").read_text() == "mine"
+    ignored = (folder / ".gitignore").read_bytes()
+    assert ignored.startswith(b"*.pt\r\nmlruns/\r\n")
+    assert ignored.count(b"mlruns") == 1
+    edit(folder / "params.yaml", "seed: 0", "seed: 1")
+    before = contents(folder)
+    (folder / "gates/check.py").unlink()
+    assert init().written == [Path("gates/check.py")]
+    assert contents(folder) == before
+    with refused("params.yaml exists already"):
+        init("timm:resnet18")
+
+
+@pytest.mark.parametrize("name", THEIRS)
+def test_a_name_that_is_taken_moves_the_pipeline_into_gates(folder, name):
+    write(folder / name, THEIRS[name])
+    result = run("init")
+    assert "dvc repro gates/dvc.yaml" in result.output
+    assert (folder / name).read_text() == THEIRS[name]
+    assert read_request().params.model == "registry/resnet50.yaml"
+    assert (
+        git(folder, "check-ignore", "gates/outputs/plan", "outputs/plots") == "gates/outputs/plan"
+    )
+    nightly = (folder / ".github/workflows/robustgate-nightly.yml").read_text()
+    assert "dvc repro gates/dvc.yaml\n" in nightly
+    assert "announce gates/outputs/gate" in nightly
+    assert init().written == []
+
+
+def test_the_pipeline_runs_beside_the_users_own(folder):
+    for name, text in THEIRS.items():
+        write(folder / name, text)
+    write_photos(folder / "photos", per_class=2)
+    init(str(write_model(folder / "models", "mine")), data="photos")
+    write(folder / "suite.yaml", "system: {decoders: [opencv]}")
+    edit(folder / "gates/params.yaml", "suite: pr", "suite: suite.yaml")
+    write(folder / "gates/pr.yaml", "checks: [{metric: system/top1, min: 90%}]")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+    def shell(*command):
+        return subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True)
+
+    assert b"Run dvc repro gates/dvc.yaml" in shell("python", "gates/check.py").stderr
+    assert (done := shell("dvc", "repro", "gates/dvc.yaml")).returncode == 0, done.stderr
+    assert shell("python", "gates/check.py").returncode == 0
+    assert {name: (folder / name).read_text() for name in THEIRS} == THEIRS
+
+
+def test_a_folder_that_is_no_repository_becomes_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert {Path(".git"), Path(".dvc")} <= set(init().written)
+
+
+def test_in_a_subfolder_the_workflows_go_to_the_top(folder, monkeypatch):
+    (folder / "vision: cats").mkdir()
+    monkeypatch.chdir("vision: cats")
+    init()
+    gate, nightly = (
+        YAML(typ="safe").load(folder / f".github/workflows/robustgate{name}.yml")
+        for name in ("", "-nightly")
+    )
+    assert gate["jobs"]["gate"]["steps"][-1]["with"]["working-directory"] == "vision: cats"
+    assert nightly["defaults"]["run"]["working-directory"] == "vision: cats"
+    assert nightly["jobs"]["full"]["steps"][-1]["with"]["path"] == "vision: cats/outputs/gate"
+
+
+def test_own_weights_get_a_card_with_the_datas_classes(folder):
+    photos = write_photos(folder / "my photos", per_class=1)
+    (photos / "red").rename(photos / "true")
+    notes = init("timm:test_resnet", str(write(folder / "runs/#1.pt", "")), str(photos)).notes
+    request = read_request()
+    assert request.candidate == request.baseline
+    assert request.candidate.classes == ("blue", "green", "true")
+    assert request.candidate.card.weights == "../runs/#1.pt"
+    assert (request.params.data, request.params.policy) == ("my photos", "gates/pr.yaml")
+    assert "has 3 photos" in notes[0]
+    assert "Check that the model's outputs are in that order" in notes[1]
+    assert [path.name for path in (folder / "registry").iterdir()] == ["model.yaml"]
+
+
+def test_an_onnx_file_is_asked_only_for_what_it_does_not_know(folder):
+    write_model(folder, "shipped")
+    notes = init("shipped.onnx", data=str(write_photos(folder / "photos", per_class=1))).notes
+    card = declare("registry/model.yaml").card
+    assert (card.source, card.preprocess.size) == ("onnx:../shipped.onnx", None)
+    assert card.preprocess.interpolation == "bilinear"
+    assert any("no gradients" in note for note in notes)
+
+
+def test_a_published_model_keeps_its_own_classes(folder):
+    init("timm:resnet18.a1_in1k", data=str(write_photos(folder / "photos", per_class=1)))
+    assert declare(read_params().model).classes is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"model": "best.pt"}, "as --weights"),
+        ({"weights": "best.pt"}, "needs --model"),
+        ({"model": "timm:resnet18", "weights": "best.pt"}, "no weights file at best.pt"),
+        ({"model": "tim:resnet18"}, "Write timm:NAME"),
+        ({"data": "photos"}, "photos does not exist"),
+        ({"data": "https://me:secret@127.0.0.1/photos.zip"}, "has credentials"),
+    ],
+)
+def test_a_slip_leaves_nothing_behind(folder, arguments, message):
+    with refused(message) as caught:
+        init(**arguments)
+    assert "secret" not in str(caught.value)
+    assert contents(folder) == {}
+
+
+@pytest.mark.parametrize(
+    ("origin", "line", "warned"),
+    [
+        (None, "robustgate==1.2", False),
+        ({"url": "file:///w/r.whl", "archive_info": {}}, "robustgate @ file:///w/r.whl", True),
+        (
+            {"url": "https://example.com/r.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "robustgate @ git+https://example.com/r.git@abc",
+            False,
+        ),
+    ],
+)
+def test_the_workflows_install_the_robustgate_that_wrote_them(monkeypatch, origin, line, warned):
+    installed = SimpleNamespace(version="1.2", read_text=lambda _: origin and json.dumps(origin))
+    monkeypatch.setattr(requirements, "distribution", lambda _: installed)
+    text, warning = requirements.requirements()
+    assert (text.splitlines()[-1], bool(warning)) == (line, warned)
