@@ -177,6 +177,32 @@ def test_a_bare_onnx_candidate_and_a_shifted_set(project):
     assert "the photos changed" in check(project, 2)
 
 
+def test_an_anchor_is_measured_and_a_changed_one_is_noticed(project):
+    shutil.copy(project / "good.yaml", project / "first.yaml")
+    write(
+        project / "policy.yaml", "anchor: first.yaml\nchecks: [{metric: clean/top1, max_drop: 5%}]"
+    )
+    assert repro(project) == ALWAYS | {"anchor", "gate"}
+    assert "vs anchor" in check(project, 0)
+    edit(project / "first.yaml", "good", "bad")
+    assert "the anchor changed" in check(project, 2)
+
+
+def test_a_second_clone_pulls_the_evaluation_and_runs_no_model(project, tmp_path, monkeypatch):
+    edit(project / ".gitignore", "/photos/", "")
+    shell(project, "dvc", "add", "photos")
+    shell(project, "dvc", "remote", "add", "--default", "store", tmp_path / "remote")
+    shell(project, "dvc", "push")
+    commit(project)
+    shell(tmp_path, "git", "clone", project, clone := tmp_path / "clone")
+    monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path / "empty"))
+    shell(clone, "dvc", "pull")
+    assert check(clone, 0) == check(project, 0)
+    assert repro(clone) == ALWAYS
+    assert registered(clone)[1] == {1: None, 2: "pass"}
+    assert not list((tmp_path / "empty").rglob("*.parquet"))
+
+
 def test_a_reader_that_leaves_early_does_not_change_the_exit_code(finished):
     shell(finished, "bash", "-c", "set -o pipefail; python gates/check.py | true")
 

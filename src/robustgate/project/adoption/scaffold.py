@@ -113,7 +113,7 @@ def _ensure_dvc(top: Path, done: Scaffold) -> None:
 
     try:
         with Repo.init(str(here), subdir=here != top) as repo, repo.config.edit() as config:
-            config["core"].update(analytics=False, check_update=False)
+            config["core"].update(analytics="false", check_update="false")
     except DvcException as error:
         raise RobustgateError(
             f"DVC could not be set up here: {gist(error)}. Run dvc init, and then this again."
