@@ -18,6 +18,7 @@ from datetime import datetime
 from typing import Literal
 
 from mlflow.entities.model_registry import RegisteredModel
+from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 
 from robustgate.errors import RobustgateError, suggest
@@ -124,17 +125,22 @@ def append(store: Store, ledger: Ledger, change: Change) -> Change:
 
     Returns whichever got that place. `ledger` must have been settled.
     """
-    # If the rival's claim is deleted in time, MLflow fails to look up what was in the way.
-    with ignoring(TAKEN, MISSING):
+    failure = None
+    try:
         store.client.create_registered_model(
             _claim_name(ledger.name, ledger.created, change.number),
             {_CLAIM_TAG: digest(ledger.name), _CHANGE_TAG: change.model_dump_json()},
             "A change of champion in progress. The next robustgate promote or rollback ends it.",
         )
-    # Only the record says who won: a request that is sent twice collides with its own claim.
+    except MlflowException as error:
+        failure = error
+    # Only the record says who won: a claim can succeed and have its answer lost on the way.
     for recorded in settle(store, read_ledger(store, ledger.name)).finished:
         if recorded.number == change.number:
             return recorded
+    # If the rival's claim is deleted in time, MLflow fails to look up what was in the way.
+    if failure and failure.error_code not in (TAKEN, MISSING):
+        raise failure
     raise RobustgateError(f"{ledger.name} was edited in MLflow during this command. Run it again.")
 
 
