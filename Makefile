@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test test-ray lint fidelity statistics templates ui install
+.PHONY: run test test-ray test-gpu bench lint fidelity statistics templates ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -19,6 +19,20 @@ test: $(INSTALLED)
 
 test-ray: $(INSTALLED)
 	$(BIN)/pytest -m ray
+
+# With BARE=1 these two use $(PYTHON) as it is, which needs neither MLflow nor DVC.
+RUNNER := $(if $(BARE),$(PYTHON),$(BIN)/python)
+READY := $(if $(BARE),,$(INSTALLED))
+
+test-gpu: $(READY)
+	$(RUNNER) -m pytest -m gpu
+
+bench: $(READY) .peers/.installed
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.peers $(RUNNER) -m benchmarks.speed $(ARGS)
+
+.peers/.installed: benchmarks/speed/peers.txt | $(READY)
+	$(RUNNER) -m pip install --no-deps --upgrade --target .peers --requirement $<
+	@touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

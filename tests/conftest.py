@@ -13,6 +13,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` opens no other test file, so it runs where MLflow and DVC are absent."""
+    if config.getoption("markexpr") != "gpu":
+        return None
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    return None if any(b"pytest.mark.gpu" in file.read_bytes() for file in files) else True
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """No test may touch the user's cache, their MLflow server, or a data set's public host."""

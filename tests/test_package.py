@@ -66,3 +66,42 @@ def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         fail_half_way()
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_run_without_gradients_imports_no_torch_once_the_model_is_exported(tiny, tmp_path):
+    robustgate.evaluate(tiny / "good.yaml", tiny / "photos", only="clean", device="cpu")
+    words = ["evaluate", f"{tiny}/good.yaml", f"--data={tiny}/photos", f"--out={tmp_path}"]
+    words += ["--only=corruption/fog/*", "--device=cpu", "--seed=417"]
+    code = f"from robustgate.cli.main import app; app({words}, standalone_mode=False)"
+    assert modules_after(code) & (HEAVY | {"pandas"}) == {"onnxruntime"}
+    assert not modules_after(code) & HEAVY
+    frame = (
+        f"import robustgate; print(len(robustgate.Results.load({str(tmp_path)!r}).to_dataframe()))"
+    )
+    assert python(f"{code}\n{frame}")[-1] == str(18 * 6)
+
+
+@pytest.fixture
+def bare(tmp_path, repository):
+    """Runs Python where neither MLflow nor DVC can be imported, nor by any process it starts."""
+    write(tmp_path / "sitecustomize.py", "import sys; sys.modules.update(mlflow=None, dvc=None)")
+    folders = os.pathsep.join([str(tmp_path), str(repository / "src")])
+
+    def run(*words):
+        options = {"cwd": repository, "env": os.environ | {"PYTHONPATH": folders}, "text": True}
+        return subprocess.run([sys.executable, *words], capture_output=True, **options)
+
+    assert "ModuleNotFoundError" in run("-c", "import mlflow").stderr
+    return run
+
+
+def test_the_gpu_tests_need_neither_mlflow_nor_dvc(bare):
+    done = bare("-m", "pytest", "-m", "gpu", "--collect-only", "-q", "-p", "no:cacheprovider")
+    assert done.returncode == 0, done.stdout
+    assert "test_the_gpu_agrees_with_the_cpu" in done.stdout
+
+
+def test_the_benchmark_needs_neither_mlflow_nor_dvc(bare, test_data):
+    done = bare("-m", "benchmarks.speed", "--rows", "rotation", "--models", "resnet18")
+    assert done.returncode == 0, done.stderr
+    assert "| holds |" in done.stdout

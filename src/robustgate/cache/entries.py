@@ -10,6 +10,7 @@ from pathlib import Path
 KINDS = {
     "shards": "predictions",
     "onnx": "exports",
+    "descriptions": "facts about models",
     "weights": "downloaded weights",
     "data": "downloaded and unpacked photos",
     "revisions": "models from git",

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
+from robustgate.cli.startup import collect_less
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
 from robustgate.project.layout import reworded
 
@@ -24,6 +25,7 @@ def command() -> Iterator[None]:
 
     Python's own code for a crash is 1, which here means that the model regressed.
     """
+    collect_less()
     logger, handler = logging.getLogger("robustgate"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from robustgate.cli import adoption, cache, registry, stage
 from robustgate.cli.exits import command, conclude
+from robustgate.cli.startup import put_off_pandas
 
 app = Typer(
     help="A model registry and CI robustness gate for image classifiers.",
@@ -71,6 +72,7 @@ def evaluate(
       robustgate evaluate timm:resnet18.a1_in1k --data sample --suite smoke --out r18
     """
     with command():
+        put_off_pandas()
         from robustgate.project import measuring
         from robustgate.reports.terminal import print_results
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.files import sha256_of
+from robustgate.models.descriptions import LIBRARIES, remembered
 from robustgate.models.fetching import named_weights
 from robustgate.models.sources import Description
 from robustgate.spec.cards import Preprocess
@@ -40,18 +41,21 @@ def source_module(kind: str) -> ModuleType:
     return import_module(f"robustgate.models.sources.{_SOURCES[kind]}")
 
 
-def pull_checkpoint(declared: Declaration) -> tuple[Checkpoint, CheckpointFiles]:
+def pull_checkpoint(
+    declared: Declaration, cache: Path | None = None
+) -> tuple[Checkpoint, CheckpointFiles]:
+    """With `cache`, a later pull of a timm or torchvision model imports no torch."""
     card = declared.card
     if (own := named_weights(declared)) is not None:
         _check_pin(declared, sha256 := declared.weights_sha256 or sha256_of(own))
-    known: Description = source_module(card.kind).describe(declared, own)
+    known = _describe(declared, own, cache)
     if own is None:
         _check_pin(declared, sha256 := _sha256(known))
     if card.kind != "onnx":
         return _checkpoint(declared, known, sha256), CheckpointFiles(known.weights)
     if declared.twin is None:
         return _checkpoint(declared, known, sha256), CheckpointFiles(None, own)
-    twin, twin_files = pull_checkpoint(declared.twin)
+    twin, twin_files = pull_checkpoint(declared.twin, cache)
     # Not mean and std: only the file, or its card, can say whether its graph has them.
     geometry = twin.preprocess.model_dump(exclude={"mean", "std"})
     known = known._replace(
@@ -60,6 +64,16 @@ def pull_checkpoint(declared: Declaration) -> tuple[Checkpoint, CheckpointFiles]
     checkpoint = _checkpoint(declared, known, sha256).model_copy(update={"twin": twin})
     _check_twin(checkpoint, twin, declared.origin)
     return checkpoint, CheckpointFiles(twin_files.weights, own)
+
+
+def _describe(declared: Declaration, own: Path | None, cache: Path | None) -> Description:
+    def describe() -> Description:
+        known: Description = source_module(declared.card.kind).describe(declared, own)
+        return known
+
+    if cache is None or declared.card.kind not in LIBRARIES:
+        return describe()
+    return remembered(declared, own, describe, cache)
 
 
 def _checkpoint(declared: Declaration, known: Description, sha256: str) -> Checkpoint:

@@ -69,7 +69,7 @@ def _check(
     )
 
     def survey(declared: Declaration) -> Survey:
-        files = export_model(*pull_checkpoint(declared), settings.cache)
+        files = export_model(*pull_checkpoint(declared, settings.cache), settings.cache)
         return Survey(Evaluator(files, evidence, plans, settings), params.suite, Path.cwd())
 
     with _on(base):

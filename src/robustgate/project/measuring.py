@@ -100,7 +100,7 @@ def evaluate(
     plans = plan_suite(suite, patterns)
     resolved_device = choose_device(options.device, options.executor)
     photos = open_source(source)
-    checkpoint, pulled = _pull(model, classes, preprocess)
+    checkpoint, pulled = _pull(model, classes, preprocess, cache_home() if cache else None)
     manifest = pull_manifest(photos, options.images, options.seed, skip_unreadable=skip_unreadable)
     match_labels((photo.label for photo in manifest.photos), checkpoint.classes, source)
     pull = Pull(options.images, options.seed, skip_unreadable=skip_unreadable)
@@ -127,7 +127,7 @@ def evaluate(
 
 
 def _pull(
-    model: object, classes: object, preprocess: Mapping[str, Any] | None
+    model: object, classes: object, preprocess: Mapping[str, Any] | None, cache: Path | None
 ) -> tuple[Checkpoint, CheckpointFiles]:
     if not isinstance(model, str | os.PathLike):
         from robustgate.models.sources.live_modules import pull_module
@@ -138,4 +138,4 @@ def _pull(
             "classes and preprocess describe a torch module. For a card or a source, "
             "put them in a card."
         )
-    return pull_checkpoint(declare(os.fspath(model)))
+    return pull_checkpoint(declare(os.fspath(model)), cache)

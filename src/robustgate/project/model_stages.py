@@ -22,7 +22,7 @@ def checkpoint(role: Role) -> None:
     if declared is None:
         layout.mark_absent(folder, NO_BASELINE)
         return
-    pulled, files = pull_checkpoint(declared)
+    pulled, files = pull_checkpoint(declared, cache_home())
     for source, copy in zip(files, _pulled_files(role, pulled), strict=True):
         if isinstance(source, Path) and isinstance(copy, Path):
             _copy(source, copy)

@@ -13,6 +13,7 @@ class Description(NamedTuple):
     classes: tuple[str, ...] | None = None
     state_sha256: str | None = None  # of weights that exist only in memory
     config: dict[str, Any] | None = None
+    hub: tuple[str, str | None, str] | None = None  # the weights' repository, revision and file
 
 
 # For a model that normalises its input itself.

@@ -17,11 +17,13 @@ from robustgate.spec.models import Checkpoint
 def describe(declared: Declaration, own: Path | None) -> Description:
     config = published_config(declared)
     outputs = config.num_classes - (config.label_offset or 0)
-    if own is None:
-        declared.class_list(outputs)  # a mismatch is better found before the download
-    weights = own or _download(config, declared.origin)
-    fixed = None if own and declared.classes else outputs
-    return Description(weights, preprocess_of(config.to_dict()), fixed)
+    preprocess = preprocess_of(config.to_dict())
+    if own:
+        return Description(own, preprocess, None if declared.classes else outputs)
+    declared.class_list(outputs)  # a mismatch is better found before the download
+    repository, revision, name = hub = _on_hub(config, declared.origin)
+    weights = published_on_hub(repository, revision, [name], declared.origin)
+    return Description(weights, preprocess, outputs, hub=hub)
 
 
 def preprocess_of(config: dict[str, Any]) -> dict[str, Any]:
@@ -69,12 +71,11 @@ def published_config(declared: Declaration) -> Any:
         ) from None
 
 
-def _download(config: Any, origin: str) -> Path:
+def _on_hub(config: Any, origin: str) -> tuple[str, str | None, str]:
     if not config.hf_hub_id:
         raise RobustgateError(
             f"{origin}: timm publishes no weights for it on the Hugging Face hub. "
             "Name a weights file in a card."
         )
     repository, _, revision = config.hf_hub_id.partition("@")
-    names = [config.hf_hub_filename or "model.safetensors"]
-    return published_on_hub(repository, revision or None, names, origin)
+    return repository, revision or None, config.hf_hub_filename or "model.safetensors"

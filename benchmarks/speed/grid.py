@@ -1,0 +1,57 @@
+"""The corruption grid as a share of a bare ONNX Runtime loop, and its repeat from the cache."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
+
+from robustgate.noise.corruptions import CORRUPTIONS, VALIDATION
+
+from .figures import Figure, percentages, ratios, seconds
+from .rig import Rig, Run
+
+GRID = [f"corruption/{name}/*" for name in CORRUPTIONS if name not in VALIDATION]
+_SAMPLED = 1 / 6  # of the grid's passes, in each timing of the bare loop
+
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    photos, (onnx,) = rig.sizes.grid, rig.export.cache.rglob("*.onnx")
+    passes = photos * (1 + 5 * len(GRID))
+
+    def loop() -> float:
+        return float(passes / rig.peer("bare_loop", onnx=str(onnx), images=passes * _SAMPLED)[1])
+
+    loops, cold, repeats = [loop()], list[Run](), list[Run]()
+    for _ in range(rig.sizes.rounds):
+        cold.append(rig.ours(photos, GRID))
+        repeats.append(rig.ours(photos, GRID, cold[-1].cache))
+        loops.append(loop())
+    bare = [(before + after) / 2 for before, after in pairwise(loops)]
+    first, again = ([run.seconds for run in runs] for runs in (cold, repeats))
+
+    def told(runs: list[Run]) -> str:
+        top1 = percentages([runs[0].results.metrics["corruption/top1"]])
+        return f"{seconds(run.seconds for run in runs)}; top-1 {top1}"
+
+    rows = len(cold[0].results.predictions)
+    yield Figure(
+        f"The corruption grid on {photos} photos, as a share of a bare loop",
+        ratios(bare, first),
+        "%",
+        must=0.85,
+        aim=0.95,
+        ours=told(cold),
+        peer=f"ONNX Runtime: {seconds(bare)}, {passes / median(bare):.0f} images/s",
+        fault="" if rows == passes else f"it has {rows} rows, not {passes}",
+    )
+    yield Figure(
+        "A repeat of that grid from the cache, as a share of the cold run",
+        ratios(again, first),
+        "%",
+        must=0.05,
+        aim=0.01,
+        ours=told(repeats),
+        peer=f"cold: {told(cold)}",
+        lower_is_better=True,
+        fault="" if all(run.results == cold[0].results for run in repeats) else "results differ",
+    )
+    yield Figure("A model's first run: its export, and one photo", [rig.export.seconds], " s")

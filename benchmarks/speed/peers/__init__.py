@@ -1,0 +1,1 @@
+"""What a user would assemble today. Each script takes a job and prints a report, in JSON."""
