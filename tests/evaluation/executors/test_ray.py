@@ -127,4 +127,4 @@ def test_cuda_asks_ray_for_a_gpu_and_never_settles_for_the_cpu(cluster, project)
     claims_one = cluster.add(gpus=1)
     log = finish(on_ray(cluster, folder, [*command, "--device", "auto"]), code=2)
     cluster.kill(claims_one)
-    assert "could not start on cuda" in log
+    assert "torch cannot use the GPU" in log
