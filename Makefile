@@ -8,14 +8,17 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test test-ray test-gpu bench lint fidelity statistics templates ui install
+.PHONY: run test test-slow test-ray test-gpu bench lint fidelity statistics templates ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
 	$(BIN)/python gates/check.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
 
 test-ray: $(INSTALLED)
 	$(BIN)/pytest -m ray

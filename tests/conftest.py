@@ -9,6 +9,9 @@ from hypothesis import settings
 from robustgate.data.published import PUBLISHED
 from tests.support import COLOURS, SMALL_SUITE, tinted, write, write_photos
 
+# Tests run side by side, and torch's idle threads would spin on each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

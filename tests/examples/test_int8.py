@@ -5,11 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import robustgate
 from robustgate.data.sources import open_source
 from robustgate.spec.suites import load_suite
 
 
+@pytest.mark.slow
 def test_the_quantised_file_is_gated_against_its_parent(repository, tmp_path, monkeypatch):
     leftovers = shutil.ignore_patterns("*.onnx", "outputs")
     copy = shutil.copytree(repository / "examples/int8", tmp_path / "int8", ignore=leftovers)
