@@ -9,12 +9,13 @@ from PIL import Image
 from scipy import ndimage, stats
 
 from robustgate import corrupt
+from robustgate.data.decoding import decode_pillow
 from robustgate.evaluation.inputs import scene_of
 from robustgate.noise.corruptions import CORRUPTIONS, corrupt_canvas
 from robustgate.noise.corruptions.blur import shuffle_origins
-from robustgate.noise.corruptions.digital import _gaussian_matrix
-from robustgate.noise.corruptions.filters import box_resize, normal, streak, zoom
-from tests.support import refused
+from robustgate.noise.corruptions.digital import _gaussian_matrix, _smoothed
+from robustgate.noise.corruptions.filters import box_resize, jpeg_round_trip, normal, streak, zoom
+from tests.support import encode, refused
 
 # What the ImageNet-C authors' generator makes of the 20 sample photos, over 5 draws each.
 with Path(__file__).with_name("pixel-statistics.csv").open() as file:
@@ -119,6 +120,20 @@ def test_the_blur_matrix_equals_scipy(sigma):
     field = np.random.default_rng(0).uniform(-1, 1, 224)
     expected = ndimage.gaussian_filter1d(field, sigma, mode="reflect", truncate=3)
     assert _gaussian_matrix(224, sigma) @ field == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("sigma", [2.44, 19.52])
+def test_the_displacement_field_equals_scipy_whichever_way_it_is_smoothed(sigma):
+    field = np.random.default_rng(0).uniform(-1, 1, (224, 200)).astype(np.float32)
+    expected = ndimage.gaussian_filter(field, sigma, mode="reflect", truncate=3)
+    assert np.abs(_smoothed(field, sigma) - expected).max() < 1e-6
+
+
+@pytest.mark.parametrize("quality", [7, 25, 85])
+def test_the_jpeg_step_equals_pillows(quality, canvases):
+    for canvas in (canvases[0], canvases[1][:37, :51]):
+        expected = decode_pillow(encode(canvas, "JPEG", quality=quality))
+        assert np.array_equal(jpeg_round_trip(canvas, quality), expected)
 
 
 def test_zoom_equals_scipy(canvases):

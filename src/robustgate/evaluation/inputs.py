@@ -89,7 +89,8 @@ class _Photo:
             case _:
                 raise ValueError(f"{condition.name} is not made from pixels alone")
         # A canvas has been cropped already, so it is only resized.
-        return [_own_resizer(self._preprocess)(c, *self._preprocess.size) for c in canvases]
+        resize, size = _own_resizer(self._preprocess), self._preprocess.size
+        return [c if c.shape[:2] == size else resize(c, *size) for c in canvases]
 
     @cached_property
     def _pixels(self) -> Pixels:

@@ -17,7 +17,9 @@ def defocus_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     # Smoothing reflects at the grid's edge, so the two widest kernels sum to a little over 1.
     # The original does not normalise them again.
     kernel = cv2.GaussianBlur(disk / disk.sum(), (side, side), sigma)
-    return cv2.filter2D(pixels.astype(np.float32), -1, kernel)
+    # Without its empty margin, the smallest is applied directly, and not by Fourier transforms.
+    used = np.flatnonzero(kernel.max(axis=0) > 1e-12)
+    return cv2.filter2D(pixels.astype(np.float32), -1, kernel[np.ix_(used, used)])
 
 
 def glass_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:

@@ -41,11 +41,19 @@ def elastic_transform(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     )
 
     draws = 2 * rng.random((2, height, width), np.float32) - 1
-    dy, dx = strength * (_gaussian_matrix(height, sigma) @ draws @ _gaussian_matrix(width, sigma).T)
-    rows, columns = np.indices((height, width), np.float32)
+    dy, dx = (strength * _smoothed(field, sigma) for field in draws)
+    rows, columns = np.indices((height, width), np.float32, sparse=True)
     return cv2.remap(
         warped, columns + dx, rows + dy, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
     )
+
+
+def _smoothed(field: Levels, sigma: float) -> Levels:
+    side = 2 * int(3 * sigma + 0.5) + 1
+    if side < min(field.shape) // 4:
+        return cv2.GaussianBlur(field, (side, side), sigma, borderType=cv2.BORDER_REFLECT)
+    down, across = (_gaussian_matrix(length, sigma) for length in field.shape)
+    return np.asarray(down @ field @ across.T)
 
 
 @lru_cache(maxsize=8)

@@ -38,8 +38,10 @@ def snowflakes(
 
 def add_snow(pixels: Pixels, flakes: Levels, kept: float) -> Levels:
     floats = pixels.astype(np.float32)
-    whitened = np.maximum(floats, rgb(1.5 * cv2.cvtColor(floats, cv2.COLOR_RGB2GRAY) + 127.5))
-    return np.asarray(kept * floats + (1 - kept) * whitened + rgb(flakes + flakes[::-1, ::-1]))
+    whitened = rgb(1.5 * cv2.cvtColor(floats, cv2.COLOR_RGB2GRAY) + 127.5)
+    cv2.max(floats, whitened, whitened)
+    cv2.addWeighted(floats, kept, whitened, 1 - kept, 0, floats)
+    return np.add(floats, rgb(flakes + cv2.flip(flakes, -1)), out=floats)
 
 
 def frost(pixels: Pixels, severity: int, rng: Generator) -> Levels:
@@ -73,20 +75,24 @@ def _plasma(side: int, decay: float, rng: Generator) -> Levels:
     """A wrap-around diamond-square map in [0, 1], grown by doubling its resolution."""
 
     def child(parents: Levels) -> Levels:
-        return np.asarray(parents / 4 + rng.uniform(-(wobble**2), wobble**2, parents.shape))
+        noise = rng.uniform(-(wobble**2), wobble**2, parents.shape)
+        return np.asarray(parents / 4 + noise.astype(np.float32))
 
-    corners, wobble = np.zeros((1, 1)), 100.0
+    def with_next(points: Levels, axis: int, step: int = 1) -> Levels:
+        """Each point plus its neighbour. `np.roll` is slow on the many small levels."""
+        return np.asarray(points + points.take((np.arange(len(points)) + step) % len(points), axis))
+
+    corners, wobble = np.zeros((1, 1), np.float32), 100.0
     while len(corners) < side:
-        with_below = corners + np.roll(corners, -1, 0)
-        with_right = corners + np.roll(corners, -1, 1)
-        centres = child(with_below + np.roll(with_below, -1, 1))
-        finer = np.empty((2 * len(corners),) * 2)
+        with_below = with_next(corners, 0)
+        centres = child(with_next(with_below, 1))
+        finer = np.empty((2 * len(corners),) * 2, np.float32)
         finer[::2, ::2] = corners
         finer[1::2, 1::2] = centres
-        finer[::2, 1::2] = child(with_right + centres + np.roll(centres, 1, 0))
-        finer[1::2, ::2] = child(with_below + centres + np.roll(centres, 1, 1))
+        finer[::2, 1::2] = child(with_next(corners, 1) + with_next(centres, 0, -1))
+        finer[1::2, ::2] = child(with_below + with_next(centres, 1, -1))
         corners, wobble = finer, wobble / decay
-    return np.asarray((corners - corners.min()) / np.ptp(corners), np.float32)
+    return np.asarray((corners - corners.min()) / np.ptp(corners))
 
 
 def brightness(pixels: Pixels, severity: int, rng: Generator) -> Levels:
