@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import robustgate
+from robustgate.evaluation.subject import Subject
 from robustgate.reports.wording import causes
 from robustgate.results.masking import masking_findings
 from tests.support import edit, refused, write, write_colour_onnx, write_photos
@@ -96,6 +97,39 @@ def test_masking_fails_the_attack_checks_and_says_why(folder, trick, why):
     assert {finding.outcome for finding in verdict.findings} == {"regressed"}
     assert why in causes(verdict)[0]
     assert gate(folder, masked, None, "clean/top1").passed
+
+
+def test_the_worst_case_alone_is_the_same_for_fewer_passes(folder, monkeypatch):
+    passes, logits = [], Subject.logits
+    monkeypatch.setattr(Subject, "logits", lambda s, b: passes.append(len(b)) or logits(s, b))
+    budgets = "{small: {linf: 12/255, l2: 3}, large: {linf: 18/255, l2: 2}}"
+    edit(folder / "suite.yaml", "budgets: .*", f"budgets: {budgets}")
+    edit(folder / "suite.yaml", "square_linf", "pgd_l2, square_linf")
+    every, for_every = evaluate(card(folder, "plain")), sum(passes)
+    edit(folder / "suite.yaml", "steps", "worst_only: true\n  steps")
+    worst = evaluate(card(folder, "plain"))
+    kept = ("clean/", "attack/worst/")
+    assert worst.metrics == {name: x for name, x in every.metrics.items() if name.startswith(kept)}
+    assert 0 < worst.metrics["attack/worst/large/top1"] < worst.metrics["attack/worst/small/top1"]
+    assert sum(passes) - for_every < 0.9 * for_every
+
+    policy = write(folder / "policy.yaml", "checks: [{metric: attack/worst/*/top1, min: 0.01}]")
+    verdict = robustgate.gate(worst, worst, policy, out=folder / "gate")
+    assert verdict.passed
+    assert "Non-standard attack settings: pgd_l2 has 5 steps" in " ".join(verdict.notes)
+    assert "Worst case" in (folder / "gate/report.html").read_text()
+    with refused("conditions differ"):
+        robustgate.gate(worst, every, policy)
+    with refused("not measured", "no gradients"):
+        robustgate.gate(evaluate(card(folder, "onnx:colour.onnx")), None, policy)
+
+
+@pytest.mark.parametrize("names", ["[square_linf]", "[fgsm], transfer: {s: card.yaml}"])
+def test_the_worst_case_alone_needs_a_white_box_attack_and_no_transfer(folder, names):
+    budgets = "budgets: {small: {linf: 1/255}}"
+    write(folder / "suite.yaml", f"attack: {{names: {names}, {budgets}, worst_only: true}}")
+    with refused("worst_only needs a white-box attack"):
+        evaluate(card(folder, "plain"))
 
 
 def test_square_beating_the_gradient_attacks_is_a_finding(folder):

@@ -47,9 +47,6 @@ class Attacker:
         """Each condition's answer for each target. A wrong clean answer is kept as it is."""
         self._arena.begin_shard()
         self._stepped.clear()
-        by_attack: defaultdict[str, list[Condition]] = defaultdict(list)
-        for condition in conditions:
-            by_attack[condition.kind].append(condition)
         clean = {target.position: target.clean for target in targets}
         right = _unbroken(targets, clean)
         self._advance((len(targets) - len(right)) * sum(map(rough_cost, conditions)))
@@ -57,28 +54,43 @@ class Attacker:
         with full_precision():
             white_box = any(not condition.black_box for condition in conditions)
             signs = masking_flags(self._arena, right, white_box=white_box)
-            for group in by_attack.values():
+            for group in _by_attack(conditions):
                 flags = (
                     surrogate_flags(self._arena, right, group[0]) if group[0].surrogate else signs
                 )
-                found = self._attack(right, group)
+                found = (self._worst if group[0].members else self._attack)(right, group)
                 for condition in group:
-                    answers = clean | found[condition.budget or 0]
+                    answers = clean | found[condition.level]
                     attacked[condition.name] = [Attacked(answers[p], flags.get(p)) for p in clean]
         return attacked
 
-    def _attack(self, targets: list[Target], group: list[Condition]) -> dict[float, Answers]:
-        """One attack's answers at its budgets, and at the smaller ones that lead to them."""
+    def _worst(self, targets: list[Target], cases: list[Condition]) -> dict[str, Answers]:
+        """Each attack gets only the photos that the ones before it left standing at some level."""
+        found = {case.level: {t.position: t.clean for t in targets} for case in cases}
+        for group in _by_attack([member for case in cases for member in case.members]):
+            standing = {level: _unbroken(targets, answers) for level, answers in found.items()}
+            positions = {target.position for own in standing.values() for target in own}
+            left = [target for target in targets if target.position in positions]
+            self._advance((len(targets) - len(left)) * sum(map(rough_cost, group)))
+            for level, answers in self._attack(left, group).items():
+                found[level] |= {
+                    t.position: answers.get(t.position, t.clean) for t in standing[level]
+                }
+        return found
+
+    def _attack(self, targets: list[Target], group: list[Condition]) -> dict[str, Answers]:
+        """One attack's answers by level. It also runs the smaller budgets that lead to them."""
         attack = group[0]
         budgets = sorted({b for c in group for b in (c.budget or 0, *c.smaller_budgets)})
         if attack.kind == "ddn_l2":
             found = self._ddn(targets, attack, budgets)
+            self._advance(len(targets) * len(group) * rough_cost(attack))
         elif attack.kind == "fgsm" or attack.surrogate:
             found = {budget: self._fgsm(targets, attack, budget) for budget in budgets}
+            self._advance(len(targets) * len(group) * rough_cost(attack))
         else:
-            return self._climb(targets, group, budgets)
-        self._advance(len(targets) * len(group) * rough_cost(attack))
-        return found
+            found = self._climb(targets, group, budgets)
+        return {condition.level: found[condition.budget or 0] for condition in group}
 
     def _fgsm(self, targets: list[Target], attack: Condition, budget: float) -> Answers:
         """Its answers are kept for the shard, since the attacks that start with it share them."""
@@ -170,6 +182,13 @@ class Attacker:
             in_batches=self._arena.batcher.map,
         )
         return self._arena.judge(targets, images, craft(trial), attack, budget)
+
+
+def _by_attack(conditions: Sequence[Condition]) -> list[list[Condition]]:
+    groups: defaultdict[str, list[Condition]] = defaultdict(list)
+    for condition in conditions:
+        groups[condition.kind].append(condition)
+    return list(groups.values())
 
 
 def _library_groups(targets: list[Target]) -> list[list[Target]]:

@@ -99,6 +99,9 @@ def _attacks(section: AttackSection, suite: str) -> Conditions:
                     f"{suite}: attack.budgets.{level} has no {attack.norm}, which {name} needs. "
                     "Add it."
                 )
+    if section.worst_only:
+        yield from _worst_cases(attacks, section, suite)
+        return
     for name, attack in attacks.items():
         yield from _at_each_budget(name, attack, section)
     for name, surrogate in section.transfer.items():
@@ -112,9 +115,21 @@ def _attacks(section: AttackSection, suite: str) -> Conditions:
         yield from _at_each_budget(f"transfer_{name}", TRANSFER, section, **origin)
 
 
+def _worst_cases(attacks: dict[str, Attack], section: AttackSection, suite: str) -> Conditions:
+    if section.transfer or all(attack.black_box for attack in attacks.values()):
+        raise RobustgateError(
+            f"{suite}: attack.worst_only needs a white-box attack in attack.names, and no "
+            "attack.transfer. Change those, or remove it."
+        )
+    members = [c for name in attacks for c in _at_each_budget(name, attacks[name], section)]
+    for level in section.budgets:
+        own = tuple(member for member in members if member.level == level)
+        yield Condition(name=f"attack/worst/{level}", members=own)
+
+
 def _stand_ins(section: AttackSection) -> tuple[Condition, ...]:
     """Square, for a model that cannot be given the suite's white-box attacks."""
-    if not section.names or "square_linf" in section.names:
+    if not section.names or ("square_linf" in section.names and not section.worst_only):
         return ()
     return tuple(_at_each_budget("square_linf", ATTACKS["square_linf"], section))
 

@@ -16,7 +16,8 @@ _STANDARD_BUDGETS: dict[str, dict[str, float]] = {
 
 
 def departures(provenance: Provenance) -> Iterator[str]:
-    model, conditions = provenance.model, provenance.conditions
+    model = provenance.model
+    conditions = [member for c in provenance.conditions for member in c.members or (c,)]
     if provenance.precision != "float32":
         yield (
             f"Non-standard: {model.title} was scored in {provenance.precision}, which rounds "

@@ -157,8 +157,9 @@ def _attack(conditions: Sequence[Condition]) -> Named:
     levels: defaultdict[str, list[Condition]] = defaultdict(list)
     for condition in conditions:
         levels[f"attack/worst/{condition.level}"].append(condition)
-        yield _metric(condition.name, measures.top1, [condition])
-        yield _metric(condition.name, aggregates.survival, [condition], "ar")
+        if not condition.members:
+            yield _metric(condition.name, measures.top1, [condition])
+            yield _metric(condition.name, aggregates.survival, [condition], "ar")
         if condition.surrogate:
             yield _metric(condition.name, aggregates.fool_rate, [condition])
     for group, attacks in levels.items():

@@ -31,6 +31,7 @@ class Condition(Record):
     black_box: bool = False  # needs no gradients from the model
     surrogate: str | None = None
     surrogate_sha256: str | None = None
+    members: tuple["Condition", ...] = ()  # of a worst case that is measured without them
 
     @property
     def family(self) -> str:

@@ -33,6 +33,8 @@ TRANSFER = Attack("linf", nested=False, black_box=True)  # FGSM, with a surrogat
 
 def rough_cost(condition: Condition) -> int:
     """In forward passes for one photo, given that most break early. For estimating time left."""
+    if condition.members:
+        return sum(map(rough_cost, condition.members))
     if condition.steps:
         return condition.steps // 2 + 1
     return 100 if condition.kind in ("ddn_l2", "autoattack_linf") else 2

@@ -76,6 +76,7 @@ class AttackSection(Section):
     budgets: Annotated[dict[Segment, Budget], Field(min_length=1)]
     steps: Annotated[Count, Field(le=10_000)] = 20
     queries: Annotated[Count, Field(le=100_000)] = 5000
+    worst_only: bool = False
 
 
 class DatasetSection(Section):
