@@ -100,7 +100,7 @@ def main(folders: list[str]) -> None:
     print("| Policy | Photos | `gate` | `check`, at least |\n|---|---|---|---|")
     for name, (gate, check) in rates.items():
         print(f"| {name} | {gate:.1%} | {check:.1%} |")
-    sys.exit(min(min(found) for found in rates.values()) < 0.9)
+    sys.exit(int(np.min(list(rates.values())) < 0.9))
 
 
 if __name__ == "__main__":

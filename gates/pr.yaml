@@ -1,5 +1,5 @@
 # For the pr suite on 1,000 photos or more. A margin that is too tight for the number of photos
-# leaves good models inconclusive: docs/statistics.md has a table to choose from.
+# leaves good models inconclusive: robustgate's docs/statistics.md has a table to choose from.
 format_version: 1
 confidence: 0.95
 on_inconclusive: block

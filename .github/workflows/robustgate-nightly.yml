@@ -1,5 +1,6 @@
 # The full suite under the release policy. It is off until the repository variable
-# ROBUSTGATE_GPU_RUNNER has the label of a runner with a GPU.
+# ROBUSTGATE_GPU_RUNNER has the label of a runner with a GPU. Where the model is its own baseline,
+# as after a promotion, only the policy's anchor and thresholds can fail it.
 name: Nightly
 
 on:
@@ -35,6 +36,8 @@ jobs:
           python-version: "3.11"
       - name: Install
         run: python -m pip install --requirement gates/requirements.txt
+      - name: Pull the weights and photos that DVC tracks
+        run: git ls-files -z '*.dvc' | xargs --null --no-run-if-empty dvc pull
       - name: Measure and judge
         env:
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}

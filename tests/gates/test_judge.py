@@ -80,3 +80,21 @@ def test_small_drops_cannot_add_up_past_the_anchor():
 def test_the_anchor_is_paired_as_strictly_as_the_baseline():
     with refused("the anchor cannot be compared"):
         judge(clean(9), clean(9, model="b"), {"max_drop": 0.1}, anchor=clean(9, model="c", seed=1))
+
+
+def test_a_model_that_is_its_own_baseline_still_answers_to_the_anchor():
+    verdict = judge(clean(60), clean(60), {"max_drop": 0.1}, anchor=clean(100, model="first"))
+    assert [(f.against, f.outcome) for f in verdict.findings] == [
+        ("baseline", "pass"),
+        ("anchor", "regressed"),
+    ]
+
+
+def test_a_worst_case_asks_for_more_complete_photos_and_not_for_more_photos():
+    right = {"clean": [1] * 40, "system/a/b": [1] * 40, "system/a/c": [1] * 10}
+    plain, system = make_results(right).provenance.families
+    plans = plain, system.model_copy(update={"per_image": 1, "complete": 10})
+    sides = (make_results(right, name, families=plans) for name in "ab")
+    (finding,) = judge(*sides, {"metric": "system/worst/top1", "max_drop": 0.02}).findings
+    alone = paired_test([1] * 10, [1] * 10, max_drop=0.02)
+    assert (finding.images_needed, finding.capped_by) == (alone.images_needed, "system.complete")

@@ -36,7 +36,7 @@ def test_a_waiver_covers_its_own_check_and_the_finding_still_says_regressed():
     ("unfit", "note"),
     [
         (waiver(days=-1), "expired after"),
-        (waiver("corruption/fog/top1", model=OLD), "is for another model"),
+        (waiver(model=OLD), "is for another model"),
     ],
 )
 def test_an_expired_waiver_or_another_models_is_noted_and_has_no_effect(unfit, note):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,9 @@ from ruamel.yaml import YAML
 
 from robustgate.files import sha256_of
 from robustgate.project.checking import check
+from robustgate.project.git import find_commit
 from robustgate.project.planning import read_request
-from tests.project.support import PARAMS, SUITE, commit, git, write_model, write_policy
+from tests.project.support import PARAMS, SUITE, commit, git, run, write_model, write_policy
 from tests.support import edit, refused, write, write_photos
 
 STRICT = {"metric": "clean/top1", "max_drop": "10%"}
@@ -84,7 +86,7 @@ def test_the_workflow_blocks_a_worse_model_with_a_looser_policy(origin, reposito
     clone = shallow_clone(origin)
     assert run_action(repository, clone, base, tmp_path) == [1, 0]
     summary = (tmp_path / "summary").read_text()
-    assert summary.startswith("## FAIL")
+    assert re.match(r"## FAIL: onnx:new.onnx \S+ may not replace onnx:new.onnx \S+\n", summary)
     assert "edits policy.yaml" in summary
     assert (tmp_path / "output").read_text() == "outcome=regressed\n"
     assert git(clone, "status", "--porcelain") == ""
@@ -162,6 +164,31 @@ def test_a_shallow_clone_fetches_the_branch_and_not_a_tag_of_its_name(origin, mo
     monkeypatch.chdir(shallow_clone(origin))
     git(".", "tag", ref)
     assert check(OUT, base_ref=ref).base.commit == base
+
+
+def test_head_is_this_clones_and_not_the_remotes(origin, monkeypatch):
+    commit(origin)
+    git(origin.parent, "clone", "--quiet", origin, "clone")
+    monkeypatch.chdir(clone := origin.parent / "clone")
+    commits = commit(clone), commit(clone)
+    assert (find_commit(clone, "HEAD~1"), find_commit(clone, "HEAD")) == commits
+
+
+def test_a_branch_that_would_break_the_gate_cannot_merge(origin):
+    branch(origin)
+    write_policy(origin, STRICT | {"metric": "clean/top_1"})
+    with refused("would break the gate once merged", "Did you mean 'clean/top1'?"):
+        check(OUT, base_ref="main")
+    assert not (OUT / "verdict.json").exists()
+
+
+def test_a_factory_installed_from_the_repository_is_no_baseline(origin, monkeypatch):
+    write(origin / "libs/team_nets.py", "")
+    monkeypatch.syspath_prepend(origin / "libs")
+    edit(origin / "new.yaml", "onnx:new.onnx", "python:team_nets:build")
+    branch(origin)
+    with refused("On main", "installed from the working folder"):
+        check(OUT, base_ref="main")
 
 
 def test_what_has_no_base_is_refused(origin, monkeypatch, tmp_path):
@@ -245,6 +272,12 @@ def test_dvc_gives_back_the_weights_and_photos_that_the_branch_replaced(
     assert (verdict.outcome, verdict.images) == ("regressed", 60)
     assert verdict.base.ignored == ("edits photos",)
 
+    worse = (clone / "new.onnx").read_bytes()
+    write_model(clone, "new")
+    with refused("new.onnx is still origin/main's file", "dvc pull"):
+        check(OUT, base_ref="origin/main")
+
+    write(clone / "new.onnx", worse)
     shutil.rmtree(tmp_path / "remote")
     shutil.rmtree(".dvc/cache")
     with refused("DVC could not fetch new.onnx", "dvc push"):
@@ -286,3 +319,13 @@ def test_a_workflow_can_set_params_for_one_run(origin, monkeypatch):
         monkeypatch.setenv("ROBUSTGATE_PARAMS", text)
         with refused("ROBUSTGATE_PARAMS", message):
             read_request()
+
+
+def test_the_command_in_a_report_has_the_overrides_and_the_log_no_password(origin, monkeypatch):
+    monkeypatch.setenv("ROBUSTGATE_PARAMS", "images=7, seed=2")
+    assert check(OUT).command == "export ROBUSTGATE_PARAMS='images=7, seed=2'; robustgate check"
+    for key in ("data=", "model=onnx:"):
+        monkeypatch.setenv("ROBUSTGATE_PARAMS", f"{key}http://ann:sesame@127.0.0.1/file")
+        output = run("check").output
+        assert "has credentials" in output
+        assert "sesame" not in output

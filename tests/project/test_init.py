@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from ruamel.yaml import YAML
 
+from robustgate.evaluation.plan import plan_suite
 from robustgate.project.adoption import requirements
 from robustgate.project.adoption.scaffold import init
 from robustgate.project.planning import read_params, read_request
@@ -81,6 +82,14 @@ def test_a_name_that_is_taken_moves_the_pipeline_into_gates(folder, name):
     assert init().written == []
 
 
+def test_outputs_that_only_another_clone_has_are_left_alone_too(folder):
+    write(folder / ".gitignore", "outputs/\n")
+    assert Path("gates/dvc.yaml") in init().written
+    assert (
+        "data outputs/val does" in run("evaluate", "timm:a", "--data=outputs/val", "--out=o").output
+    )
+
+
 def test_the_pipeline_runs_beside_the_users_own(folder):
     for name, text in THEIRS.items():
         write(folder / name, text)
@@ -130,6 +139,11 @@ def test_own_weights_get_a_card_with_the_datas_classes(folder):
     assert "has 3 photos" in notes[0]
     assert "Check that the model's outputs are in that order" in notes[1]
     assert [path.name for path in (folder / "registry").iterdir()] == ["model.yaml"]
+    nightly = (folder / ".github/workflows/robustgate-nightly.yml").read_text()
+    assert "suite=gates/suites/full.yaml," in nightly
+    assert plan_suite("gates/suites/full.yaml") == tuple(
+        plan for plan in plan_suite("full") if plan.family != "dataset"
+    )
 
 
 def test_an_onnx_file_is_asked_only_for_what_it_does_not_know(folder):

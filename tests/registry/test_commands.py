@@ -10,7 +10,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from robustgate import Results, Verdict
+from robustgate.files import sha256_of
 from robustgate.registry.store import open_store
+from tests.models.support import serving
 from tests.project.support import run, write_model, write_policy
 from tests.registry.servers import held_port
 from tests.support import edit, write, write_photos
@@ -24,6 +26,13 @@ suite: suite.yaml
 policy: policy.yaml
 device: cpu
 gallery: false
+"""
+FACTORY = """
+import torch
+
+class Net(torch.nn.Module):
+    def forward(self, images):
+        return images.mean((2, 3))
 """
 
 
@@ -263,3 +272,36 @@ def test_the_manuals_recipe_gives_the_answers_that_were_judged(project, reposito
     for row in rows.itertuples():
         name, confidence = names["classify"](project / "photos" / row.image)
         assert (name, confidence) == (row.prediction_name, pytest.approx(row.confidence, abs=1e-6))
+
+
+def test_the_pipeline_fetches_the_url_as_written_and_only_if_it_is_pinned(project, monkeypatch):
+    monkeypatch.setenv("SIGNED", "sig=sesame")
+    with serving(project, lambda request: request.path.endswith("?sig=sesame")) as (host, _):
+        edit(project / "first.yaml", "first.onnx", f"http://{host}/first.onnx?$SIGNED")
+        assert "Pin them with sha256" in repro(code=2)
+        edit(
+            project / "first.yaml",
+            "classes",
+            f"sha256: {sha256_of(project / 'first.onnx')}\nclasses",
+        )
+        repro()
+    assert not [p for p in Path("outputs").rglob("*.json") if "sesame" in p.read_text()]
+
+
+def test_a_stored_baseline_leaves_no_path_of_this_machines_cache(project, tmp_path, monkeypatch):
+    write(project / "net.py", FACTORY)
+    edit(project / "first.yaml", "onnx:first.onnx", "python:net:Net")
+    write(
+        project / "suite.yaml", "attack: {names: [fgsm], budgets: {a: {linf: 1/255}}, queries: 1}"
+    )
+    begin()
+    (project / "net.py").unlink()
+    repro(model="second.yaml", baseline="champion")
+    assert not [p for p in Path("outputs").rglob("*.json") if str(tmp_path) in p.read_text()]
+    shutil.rmtree(tmp_path / "cache")
+    ok("stage", "evaluate", "baseline", "attack")
+
+
+def test_torch_cannot_score_an_onnx_file_and_the_plan_says_so(project):
+    write(project / "params.yaml", PARAMS + "runtime: torch\n")
+    assert "which torch cannot score" in ok("stage", "plan", code=2)

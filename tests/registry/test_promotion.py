@@ -241,3 +241,13 @@ def test_a_damaged_record_is_named(local):
         client.set_registered_model_tag(NAME, "robustgate.change.1", "{")
     with refused("The tag robustgate.change.1 of 'classifier'", "edited by hand"):
         local.history()
+
+
+@pytest.mark.parametrize("scored", [{"runtime": "torch"}, {"precision": "float16"}])
+def test_a_pass_that_was_not_the_files_own_does_not_count(local, scored):
+    def amend(verdict):
+        return verdict.model_copy(update={"candidate": verdict.candidate.model_copy(update=scored)})
+
+    local.gate(1, amend=amend)
+    with refused("its own ONNX file has not passed"):
+        local.promote(1, first=True, reason="To begin")

@@ -203,3 +203,21 @@ def test_a_server_that_fails_during_an_upload_is_an_error_and_the_next_run_goes_
         with refused("507", "results are kept"):
             remote.register()
     assert remote.register().version == 1
+
+
+def test_a_teams_own_older_database_is_not_upgraded(local):
+    database = local.home / "mlflow.db"
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE experiments SET name = 'theirs' WHERE name = 'robustgate'")
+        connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    before = database.read_bytes()
+    with refused("opening it would change it", "mlflow db upgrade"):
+        local.register()
+    assert database.read_bytes() == before
+
+
+def test_a_mistyped_scheme_does_not_show_the_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "htps://ann:sesame@127.0.0.1")
+    with refused("MLFLOW_TRACKING_URI") as caught, open_store(tmp_path):
+        pass
+    assert "sesame" not in str(caught.value)

@@ -22,12 +22,11 @@ Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the history
 def register() -> None:
     """Record the last dvc repro's models, results and verdict in MLflow.
 
-    dvc repro does this itself; run it by hand after the store was down, or to fill another store.
-    Repeating it adds nothing.
+    dvc repro does this itself; run it by hand after the store was down. Repeating it adds nothing.
 
     \b
     Example:
-      MLFLOW_TRACKING_URI=https://mlflow.example.com robustgate register
+      robustgate register
     """
     with command():
         from robustgate.project import recording

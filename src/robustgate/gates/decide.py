@@ -10,6 +10,7 @@ from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Finding, Party, Verdict
 from robustgate.results.caveats import caveats
 from robustgate.results.masking import masking_findings
+from robustgate.results.metrics import matching
 from robustgate.results.results import Results
 
 
@@ -82,6 +83,8 @@ def _party(results: Results) -> Party:
         weights_sha256=model.weights_sha256,
         onnx_sha256=model.onnx_sha256,
         results_sha256=results.sha256,
+        runtime=results.provenance.runtime,
+        precision=results.provenance.precision,
     )
 
 
@@ -90,16 +93,17 @@ def _waiver_notes(
 ) -> Iterator[str]:
     """The waivers that were applied are in their findings. These are the ones that were not."""
     applied = {finding.waiver for finding in findings}
-    blocked = {name for f in findings if f.blocks for name in (f.metric, f.name)}
     for waiver in (waiver for waiver in policy.waivers if waiver not in applied):
         subject = f"The waiver for {waiver.check} ({waiver.reason})"
+        own = [f for f in findings if f.name == waiver.check or matching(waiver.check, [f.metric])]
         if waiver.fingerprint != candidate.provenance.model.fingerprint:
-            if waiver.check in blocked:
+            if any(finding.blocks for finding in own):
                 yield f"{subject} is for another model, {waiver.fingerprint[:12]}."
         elif waiver.expired:
             yield f"{subject} expired after {waiver.expires}."
         else:
-            yield f"{subject}, which lasts until {waiver.expires}, was not needed."
+            why = "reached" if any(finding.unfinished for finding in own) else "needed"
+            yield f"{subject}, which lasts until {waiver.expires}, was not {why}."
 
 
 def _notes(candidate: Results, references: Mapping[Reference, Results]) -> Iterator[str]:

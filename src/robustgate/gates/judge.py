@@ -75,10 +75,7 @@ class Judge:
         return reading
 
     def _unchanged(self, reference: Results) -> bool:
-        """One model needs no statistics, and keeping the baseline is no step from the anchor."""
-        others = (reference, self.references.get("baseline", reference))
-        fingerprint = self.candidate.provenance.model.fingerprint
-        return any(other.provenance.model.fingerprint == fingerprint for other in others)
+        return reference.provenance.model.fingerprint == self.candidate.provenance.model.fingerprint
 
     def _test(self, clause: Clause, reference: Results, confidence: float) -> PairedTest:
         """The tests take drops in [0, 1], so a rise is turned over and a distance is scaled."""
@@ -117,8 +114,11 @@ class Judge:
         if not (test and test.images_needed):
             return None, None
         provenance = self.candidate.provenance
-        first = self.candidate.catalogue[clause.metric].conditions[0]
+        metric = self.candidate.catalogue[clause.metric]
+        first = metric.conditions[0]
         (plan,) = (plan for plan in provenance.families if plan.family == first.family)
+        if metric.needs_all and photos <= plan.complete < provenance.data.images:
+            return test.images_needed, f"{plan.family}.complete"
         cap = plan.images or math.inf
         needed = math.ceil(
             test.images_needed * min(provenance.photos_of(first).images, cap) / photos

@@ -2,6 +2,7 @@
 
 from robustgate.gates.policy import Reference, Rule, Waiver
 from robustgate.gates.statistics import Outcome
+from robustgate.spec.params import Precision, Runtime
 from robustgate.spec.records import Document, Record
 
 
@@ -13,6 +14,8 @@ class Party(Record):
     weights_sha256: str
     onnx_sha256: str
     results_sha256: str
+    runtime: Runtime = "onnx"
+    precision: Precision = "float32"
 
 
 class Finding(Record):

@@ -13,6 +13,7 @@ from robustgate.cache.leases import cache_entry, cache_folder
 from robustgate.errors import RobustgateError, gist
 from robustgate.files import sha256_of
 from robustgate.spec.declarations import Declaration
+from robustgate.spec.source_urls import ready_to_open
 from robustgate.spec.urls import is_url, public
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ def named_weights(declared: Declaration) -> Path | None:
     card = declared.card
     if not (card.file and is_url(card.file)):
         return Path(declared.weights_path).absolute() if declared.weights_path else None
-    return fetch(declared.url or card.file, card.sha256, declared.origin)
+    return fetch(ready_to_open(declared.url or card.file), card.sha256, declared.origin)
 
 
 def fetch(url: str, sha256: str | None, origin: str) -> Path:

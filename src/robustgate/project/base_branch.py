@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.plan import plan_suite
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.gates.verdict import Base
 from robustgate.project import layout
@@ -13,7 +15,7 @@ from robustgate.project.planning import Request, resolve_request
 from robustgate.project.revisions import Revision
 from robustgate.spec.conditions import Condition, FamilyPlan
 from robustgate.spec.config import as_path
-from robustgate.spec.declarations import declare
+from robustgate.spec.declarations import declare, local_files
 from robustgate.spec.params import Params, load_params
 
 # These decide how the work is done, not what is judged, so they are the branch's to choose.
@@ -23,6 +25,8 @@ _OWN_KEYS = {"model", "device", "batch_size", "executor"}
 def base_request(base: Revision, own: Params) -> Request:
     """Its paths start from the revision's root, but for the candidate's."""
     candidate = declare(own.model)
+    for path in local_files(own.model):
+        base.require_checked_out(path)
     with base.entered():
         if not layout.params_file().is_file():
             raise RobustgateError(
@@ -50,6 +54,19 @@ def describe_base(base: Revision, own: Params, request: Request) -> Base:
     ignored += _changed_params(base, own, request.params)
     ignored += _new_waivers(own, request.policy)
     return Base(ref=base.ref, commit=base.commit, ignored=tuple(ignored))
+
+
+def require_mergeable(own: Params, request: Request) -> None:
+    """Once merged, the branch's settings judge every pull request, the one to mend them too."""
+    try:
+        families, policy = plan_suite(own.suite), load_policy(as_path(own.policy))
+        replace(request, params=own, families=families, policy=policy).checked()
+        if own.data != request.params.data:  # the base's may be in DVC's remote alone
+            open_source(own.data)
+    except RobustgateError as error:
+        raise RobustgateError(
+            f"This branch's settings would break the gate once merged. {error}"
+        ) from None
 
 
 def _changed_params(base: Revision, own: Params, used: Params) -> Iterator[str]:

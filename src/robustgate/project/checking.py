@@ -17,10 +17,10 @@ from robustgate.files import cache_home, write_text
 from robustgate.gates.policy import Reference
 from robustgate.gates.verdict import Verdict
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.project.base_branch import base_request, describe_base
+from robustgate.project.base_branch import base_request, describe_base, require_mergeable
 from robustgate.project.base_files import provide_data
 from robustgate.project.gallery import make_gallery
-from robustgate.project.planning import Request, pull_for, read_params, resolve_request
+from robustgate.project.planning import Request, as_run, pull_for, read_params, resolve_request
 from robustgate.project.revisions import Revision, open_revision
 from robustgate.project.sequential import EarlyGate
 from robustgate.reports import ERROR, remove_reports, write_reports
@@ -83,12 +83,16 @@ def _check(
     described = base and describe_base(base, own, request)
     candidate = survey(request.candidate)
 
-    gate = EarlyGate(candidate, references, request.policy, request.policy_path)
     # A pull request that leaves the model alone must be able to merge, or one that mends the
     # policy or renews a waiver never could.
-    verdict = gate.run(excuse_thresholds=base is not None)
+    lenient = base is not None
+    verdict = EarlyGate(
+        candidate, references, request.policy, request.policy_path, lenient=lenient
+    ).run()
+    if base and verdict.passed:
+        require_mergeable(own, request)
     command = f"robustgate check --base-ref {base.commit}" if base else "robustgate check"
-    verdict = verdict.model_copy(update={"base": described, "command": command})
+    verdict = verdict.model_copy(update={"base": described, "command": as_run(command)})
 
     results = {"candidate": candidate.results()}
     results |= {str(role): side.results() for role, side in references.items()}

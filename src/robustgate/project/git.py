@@ -41,7 +41,8 @@ def find_commit(folder: Path, ref: str) -> str:
     if not re.fullmatch(r"[^-+\s:][^\s:]*", ref):
         raise RobustgateError(f"'{ref}' is not a git ref. Name a branch, such as origin/main.")
     # Branches first, even unfetched ones: git would let a tag of the same name stand in for one.
-    for name in (f"refs/remotes/{ref}", f"refs/heads/{ref}", f"refs/remotes/origin/{ref}"):
+    places = () if re.match(r"(HEAD|@)([~^@]|$)", ref) else ("remotes", "heads", "remotes/origin")
+    for name in (f"refs/{place}/{ref}" for place in places):
         if commit := _commit(folder, name):
             return commit
     shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"

@@ -28,7 +28,7 @@ def git_tags() -> dict[str, str]:
     if not (commit := _git("rev-parse", "--verify", "HEAD")):
         return {}
     # dvc.lock changes while the pipeline runs, so it says nothing about the inputs.
-    changes = _git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!dvc.lock")
+    changes = _git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!*dvc.lock")
     return {
         "mlflow.source.git.commit": commit,
         "mlflow.source.git.dirty": str(bool(changes)).lower(),

@@ -29,7 +29,7 @@ def reworded(text: str) -> str:
 
 
 def set_aside(text: str) -> str:
-    text = re.sub(r"(?<![\w/\\.-])(params\.yaml|outputs/)", rf"{ASIDE}/\1", text)
+    text = re.sub(r"(?<![\w/\\.-])params\.yaml", f"{ASIDE}/params.yaml", text)
     return re.sub(f"dvc repro(?! {ASIDE})", f"dvc repro {ASIDE}/dvc.yaml", text)
 
 

@@ -8,8 +8,10 @@ from robustgate.evaluation.subject import ModelFiles, export_model
 from robustgate.files import cache_home, replacing
 from robustgate.models.checkpoints import CheckpointFiles, pull_checkpoint
 from robustgate.project import layout
+from robustgate.project.baselines import declare_baseline
 from robustgate.project.layout import NO_BASELINE, REPRO, Role
-from robustgate.project.planning import ModelPart
+from robustgate.project.planning import ModelPart, read_params
+from robustgate.spec.declarations import declare
 from robustgate.spec.models import Checkpoint, Model
 from robustgate.spec.onnx_parts import data_files
 
@@ -18,11 +20,17 @@ logger = logging.getLogger(__name__)
 
 def checkpoint(role: Role) -> None:
     folder = layout.output(role, "checkpoint")
-    declared = ModelPart.read(layout.plan_file(role), REPRO).declared
-    if declared is None:
+    part = ModelPart.read(layout.plan_file(role), REPRO)
+    if part.card_sha256 is None:
         layout.mark_absent(folder, NO_BASELINE)
         return
-    pulled, files = pull_checkpoint(declared, cache_home())
+    params = read_params()
+    declared = declare(params.model)
+    if role == "baseline" and params.baseline:
+        declared = declare_baseline(params.baseline, declared)
+    pulled, files = pull_checkpoint(part.require(declared), cache_home())
+    if declared.label and pulled.twin:
+        pulled = pulled.model_copy(update={"twin": _with_code_in(folder / "code", pulled.twin)})
     for source, copy in zip(files, _pulled_files(role, pulled), strict=True):
         if isinstance(source, Path) and isinstance(copy, Path):
             _copy(source, copy)
@@ -54,6 +62,17 @@ def model_files(role: Role) -> ModelFiles:
 
 def onnx_file(role: Role) -> Path:
     return layout.output(role, "export") / "model.onnx"
+
+
+def _with_code_in(folder: Path, twin: Checkpoint) -> Checkpoint:
+    """A stored model's factory is in this machine's cache, which another clone does not have."""
+    if twin.code is None or twin.code.folder is None:
+        return twin
+    shutil.copytree(
+        twin.code.folder, folder, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True
+    )
+    moved = twin.code.model_copy(update={"folder": folder.as_posix()})
+    return twin.model_copy(update={"code": moved})
 
 
 def _pulled_files(role: Role, pulled: Checkpoint) -> CheckpointFiles:

@@ -6,7 +6,9 @@ part of the plan, which holds a hash of the installed code too, and reruns when 
 
 import logging
 import os
+import shlex
 from dataclasses import dataclass
+from typing import Self
 
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors.choosing import choose_device
@@ -24,6 +26,7 @@ from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device, Params, Precision, Runtime, load_params
 from robustgate.spec.records import Document
+from robustgate.spec.source_urls import hide_credentials
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +34,21 @@ OVERRIDES = "ROBUSTGATE_PARAMS"
 
 
 class ModelPart(Document):
-    declared: Declaration | None  # None for `baseline: none`
+    """Only what identifies it: its paths may be one machine's, and its URLs may have secrets."""
+
+    card_sha256: str | None  # None where there is no such model
+    label: str | None
     code: str
+
+    @classmethod
+    def of(cls, declared: Declaration | None) -> Self:
+        card_sha256, label = (declared.sha256, declared.label) if declared else (None, None)
+        return cls(card_sha256=card_sha256, label=label, code=export_version())
+
+    def require(self, declared: Declaration | None) -> Declaration:
+        if declared is None or declared.sha256 != self.card_sha256:
+            raise RobustgateError(f"A model has changed since the plan was made. {layout.REPRO}")
+        return declared
 
 
 class FamilyPart(Document):
@@ -51,7 +67,7 @@ class CollectPart(Document):
 
 
 class AnchorPart(Document):
-    declared: Declaration | None
+    model: ModelPart
     families: tuple[FamilyPart, ...]  # none without an anchor, so that its stage stays put
     suite: str
 
@@ -100,10 +116,18 @@ def read_params() -> Params:
         return params
     pairs = [word.partition("=") for word in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
-        raise RobustgateError(f"{OVERRIDES} is '{text}'. Write it like suite=full, images=500.")
-    logger.info("%s overrides %s: %s", OVERRIDES, layout.params_file(), text)
+        raise RobustgateError(
+            f"{OVERRIDES} is '{hide_credentials(text)}'. Write it like suite=full, images=500."
+        )
+    logger.info("%s overrides %s: %s", OVERRIDES, layout.params_file(), hide_credentials(text))
     given = params.model_dump() | {"baseline": params.baseline or "none"}
     return validate(given | {key.strip(): x.strip() for key, _, x in pairs}, Params, OVERRIDES)
+
+
+def as_run(command: str) -> str:
+    """With the overrides that it would need to give the same verdict."""
+    overrides = os.environ.get(OVERRIDES, "").strip()
+    return f"export {OVERRIDES}={shlex.quote(overrides)}; {command}" if overrides else command
 
 
 def pull_for(params: Params) -> Pull:
@@ -111,8 +135,17 @@ def pull_for(params: Params) -> Pull:
 
 
 def read_request() -> Request:
+    """For the pipeline, which must be able to tell whether a model has changed."""
     params = read_params()
-    return resolve_request(params, declare(params.model))
+    request = resolve_request(params, declare(params.model))
+    for model in filter(None, (request.candidate, request.baseline, request.anchor)):
+        for declared in filter(None, (model, model.twin)):
+            if declared.url and not declared.card.sha256:
+                raise RobustgateError(
+                    f"{declared.origin} takes its weights from a URL, where DVC cannot see them "
+                    "change. Pin them with sha256 in a card; robustgate doctor prints the hash."
+                )
+    return request
 
 
 def resolve_request(params: Params, candidate: Declaration) -> Request:
@@ -126,6 +159,12 @@ def resolve_request(params: Params, candidate: Declaration) -> Request:
         policy=policy,
     )
     request.checked()  # better refused now than after the evaluation
+    for model in filter(None, (candidate, request.baseline, request.anchor)):
+        if params.runtime == "torch" and model.card.kind == "onnx":
+            raise RobustgateError(
+                f"{model.label or model.origin} is an ONNX file, which torch cannot score. Set "
+                "runtime to onnx, or name the torch model's card."
+            )
     return request
 
 
@@ -144,7 +183,7 @@ def write_plan(request: Request) -> None:
         ),
     }
     for role, declared in request.models.items():
-        parts[role] = ModelPart(declared=declared, code=export_version())
+        parts[role] = ModelPart.of(declared)
     measured = []
     for family in FAMILIES:
         parts[family] = part = FamilyPart(
@@ -158,6 +197,8 @@ def write_plan(request: Request) -> None:
         )
         measured += [part] if request.anchor and part.plan else []
     suite = params.suite if request.anchor else ""
-    parts["anchor"] = AnchorPart(declared=request.anchor, families=tuple(measured), suite=suite)
+    parts["anchor"] = AnchorPart(
+        model=ModelPart.of(request.anchor), families=tuple(measured), suite=suite
+    )
     for name, document in parts.items():
         document.write(layout.plan_file(name))

@@ -12,7 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Literal
 
-from robustgate.errors import RobustgateError, gist
+from robustgate.errors import RobustgateError
+from robustgate.project.dvc_files import dvc_errors, open_dvc, tracked_hashes
 from robustgate.project.git import find_commit, git, git_paths
 
 if TYPE_CHECKING:
@@ -82,6 +83,23 @@ class Revision:
         self._link_untracked(name)
         return "untracked"
 
+    def require_checked_out(self, path: Path) -> None:
+        """After `git switch` without `dvc checkout`, a changed model would look unchanged."""
+        real = (self.project / path).resolve()
+        if not (self._has_dvc and real.is_relative_to(self.top)):
+            return
+        name = real.relative_to(self.top).as_posix()
+        with dvc_errors(path):
+            theirs = tracked_hashes(self._dvc, name).get(name)
+            if not (theirs and theirs.fits(real)):
+                return
+            ours = tracked_hashes(open_dvc(self.top, None), name).get(name)
+        if ours and not ours.fits(real):
+            raise RobustgateError(
+                f"{path} is still {self.ref}'s file, though this branch tracks another with DVC. "
+                "Run dvc pull."
+            )
+
     def _real(self, path: Path) -> Path:
         """Where the path leads, by the revision's own links."""
         if path.is_absolute() and path.resolve().is_relative_to(self.top):
@@ -110,48 +128,30 @@ class Revision:
                 self._link(self.top / name)
 
     def _from_dvc(self, name: str, path: Path) -> bool:
-        if not (self._mirrored(self.top) / ".dvc").is_dir() and not (self.root / ".dvc").is_dir():
+        if not self._has_dvc:
             return False
-        try:
-            files = self._dvc_files(name)
-            for file, (algorithm, md5) in files.items():
-                if (here := _md5(self.top / file, algorithm)) == md5:
+        with dvc_errors(path):
+            files = tracked_hashes(self._dvc, name)
+            for file, wanted in files.items():
+                if wanted.fits(self.top / file):
                     self._link(self.top / file)
                     continue
-                if here is not None:
+                if (self.top / file).is_file():
                     self.replaced.add(path.as_posix())
                 if not (target := self._mirrored(self.top / file)).exists():
                     target.parent.mkdir(parents=True, exist_ok=True)
                     self._dvc.get_file(f"/{file}", str(target))
-                if _md5(target, algorithm) != md5:
+                if not wanted.fits(target):
                     raise RobustgateError(f"what DVC gave for {file} does not have its hash")
-        except Exception as error:  # DVC passes on whatever a remote's library raises
-            raise RobustgateError(
-                f"DVC could not fetch {path} ({gist(error)}). Run dvc push from that branch, and "
-                "check that this machine can reach the remote."
-            ) from None
         return bool(files)
 
-    def _dvc_files(self, name: str) -> dict[str, tuple[str, str]]:
-        """Each file's kind of hash, and its hash."""
-        try:
-            info = self._dvc.info(f"/{name}")
-        except FileNotFoundError:
-            return {}
-        is_folder = info["type"] == "directory"
-        found = self._dvc.find(f"/{name}", detail=True) if is_folder else {name: info}
-        return {
-            file.lstrip("/"): (algorithm, details["dvc_info"][algorithm])
-            for file, details in found.items()
-            for algorithm in ("md5", "md5-dos2unix")
-            if algorithm in details.get("dvc_info", {})
-        }
+    @property
+    def _has_dvc(self) -> bool:
+        return (self._mirrored(self.top) / ".dvc").is_dir() or (self.root / ".dvc").is_dir()
 
     @cached_property
     def _dvc(self) -> "DVCFileSystem":
-        from dvc.api import DVCFileSystem
-
-        return DVCFileSystem(str(self.top), rev=self.commit, subrepos=True)
+        return open_dvc(self.top, self.commit)
 
     @cached_property
     def _untracked(self) -> list[str]:
@@ -175,9 +175,3 @@ class Revision:
         if real.exists() and not os.path.lexists(link):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(real, target_is_directory=real.is_dir())
-
-
-def _md5(path: Path, algorithm: str) -> str | None:
-    from dvc_data.hashfile.hash import file_md5
-
-    return str(file_md5(str(path), name=algorithm)) if path.is_file() else None

@@ -50,23 +50,31 @@ class EarlyGate:
     """The models are measured in step, so they always have the same rows."""
 
     def __init__(
-        self, candidate: Survey, references: Mapping[Reference, Survey], policy: Policy, origin: str
+        self,
+        candidate: Survey,
+        references: Mapping[Reference, Survey],
+        policy: Policy,
+        origin: str,
+        *,
+        lenient: bool = False,
     ) -> None:
+        """If `lenient`, a candidate that is the baseline passes thresholds and the anchor too."""
         self._candidate, self._references = candidate, references
         self._surveys = [candidate, *references.values()]
         self._policy, self._origin = policy, origin
         sliced = any(check.slice for check in policy.checks)
         self._outline = candidate.outline() if sliced else candidate.results()
         models = {role: survey.evaluator.model for role, survey in references.items()}
-        self._clauses = spell_out(policy, origin, self._outline, models)
+        self._excused = lenient and self._is_candidate("baseline")
+        rules = policy.model_copy(update={"waivers": ()}) if self._excused else policy
+        self._clauses = spell_out(rules, origin, self._outline, models)
         self._findings = {clause: settled(clause, "inconclusive") for clause in self._clauses}
         self._open = set(self._clauses)
         self._require_measurable()
 
-    def run(self, *, excuse_thresholds: bool = False) -> Verdict:
-        """`excuse_thresholds` lets a candidate that is the baseline pass those unmeasured too."""
+    def run(self) -> Verdict:
         for clause in self._clauses:
-            if self._is_candidate("baseline") and (clause.is_margin or excuse_thresholds):
+            if self._excused or (clause.is_margin and self._is_candidate(clause.against)):
                 self._close(clause, settled(clause, "pass"))
         if self._open:  # so that a model at chance is called that, whatever the policy checks
             images = min(FIRST_IMAGES, self._outline.provenance.data.images)

@@ -23,6 +23,7 @@ from robustgate.project.planning import (
     CollectPart,
     FamilyPart,
     GatePart,
+    as_run,
     pull_for,
     read_params,
     read_request,
@@ -74,10 +75,11 @@ def evaluate(role: Role, family: Family) -> None:
 def anchor() -> None:
     """One stage for all its steps: an anchor never changes, so the cache has what is not new."""
     part = AnchorPart.read(layout.plan_file("anchor"), REPRO)
-    if part.declared is None:
+    if part.model.card_sha256 is None:
         layout.mark_absent(layout.shared("anchor"), "The policy names no anchor.")
         return
-    files = export_model(*pull_checkpoint(part.declared), cache_home())
+    declared = part.model.require(read_request().anchor)
+    files = export_model(*pull_checkpoint(declared, cache_home()), cache_home())
     _measure(files, part.families, part.suite).save(layout.shared("anchor"))
 
 
@@ -117,9 +119,8 @@ def judge() -> None:
     part, results = GatePart.read(layout.plan_file("gate"), REPRO), collected_results()
     pair = results["candidate"], results.get("baseline")
     verdict = gate(*pair, part.policy, anchor=anchor_results())
-    verdict = verdict.model_copy(
-        update={"command": layout.reworded("dvc repro && python gates/check.py")}
-    )
+    command = as_run(layout.reworded("dvc repro && python gates/check.py"))
+    verdict = verdict.model_copy(update={"command": command})
     photos = make_gallery(*pair, layout.home()) if part.gallery else ()
     write_reports(verdict, layout.shared("gate"), *pair, photos)
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
@@ -136,8 +137,6 @@ def collected_results() -> dict[Role, Results]:
 
 
 def anchor_results() -> Results | None:
-    if not layout.shared("anchor").is_dir():
-        raise RobustgateError(f"There is nothing in {layout.shared('anchor')}. {REPRO}")
-    return (
-        None if layout.is_absent(layout.shared("anchor")) else Results.load(layout.shared("anchor"))
-    )
+    if not (folder := layout.shared("anchor")).is_dir():
+        raise RobustgateError(f"There is nothing in {folder}. {REPRO}")
+    return None if layout.is_absent(folder) else Results.load(folder)

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from robustgate.errors import RobustgateError
+from robustgate.spec.source_urls import hide_credentials
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 DATABASE = "mlflow.db"
@@ -21,7 +22,7 @@ class Server:
     credentials: dict[str, str] = field(repr=False)  # as MLflow's environment variables
 
     def __str__(self) -> str:
-        return self.uri
+        return hide_credentials(self.uri)  # a scheme that is not HTTP keeps its own
 
 
 def find_store(home: Path) -> Server | Path:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
+from robustgate.errors import RobustgateError
 from robustgate.files import replacing
 
 _ARTIFACTS = "mlruns"
@@ -41,6 +42,23 @@ def create(database: Path) -> None:
     with replacing(database) as partial:
         uri = database_uri(partial)
         MlflowClient(uri, uri).search_registered_models(max_results=1)
+
+
+def require_no_upgrade(database: Path, experiment: str) -> None:
+    """MLflow migrates whatever it opens, and a team's own older MLflow would then refuse it."""
+    with closing(sqlite3.connect(database)) as connection:
+        query = "SELECT 1 FROM experiments WHERE name = ?"
+        if connection.execute(query, (experiment,)).fetchone():
+            return
+        found = connection.execute("SELECT version_num FROM alembic_version").fetchall()
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    if found != [(_get_latest_schema_revision(),)]:
+        raise RobustgateError(
+            f"{database} was made by another version of MLflow, and opening it would change it. "
+            "Set MLFLOW_TRACKING_URI to sqlite:///robustgate.db for a store of its own; or back "
+            f"it up, and run: mlflow db upgrade {database_uri(database)}"
+        )
 
 
 def follow_move(database: Path, experiment: str) -> None:

@@ -152,6 +152,11 @@ def _require_a_pass(version: ModelVersion, verdict: Verdict) -> None:
             "--force --reason TEXT.",
             verdict.outcome,
         )
+    if (scored := (verdict.candidate.runtime, verdict.candidate.precision)) != ("onnx", "float32"):
+        raise RobustgateError(
+            f"{uri_of(version)} was scored by {' in '.join(scored)}, so its own ONNX file has not "
+            "passed. Gate it with runtime: onnx and precision: float32, or use --force."
+        )
     for finding in verdict.findings:
         if finding.waiver and finding.waiver.expired:
             raise RobustgateError(

@@ -96,6 +96,7 @@ def _locked(database: Path, create: bool) -> Iterator[None]:
         raise _empty(database)
     with FileLock(f"{database}.lock"):
         if embedded.exists(database):
+            embedded.require_no_upgrade(database, EXPERIMENT)
             embedded.follow_move(database, EXPERIMENT)
         else:
             embedded.create(database)

@@ -47,8 +47,16 @@ def claim(verdict: Verdict) -> str:
     if verdict.baseline is None:
         predicate = "meets the policy" if verdict.passed else "does not meet the policy"
     else:
-        predicate = f"{_VERBS[verdict.outcome]} replace {verdict.baseline.title}"
-    return printable(f"{verdict.candidate.title} {predicate}")
+        predicate = (
+            f"{_VERBS[verdict.outcome]} replace {_title(verdict.baseline, verdict.candidate)}"
+        )
+    return printable(f"{_title(verdict.candidate, verdict.baseline)} {predicate}")
+
+
+def _title(party: Party, other: Party | None) -> str:
+    """New weights at the old path would give two models one name."""
+    alike = other and other.title == party.title and other.fingerprint != party.fingerprint
+    return f"{party.title} [{party.fingerprint[:8]}]" if alike else party.title
 
 
 def setting(verdict: Verdict) -> list[str]:

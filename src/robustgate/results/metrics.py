@@ -40,6 +40,11 @@ class Metric(NamedTuple):
         return self.measure in _ACCURACIES
 
     @property
+    def needs_all(self) -> bool:
+        """Whether only the photos that got all its conditions count."""
+        return self.measure in (measures.worst, measures.change_rate, aggregates.spread)
+
+    @property
     def reads_clean(self) -> bool:
         return self.measure in (measures.change_rate, aggregates.survival, aggregates.fool_rate)
 

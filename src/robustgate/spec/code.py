@@ -1,12 +1,15 @@
 """Finding the code of a `python:` source, without running it."""
 
 import ast
+import json
 import site
 from collections.abc import Iterator
+from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from sys import stdlib_module_names
+from urllib.parse import urlsplit
 
 from robustgate import files
 from robustgate.errors import RobustgateError
@@ -62,6 +65,18 @@ def installed_module(source: str) -> list[Path]:
             f"{source}: there is no module {top}. Put it beside the card, or install it."
         )
     return [Path(place) for place in spec.submodule_search_locations or [str(spec.origin)]]
+
+
+def installed_from(source: str) -> list[Path]:
+    """The local folders that an installed factory's code is in, or was built from."""
+    from urllib.request import url2pathname
+
+    places = [place.resolve() for place in installed_module(source) if not is_library(place)]
+    for name in metadata.packages_distributions().get(source.split(":")[1].partition(".")[0], ()):
+        origin = json.loads(metadata.distribution(name).read_text("direct_url.json") or "{}")
+        if "dir_info" in origin:
+            places.append(Path(url2pathname(urlsplit(origin["url"]).path)).resolve())
+    return places
 
 
 def python_files(place: Path) -> list[Path]:

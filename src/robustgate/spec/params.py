@@ -21,8 +21,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Params(Document):
-    model: Text
-    baseline: Text | None
+    model: SourceText
+    baseline: SourceText | None
     data: SourceText
     images: Annotated[Whole, Field(ge=1)] | None = None
     suite: Text = "pr"

@@ -93,5 +93,5 @@ def _without_credentials(text: str) -> str:
     return text
 
 
-# A data source in a file that is committed.
+# A source of data or weights, in a file that is committed.
 SourceText = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]

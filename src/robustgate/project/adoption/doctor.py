@@ -18,7 +18,7 @@ from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.devices import gpu_count, resolve_device, usable_cores
 from robustgate.project import layout
 from robustgate.project.baselines import declare_baseline
-from robustgate.project.planning import pull_for, read_params, resolve_request
+from robustgate.project.planning import pull_for, read_params, read_request
 from robustgate.spec.config import as_path
 from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.params import Device, DeviceChoice, Params
@@ -181,7 +181,7 @@ def _card(path: Path) -> str:
 
 
 def _policy(params: Params) -> str:
-    metrics = resolve_request(params, declare(params.model)).checked()
+    metrics = read_request().checked()
     return f"{params.policy} checks {counted(len(metrics), 'metric')} of the suite {params.suite}"
 
 

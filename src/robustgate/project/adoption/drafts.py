@@ -16,6 +16,7 @@ from robustgate.spec.config import as_path, validate
 from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.source_urls import hide_credentials
+from robustgate.spec.suites import BUILT_IN
 from robustgate.spec.urls import is_url, public
 
 CARD = Path("registry/model.yaml")
@@ -30,7 +31,8 @@ _NORMALISATION = """\
 @dataclass
 class Draft:
     params: str
-    cards: dict[Path, str] = field(default_factory=dict)
+    full_suite: str = "full"
+    files: dict[Path, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def set(self, **values: object) -> None:
@@ -55,6 +57,8 @@ def draft(template: str, model: str | None, weights: str | None, data: str | Non
         raise RobustgateError("--weights needs --model, such as timm:resnet18, to load them into.")
     own = Draft(template)
     labels = _use_data(own, data) if data and data != SAMPLE else []
+    if not (all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())):
+        _leave_out_imagenet_sets(own)
     if model:
         card = _use_model(own, model, weights, labels).as_posix()
         own.set(model=card, baseline=card)
@@ -72,7 +76,10 @@ def _use_data(own: Draft, data: str) -> list[str]:
     own.set(data=data if "://" in data else _portable(data), suite="pr", policy="gates/pr.yaml")
     source = open_source(data)
     if source_name(data) or "://" in data:  # listing these could mean a long download
-        own.set(images=_PR_IMAGES)
+        own.notes.append(
+            f"{data} was not listed. If it has many more than {_PR_IMAGES:,} photos, set images in "
+            "params.yaml. If its classes are not ImageNet's, list them in the model's card."
+        )
         return []
     if (photos := len(source.everything)) >= 2 * _PR_IMAGES:
         own.set(images=_PR_IMAGES)
@@ -83,6 +90,14 @@ def _use_data(own: Draft, data: str) -> list[str]:
         )
     labels = sorted({file.label for file in source.everything})
     return sorted(labels, key=int) if all(label.isdecimal() for label in labels) else labels
+
+
+def _leave_out_imagenet_sets(own: Draft) -> None:
+    """For the nightly run, since ImageNet-A, -O and -R need a model with ImageNet's classes."""
+    text = BUILT_IN["full"].read_text(encoding="utf-8")
+    families = text[text.index("format_version") : text.index("\ndataset:")]
+    own.full_suite = "gates/suites/full.yaml"
+    own.files[Path(own.full_suite)] = f"# The full suite, less ImageNet-A, -O and -R.\n{families}"
 
 
 def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -> Path:
@@ -107,7 +122,7 @@ def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -
         raise RobustgateError(f"There is no weights file at {weights}. Check the path.")
     if CARD.exists():
         raise RobustgateError(f"{CARD} exists already. Give it as --model, or rename it.")
-    own.cards[CARD] = "".join(f"{line}\n" for line in _card(own, declared, weights, labels))
+    own.files[CARD] = "".join(f"{line}\n" for line in _card(own, declared, weights, labels))
     return CARD
 
 
@@ -122,6 +137,8 @@ def _card(
     yield f"source: {quoted(source)}"
     if weights:
         yield f"weights: {quoted(weights if is_url(weights) else _from_card(weights))}"
+    if is_url(weights or card.file or ""):
+        yield "# sha256: ...  # the pipeline needs it; robustgate doctor prints it"
     missing, has_classes = _unknowns(declared, weights)
     if not has_classes and len(labels) > 1 and not set(labels) <= set(imagenet_classes()):
         yield f"classes: [{', '.join(map(quoted, labels))}]  # in the order of the model's outputs"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,11 @@ def init(model: str | None = None, weights: str | None = None, data: str | None 
         raise RobustgateError(
             f"{params} exists already, and init overwrites nothing. Set model and data in it."
         )
+    if aside and not params.exists():
+        for taken in filter(Path.exists, (layout.ASIDE / "dvc.yaml", layout.ASIDE / "outputs")):
+            raise RobustgateError(
+                f"{taken} is where the pipeline would go. Move it, and run again."
+            )
     own = draft((TEMPLATES / "params.yaml").read_text(encoding="utf-8"), model, weights, data)
     done = Scaffold(notes=list(own.notes))
     top = _git_top(done)
@@ -43,7 +49,7 @@ def init(model: str | None = None, weights: str | None = None, data: str | None 
             done.written.append(path)
         elif not path.is_file() or path.read_bytes() != text.encode():
             done.kept.append(path)
-    _ignore([layout.set_aside(entry) if aside else entry for entry in _IGNORED], done)
+    _ignore([_set_aside(entry) if aside else entry for entry in _IGNORED], done)
     if aside:
         done.notes.append(
             f"The pipeline is in {layout.ASIDE}/, apart from any of this repository's own."
@@ -60,7 +66,10 @@ def _needs_room() -> bool:
         return b"robustgate stage" not in stages
     if params is not None:
         return not all(re.search(b"(?m)^%b:" % key, params) for key in (b"baseline", b"policy"))
-    return Path("outputs").exists()
+    with suppress(RobustgateError):  # git fails where it is not ignored
+        git(Path(), "check-ignore", "outputs/", env={"GIT_LITERAL_PATHSPECS": "0"})
+        return True  # another clone may have one
+    return any(Path(name).exists() for name in ("outputs", "outputs.dvc"))
 
 
 def _files(
@@ -74,17 +83,22 @@ def _files(
         text = own.params if path.name == "params.yaml" else template.read_text(encoding="utf-8")
         if path.parts[0] == ".github":
             if path.parts[1] == "workflows":
-                text = _in_subfolder(layout.set_aside(text) if aside else text, subfolder)
+                text = _in_subfolder(_set_aside(text) if aside else text, subfolder)
+                text = text.replace("suite=full", f"suite={own.full_suite}")
             yield Path(*[".."] * len(subfolder.parts), path), text
         elif path in _PIPELINE and aside:  # DVC runs a stage in its file's folder
             yield layout.ASIDE / path, text.replace("cmd: robustgate", "cmd: cd .. && robustgate")
         elif sample or path.parts[0] != "registry":
             yield path, text
-    yield from own.cards.items()
+    yield from own.files.items()
     if not (path := Path("gates/requirements.txt")).exists():
         text, warning = requirements()
         done.notes += [f"{path} {warning}"] if warning else []
         yield path, text
+
+
+def _set_aside(text: str) -> str:
+    return layout.set_aside(text).replace("outputs/", f"{layout.ASIDE}/outputs/")
 
 
 def _in_subfolder(workflow: str, subfolder: Path) -> str:

@@ -1,4 +1,4 @@
-# For the full suite on 5,000 photos or more. docs/statistics.md shows how often an equally good
+# For the full suite on 5,000 photos or more. robustgate's docs/statistics.md shows how often an equally good
 # model passes it, and has a table to choose other margins from.
 format_version: 1
 confidence: 0.95

@@ -3,6 +3,7 @@ name: Robustness gate
 
 on:
   pull_request:
+    types: [opened, synchronize, reopened, edited]  # an edit may change the base branch
   merge_group:
 
 permissions:

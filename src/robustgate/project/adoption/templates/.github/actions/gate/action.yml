@@ -18,9 +18,6 @@ inputs:
   comment:
     description: "true keeps one comment on the pull request up to date. Needs pull-requests: write."
     default: "false"
-  token:
-    description: Used for the comment, and for nothing else.
-    default: ${{ github.token }}
   artifact:
     description: The name to upload the reports under. Empty uploads nothing.
     default: robustgate
@@ -67,7 +64,7 @@ runs:
       if: ${{ !cancelled() }}
       shell: bash
       env:
-        GITHUB_TOKEN: ${{ inputs.comment == 'true' && inputs.token || '' }}
+        GITHUB_TOKEN: ${{ inputs.comment == 'true' && github.token || '' }}
         COMMENT: ${{ inputs.comment == 'true' && '--comment' || '' }}
         KEY: ${{ inputs.working-directory }}
       run: robustgate announce "$RUNNER_TEMP/robustgate" --key "$KEY" ${COMMENT:+"$COMMENT"}
@@ -82,6 +79,6 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ runner.temp }}/robustgate
+        path: ${{ runner.temp }}/robustgate/*.*  # not the rows, which have the label file's columns
         if-no-files-found: ignore
         overwrite: true
