@@ -51,12 +51,14 @@ def write_twin(checkpoint: Checkpoint, weights: Weights, folder: Path) -> None:
         )
     folder.mkdir(exist_ok=True)
     body = build_body(checkpoint, weights)
-    save_weights(body.module if isinstance(body, InProject) else body, folder / _WEIGHTS, weights)
-    source = checkpoint.source
+    module = body.module if isinstance(body, InProject) else body
+    card = {"source": checkpoint.source}
+    if module.state_dict():
+        save_weights(module, folder / _WEIGHTS, weights)
+        card |= {"weights": _WEIGHTS, "sha256": sha256_of(folder / _WEIGHTS)}
     if checkpoint.config is not None:
         write_json(folder / SAVED_CONFIG, checkpoint.config)
-        source = "transformers:."
-    card = {"source": source, "weights": _WEIGHTS, "sha256": sha256_of(folder / _WEIGHTS)}
+        card["source"] = "transformers:."
     _write_card(folder / CARD, card, checkpoint)
     if checkpoint.code is not None:
         for place, file in code_files(checkpoint).items():
