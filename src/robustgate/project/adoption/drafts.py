@@ -85,7 +85,7 @@ def _use_data(own: Draft, data: str) -> list[str]:
         own.set(images=_PR_IMAGES)
     elif photos < _PR_IMAGES:
         own.notes.append(
-            f"gates/pr.yaml has margins for {_PR_IMAGES:,} photos, and {data} has "
+            f"gates/pr.yaml has margins for {_PR_IMAGES:,} photos, and the data has "
             f"{counted(photos, 'photo')}. Widen them, or equal models will be inconclusive."
         )
     labels = sorted({file.label for file in source.everything})

@@ -1,5 +1,6 @@
 """`robustgate init`: a project in the current folder, with nothing there overwritten."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -49,7 +50,8 @@ def init(model: str | None = None, weights: str | None = None, data: str | None 
             done.written.append(path)
         elif not path.is_file() or path.read_bytes() != text.encode():
             done.kept.append(path)
-    _ignore([_set_aside(entry) if aside else entry for entry in _IGNORED], done)
+    ignored = [_set_aside(entry) if aside else entry for entry in _IGNORED]
+    _ignore([*ignored, *([".venv/"] if Path(".venv").is_dir() else [])], done)
     if aside:
         done.notes.append(
             f"The pipeline is in {layout.ASIDE}/, apart from any of this repository's own."
@@ -125,6 +127,7 @@ def _ensure_dvc(top: Path, done: Scaffold) -> None:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    logging.getLogger("dvc").setLevel(logging.WARNING)
     try:
         with Repo.init(str(here), subdir=here != top) as repo, repo.config.edit() as config:
             config["core"].update(analytics="false", check_update="false")
