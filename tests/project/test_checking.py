@@ -63,6 +63,21 @@ def test_the_first_regression_ends_the_run(project, passes):
     assert verdict.work.suite == 2 * (PHOTOS * (1 + 2) + 60 * 3 + 240)
 
 
+def test_a_likely_regression_is_followed_before_cheaper_checks_are_finished(project):
+    write_model(project, "new", blue=-1)
+    green = {"metric": "clean/top1", "slice": {"class": "green"}, "max_drop": "1%"}
+    write_policy(project, green, CORRUPTION)
+    clean, corruption = check(OUT).findings
+    assert corruption.outcome == "regressed"
+    assert clean.unfinished
+    assert clean.images < PHOTOS / 3 / 2
+
+
+def test_another_family_never_carries_the_clean_photos_past_a_look(project):
+    write_policy(project, CLEAN | {"max_drop": "12%"}, {"metric": "system/change_rate", "max": 0})
+    assert check(OUT).findings[0].images == 100
+
+
 def test_a_check_stops_once_it_passes_and_the_rest_go_on(project):
     wide, narrow = ({"metric": f"corruption/{name}/top1"} for name in ("brightness", "contrast"))
     write_policy(project, wide | {"max_drop": "40%"}, narrow | {"max_drop": "4%"})

@@ -31,12 +31,7 @@ class Survey:
 
     def extend(self, names: Collection[str], extent: Extent) -> None:
         """Bring these conditions up to `extent`, measuring only the rows that are new."""
-        behind = {
-            condition.name
-            for plan in self.evaluator.plans
-            for condition in plan.conditions
-            if condition.name in names and not _covers(self._reached.get(condition.name), extent)
-        }
+        behind = self._behind(names, extent)
         pieces: list[Shard] = []
         tables: list[pa.Table | None] = []
         with chdir(self.home):
@@ -53,6 +48,11 @@ class Survey:
             self._tables += self.evaluator.complete(pieces, tables, transient=True)
         self._reached |= dict.fromkeys(sorted(behind), extent)
 
+    def price(self, names: Collection[str], extent: Extent) -> int:
+        """The forward passes that `extend` would need."""
+        behind, shards = self._behind(names, extent), self.evaluator.shards
+        return cost([piece for shard in shards for piece in self._pieces(shard, behind, extent)])
+
     def results(self) -> Results:
         return self.evaluator.results(self._tables, self.suite, reached=self._reached)
 
@@ -61,6 +61,14 @@ class Survey:
         tasks = (task for shard in self.evaluator.shards for task in shard.tasks)
         rows = [Row(t.image, c.name, t.label, None) for t in tasks for c in t.conditions]
         return self.evaluator.results([to_table(rows)], self.suite)
+
+    def _behind(self, names: Collection[str], extent: Extent) -> set[str]:
+        return {
+            condition.name
+            for plan in self.evaluator.plans
+            for condition in plan.conditions
+            if condition.name in names and not _covers(self._reached.get(condition.name), extent)
+        }
 
     def _pieces(self, shard: Shard, names: set[str], extent: Extent) -> Iterator[Shard]:
         """One for each kind of noise, so its cache key does not depend on which others are asked.

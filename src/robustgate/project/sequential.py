@@ -1,9 +1,7 @@
 """Judging a policy on growing evidence, and stopping each check once it is decided."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from robustgate.errors import counted
 from robustgate.evaluation.measure import cost
@@ -11,39 +9,17 @@ from robustgate.evaluation.survey import Survey
 from robustgate.gates.clauses import Clause, spell_out
 from robustgate.gates.decide import conclude
 from robustgate.gates.judge import Judge, not_measured, settled
-from robustgate.gates.looks import FIRST_IMAGES, Look, extents, spend
+from robustgate.gates.looks import FIRST_IMAGES
 from robustgate.gates.pairing import require_same_labels
 from robustgate.gates.policy import Policy, Reference
 from robustgate.gates.verdict import Finding, Verdict, Work
+from robustgate.project.schedule import Track, schedule, tracks_of
 from robustgate.results.masking import masking_findings
-from robustgate.results.metrics import Metric, ceiling
+from robustgate.results.metrics import ceiling
 from robustgate.results.results import Results
-from robustgate.spec.conditions import CLEAN, Extent, FamilyPlan
+from robustgate.spec.conditions import CLEAN, Extent
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Track:
-    """Clauses that share their photos, and so look at the same points."""
-
-    name: str  # a family, or a data set's condition
-    plan: FamilyPlan
-    suite: Extent
-    metrics: Mapping[Clause, Metric]
-
-    def steps(self, *, beyond_suite: bool) -> list[Extent]:
-        if not self.plan.divisible:
-            return extents(self.suite, self.suite.per_image, self.suite.per_image)
-        most = len(self.plan.conditions) if beyond_suite else self.suite.per_image
-        return extents(self.suite, 1, most)
-
-    def looks(self, clause: Clause) -> list[Look]:
-        if self.plan.family == "dataset" and not self.metrics[clause].per_photo:
-            return spend([self.suite], self.suite)  # these mean something else on fewer photos
-        # More than the suite is spent only on a check that would otherwise block.
-        blocking = clause.is_margin and clause.strict and clause.waiver is None
-        return spend(self.steps(beyond_suite=blocking), self.suite)
 
 
 class EarlyGate:
@@ -78,8 +54,9 @@ class EarlyGate:
                 self._close(clause, settled(clause, "pass"))
         if self._open:  # so that a model at chance is called that, whatever the policy checks
             images = min(FIRST_IMAGES, self._outline.provenance.data.images)
-            self._extend([CLEAN.name], Extent(images=images, per_image=1))
-        for track, extent in self._schedule():
+            self._extend({CLEAN.name}, Extent(images=images, per_image=1))
+        tracks = list(tracks_of(self._clauses, self._outline))
+        for track, extent in schedule(tracks, self._undecided, self._candidate.price):
             self._look(track, extent)
             if any(f.blocks and f.outcome == "regressed" for f in self._findings.values()):
                 break
@@ -95,46 +72,20 @@ class EarlyGate:
         verdict = conclude(self._judge(), self._findings, self._policy, self._origin)
         return verdict.model_copy(update={"work": work})
 
-    def _schedule(self) -> Iterator[tuple[_Track, Extent]]:
-        """Cheapest first, and all that the suite asks for before anything beyond it.
+    def _undecided(self, track: Track) -> dict[Clause, Finding]:
+        return {c: self._findings[c] for c in track.metrics if c in self._open}
 
-        Clean photos lead in any case, since other families extend them as they need.
-        """
-        tracks = sorted(self._tracks(), key=lambda t: (t.name != CLEAN.name, self._cost(t)))
-        for track in tracks:
-            yield from ((track, step) for step in track.steps(beyond_suite=False))
-        for track in tracks:
-            within = len(track.steps(beyond_suite=False))
-            yield from ((track, step) for step in track.steps(beyond_suite=True)[within:])
-
-    def _tracks(self) -> Iterator[_Track]:
-        provenance = self._outline.provenance
-        plans = {plan.family: plan for plan in provenance.families}
-        groups: defaultdict[str, dict[Clause, Metric]] = defaultdict(dict)
-        for clause in self._clauses:
-            metric = self._outline.catalogue[clause.metric]
-            first = metric.conditions[0]
-            groups[first.name if first.family == "dataset" else first.family][clause] = metric
-        for name, metrics in groups.items():
-            first = next(iter(metrics.values())).conditions[0]
-            (plan,) = (plan for plan in plans.values() if plan.family == first.family)
-            images = provenance.photos_of(first).images
-            suite = Extent(images=min(images, plan.images or images), per_image=plan.turns)
-            yield _Track(name, plan, suite, metrics)
-
-    def _cost(self, track: _Track) -> int:
-        shards = self._candidate.evaluator.shards
-        return cost([s for s in shards if track.name in (s.family, s.tasks[0].conditions[0].name)])
-
-    def _look(self, track: _Track, extent: Extent) -> None:
-        looks = {clause: track.looks(clause) for clause in track.metrics if clause in self._open}
+    def _look(self, track: Track, extent: Extent) -> None:
+        looks = {clause: track.looks(clause) for clause in self._undecided(track)}
         due = {c: look for c, own in looks.items() for look in own if look.extent == extent}
         if not due:
             return
         each = f", {counted(extent.per_image, 'condition')} each" if track.plan.divisible else ""
         checks = counted(len(due), "open check")
         logger.info("%s: %s%s, for %s", track.name, counted(extent.images, "photo"), each, checks)
-        self._measure(track, [track.metrics[clause] for clause in due], extent)
+        if track.reads_clean(due):
+            self._extend({CLEAN.name}, Extent(images=extent.images, per_image=1))
+        self._extend(track.conditions(due), extent)
         judge = self._judge()
         masked = track.name == "attack" and masking_findings(judge.candidate)
         for clause, look in due.items():
@@ -150,19 +101,9 @@ class EarlyGate:
             else:
                 self._findings[clause] = settled(clause, "inconclusive", **dict(finding))
 
-    def _measure(self, track: _Track, metrics: Sequence[Metric], extent: Extent) -> None:
-        names = [condition.name for metric in metrics for condition in metric.conditions]
-        if track.name == "attack":  # masking shows in one attack's lead over another
-            names = [
-                c.name for c in track.plan.conditions + track.plan.stand_ins + track.plan.skipped
-            ]
-        if track.name == "attack" or any(metric.reads_clean for metric in metrics):
-            self._extend([CLEAN.name], Extent(images=extent.images, per_image=1))
-        self._extend(names, extent)
-
-    def _extend(self, names: Sequence[str], extent: Extent) -> None:
+    def _extend(self, names: set[str], extent: Extent) -> None:
         for survey in self._surveys:
-            survey.extend(set(names), extent)
+            survey.extend(names, extent)
 
     def _judge(self) -> Judge:
         references = {role: survey.results() for role, survey in self._references.items()}
@@ -194,7 +135,7 @@ class EarlyGate:
                     raise not_measured(side, clause)
 
 
-def _is_decided(finding: Finding, clause: Clause, track: _Track, extent: Extent) -> bool:
+def _is_decided(finding: Finding, clause: Clause, track: Track, extent: Extent) -> bool:
     """A threshold is about all the photos, so only if the rest could not change its outcome."""
     if clause.is_margin:
         return finding.outcome != "inconclusive"

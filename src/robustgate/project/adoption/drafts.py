@@ -156,8 +156,8 @@ def _card(
     if card.kind == "onnx":
         yield "# twin: float.yaml  # the torch model that it was made from, to lend gradients"
         own.notes.append(
-            f"A bare ONNX file has no gradients. Name its twin in {CARD}, or change the policy's "
-            "attack check to attack/square_linf/small/top1."
+            f"A bare ONNX file has no gradients. Name its twin in {CARD}, or replace the policy's "
+            "attack checks with one on attack/square_linf/small/top1."
         )
 
 

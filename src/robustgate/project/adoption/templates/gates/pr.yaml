@@ -4,9 +4,10 @@ format_version: 1
 confidence: 0.95
 on_inconclusive: block
 checks:
-  - {metric: clean/top1, max_drop: 4%}
-  - {metric: corruption/top1, max_drop: 3%}
+  - {metric: clean/top1, max_drop: 5%}
+  - {metric: corruption/top1, max_drop: 4%}
   - {metric: corruption/*/top1, max_drop: 10%, on_inconclusive: warn}  # 300 photos each
-  - {metric: perturbation/flip_rate, max_rise: 4%}  # 200 photos
-  - {metric: system/top1, max_drop: 4%}
-  - {metric: attack/worst/small/top1, max_drop: 10%}  # 200 photos
+  - {metric: perturbation/flip_rate, max_rise: 6%}  # 200 photos
+  - {metric: system/top1, max_drop: 5%}
+  - {metric: attack/fgsm/small/top1, max_drop: 15%}  # 200 photos
+  - {metric: attack/worst/small/top1, max_drop: 10%}  # informs once a model withstands PGD
