@@ -53,7 +53,7 @@ class Track:
 
 def tracks_of(clauses: Iterable[Clause], outline: Results) -> Iterator[Track]:
     provenance = outline.provenance
-    plans = {plan.family: plan for plan in provenance.families}
+    plans: dict[str, FamilyPlan] = {plan.family: plan for plan in provenance.families}
     groups: defaultdict[str, dict[Clause, Metric]] = defaultdict(dict)
     for clause in clauses:
         metric = outline.catalogue[clause.metric]
