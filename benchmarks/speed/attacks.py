@@ -41,8 +41,9 @@ class _Peers:
 
 def measure(rig: Rig) -> Iterator[Figure]:
     sizes, photos = rig.sizes, rig.first(rig.sizes.attack)
-    plain = _Peers(False, sizes.plain_peer, cycle(photos))
-    folded = _Peers(True, sizes.folded_peer, cycle(photos))
+    # At least a whole batch, or the scaling would count a half-used device against them.
+    plain = _Peers(False, max(sizes.plain_peer, rig.batch), cycle(photos))
+    folded = _Peers(True, max(sizes.folded_peer, rig.batch), cycle(photos))
     runs = []
     for _ in range(sizes.rounds):
         plain.take_turn(rig)

@@ -40,10 +40,10 @@ class Sizes(NamedTuple):
     memory: int
 
 
-# Each takes about a quarter of an hour on two cores, most of it in the peers' attacks.
+# Each takes about half an hour on two cores, most of it in the peers' attacks.
 SIZES = {
     "resnet18": Sizes(3, 50, 96, 16, 8, 16, 2, 50),
-    "resnet50": Sizes(2, 20, 96, 8, 4, 6, 2, 20),
+    "resnet50": Sizes(2, 20, 96, 8, 8, 8, 1, 20),
 }
 THOROUGH = Sizes(3, 50, 96, 96, 96, 50, 3, 50)
 

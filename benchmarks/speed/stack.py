@@ -25,4 +25,5 @@ def measure(rig: Rig) -> Iterator[Figure]:
         aim=5,
         ours=f"{seconds(ours)}; top-1 {percentages(accuracies)}",
         peer=f"the peers: {seconds(theirs)}; top-1 {percentages(peers[0][1][n] for n in _SHOWN)}",
+        fault="our attack left more photos" * (accuracies[-1] > peers[0][1][_SHOWN[-1]] + 1e-6),
     )
