@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from robustgate.evaluation.subject import Subject
-from robustgate.evaluation.surrogates import Surrogate
+from robustgate.evaluation.surrogates import Surrogate, declare_surrogate
 from robustgate.models.batching import Batcher
 from robustgate.models.transfer import to_images, upload
 from robustgate.noise.attacks.balls import BALLS
@@ -62,7 +62,9 @@ class Arena:
         if attack.surrogate:
             if attack.kind not in self._surrogates:
                 classes, device = self.subject.model.classes, self.subject.device
-                self._surrogates[attack.kind] = Surrogate(attack, classes, device)
+                self._surrogates[attack.kind] = Surrogate(
+                    declare_surrogate(attack), classes, device
+                )
             return self._surrogates[attack.kind]
         return self.scores if attack.black_box else self.subject.network
 

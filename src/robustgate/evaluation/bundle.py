@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Mapping
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,8 @@ from robustgate.spec.models import Checkpoint
 
 logger = logging.getLogger(__name__)
 
-CARD, ONNX = "card.yaml", "model.onnx"
-_TWIN, _WEIGHTS = "twin", "weights.safetensors"
+CARD, ONNX, WEIGHTS = "card.yaml", "model.onnx", "weights.safetensors"
+_TWIN = "twin"
 
 
 def write_bundle(files: ModelFiles, folder: Path) -> Path:
@@ -41,7 +42,7 @@ def write_bundle(files: ModelFiles, folder: Path) -> Path:
 
 def write_twin(checkpoint: Checkpoint, weights: Weights, folder: Path) -> None:
     from robustgate.models.network import build_body
-    from robustgate.models.sources.factories import InProject, code_files
+    from robustgate.models.sources.factories import own_module
     from robustgate.models.weights import save_weights
 
     if checkpoint.kind == "live":
@@ -50,21 +51,41 @@ def write_twin(checkpoint: Checkpoint, weights: Weights, folder: Path) -> None:
             "Save its weights, and declare it in a card."
         )
     folder.mkdir(exist_ok=True)
-    body = build_body(checkpoint, weights)
-    module = body.module if isinstance(body, InProject) else body
-    card = {"source": checkpoint.source}
-    if module.state_dict():
-        save_weights(module, folder / _WEIGHTS, weights)
-        card |= {"weights": _WEIGHTS, "sha256": sha256_of(folder / _WEIGHTS)}
+    module = own_module(build_body(checkpoint, weights))
+    if has_state := bool(module.state_dict()):
+        save_weights(module, folder / WEIGHTS, weights)
+    write_torch_card(checkpoint, folder, WEIGHTS if has_state else None, code_of(checkpoint))
+    if checkpoint.code is not None:
+        _warn_unless_self_contained(folder, checkpoint.title)
+
+
+def code_of(checkpoint: Checkpoint) -> dict[Path, bytes]:
+    from robustgate.models.sources.factories import code_files
+
+    files = code_files(checkpoint) if checkpoint.code else {}
+    return {place: file.read_bytes() for place, file in files.items()}
+
+
+def write_torch_card(
+    checkpoint: Checkpoint,
+    folder: Path,
+    weights: str | None,
+    code: Mapping[Path, bytes],
+    **more: object,
+) -> None:
+    """A card for the `weights` in `folder`, with the code or configuration that builds them."""
+    card: dict[str, Any] = more | {"source": checkpoint.source}
+    if weights:
+        card |= {"weights": weights, "sha256": sha256_of(folder / weights)}
+    if checkpoint.options:
+        card["options"] = checkpoint.options
     if checkpoint.config is not None:
         write_json(folder / SAVED_CONFIG, checkpoint.config)
         card["source"] = "transformers:."
+    for place, content in code.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / place).write_bytes(content)
     _write_card(folder / CARD, card, checkpoint)
-    if checkpoint.code is not None:
-        for place, file in code_files(checkpoint).items():
-            (folder / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / place)
-        _warn_unless_self_contained(folder, checkpoint.title)
 
 
 def _warn_unless_self_contained(folder: Path, title: str) -> None:
@@ -85,7 +106,13 @@ def _warn_unless_self_contained(folder: Path, title: str) -> None:
 
 
 def _write_card(path: Path, card: dict[str, Any], checkpoint: Checkpoint) -> None:
-    described = {"preprocess": checkpoint.preprocess.plain(), "classes": list(checkpoint.classes)}
+    described: dict[str, Any] = {
+        "preprocess": checkpoint.preprocess.plain(),
+        "classes": list(checkpoint.classes),
+    }
+    if checkpoint.about:
+        described["about"] = checkpoint.about.model_dump(mode="json", exclude_none=True)
     yaml = YAML(pure=True)
+    yaml.default_flow_style = None
     yaml.allow_unicode = False  # an escaped no-break space survives being read back
     yaml.dump(card | described, path)

@@ -28,7 +28,7 @@ def torch_identities(files: ModelFiles, plans: Sequence[FamilyPlan], runtime: Ru
 def _identity(checkpoint: Checkpoint | None, weights: Weights) -> str | None:
     if checkpoint is None:
         return None
-    facts = {"source", "weights_sha256", "weights_key", "preprocess", "config"}
+    facts = {"source", "weights_sha256", "weights_key", "preprocess", "config", "options"}
     hashed = checkpoint.model_dump(mode="json", include=facts)
     if not checkpoint.runs_own_code:
         return digest(hashed)

@@ -48,7 +48,7 @@ class ModelFiles:
 
 def export_model(checkpoint: Checkpoint, pulled: CheckpointFiles, cache: Path) -> ModelFiles:
     """Export into the cache, unless an intact export of the same checkpoint is there."""
-    unused = {"name", "card_sha256", "weights", "twin", "label"}
+    unused = {"name", "card_sha256", "weights", "twin", "label", "about"}
     inputs = checkpoint.model_dump(mode="json", exclude=unused)
     receipt = cache_entry("onnx", f"{digest(inputs, export_version())}.sha256", cache)
     onnx = None if checkpoint.runs_own_code else _kept_export(receipt, cache)

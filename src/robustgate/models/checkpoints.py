@@ -13,10 +13,13 @@ from robustgate.models.sources import Description
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.config import validate
 from robustgate.spec.declarations import Declaration
+from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Checkpoint
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from robustgate.models.weights import StateDict
 
 # A torch model's weights: in a file, in a live module, or made by its factory.
 Weights: TypeAlias = "Path | nn.Module | None"
@@ -29,6 +32,7 @@ _SOURCES = {
     "onnx": "onnx_files",
     "live": "live_modules",
 }
+_UNREAD = Path("unread")  # for weights that a source need only know not to download
 
 
 class CheckpointFiles(NamedTuple):
@@ -66,6 +70,36 @@ def pull_checkpoint(
     return checkpoint, CheckpointFiles(twin_files.weights, own)
 
 
+def sketch(declared: Declaration) -> Checkpoint:
+    """A torch model's architecture, classes and preprocessing. No weights are fetched or read."""
+    if declared.card.kind == "onnx":
+        raise RobustgateError(
+            f"{declared.origin} is an ONNX file, and this needs a torch model. "
+            "Name the model that the file was made from."
+        )
+    known = _describe(declared, _UNREAD, None)
+    return _checkpoint(declared, known._replace(outputs=None, weights=None), sha256="")
+
+
+def learnt_classes(declared: Declaration) -> tuple[str, ...] | None:
+    """What the outputs of a torch model's weights mean, where that is known."""
+    if declared.card.weights and declared.classes:
+        return declared.classes
+    known = _describe(declared.model_copy(update={"classes": None}), _UNREAD, None)
+    if declared.saved_folder and declared.classes and not known.classes:
+        return declared.classes
+    is_imagenet = known.outputs == len(imagenet_classes())
+    return known.classes or (imagenet_classes() if is_imagenet else None)
+
+
+def pull_backbone(declared: Declaration, checkpoint: Checkpoint) -> "StateDict":
+    """The weights to fine-tune from: the card's, or else the source's."""
+    if (own := named_weights(declared)) is not None:
+        _check_pin(declared, declared.weights_sha256 or sha256_of(own))
+    state: StateDict = source_module(checkpoint.kind).backbone(declared, checkpoint, own)
+    return state
+
+
 def _describe(declared: Declaration, own: Path | None, cache: Path | None) -> Description:
     def describe() -> Description:
         known: Description = source_module(declared.card.kind).describe(declared, own)
@@ -91,6 +125,8 @@ def _checkpoint(declared: Declaration, known: Description, sha256: str) -> Check
         code=declared.code,
         config=known.config,
         label=declared.label,
+        options=card.options,
+        about=card.about,
     )
 
 

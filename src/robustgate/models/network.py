@@ -29,6 +29,15 @@ def build_body(checkpoint: Checkpoint, weights: Weights) -> nn.Module:
     return body
 
 
+def blank_body(checkpoint: Checkpoint, seed: int) -> nn.Module:
+    """The source's own module, as it is before training."""
+    source = source_module(checkpoint.kind)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        body: nn.Module = source.blank(checkpoint)
+    return body
+
+
 def build_network(checkpoint: Checkpoint, weights: Weights) -> Classifier:
     """On the CPU, in evaluation mode, with its weights frozen."""
     return wrap(build_body(checkpoint, weights), checkpoint.preprocess, checkpoint.title)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from robustgate.spec.numbers import Number, Rate, Whole
 from robustgate.spec.records import Document, Record
@@ -80,6 +80,16 @@ class PreprocessChanges(Record):
         return self
 
 
+class About(Record):
+    """What the leaderboard says of a model. None of it changes what is measured."""
+
+    family: str | None = None
+    training: str | None = None
+    parameters: Annotated[Whole, Field(ge=0)] | None = None
+    flops: Annotated[Whole, Field(ge=0)] | None = None  # multiply-adds for one image
+    size: Size | None = None  # of that image
+
+
 class Card(Document):
     name: str = "classifier"
     source: str
@@ -89,6 +99,8 @@ class Card(Document):
     classes: tuple[str, ...] | str | None = None
     preprocess: PreprocessChanges = PreprocessChanges()
     twin: str | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    about: About | None = None
 
     @property
     def kind(self) -> str:
@@ -124,7 +136,7 @@ class Card(Document):
         if not _SOURCE.fullmatch(source):
             raise ValueError(
                 f"is '{public(source)}'. Write timm:NAME, torchvision:NAME, transformers:NAME, "
-                "python:MODULE:FACTORY or onnx:PATH."
+                "python:MODULE:FACTORY or onnx:PATH. zoo:NAME stands in for a whole card."
             )
         return source
 
@@ -134,6 +146,8 @@ class Card(Document):
             raise ValueError("names weights, but an ONNX file has its own. Remove weights.")
         if self.twin and self.kind != "onnx":
             raise ValueError("names a twin, which only an ONNX file needs. Remove twin.")
+        if self.options and self.kind != "python":
+            raise ValueError("has options, which only a python: factory takes. Remove options.")
         return self
 
     @field_validator("source", "weights", "twin", mode="before")

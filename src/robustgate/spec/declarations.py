@@ -8,6 +8,7 @@ from pydantic import Field
 
 from robustgate import files
 from robustgate.errors import RobustgateError
+from robustgate.spec import zoo
 from robustgate.spec.cards import Card
 from robustgate.spec.class_files import read_class_file, title_hint
 from robustgate.spec.code import Code, find_code
@@ -89,6 +90,8 @@ def local_files(model: str) -> list[Path]:
 
 def _read_card(model: str, base: Path) -> tuple[Card, Path]:
     """The card, and the folder that its paths start from."""
+    if model.startswith(zoo.PREFIX):
+        return zoo.card(model.removeprefix(zoo.PREFIX)), base
     if _SCHEME.match(model):
         return validate({"source": model}, Card, "The model"), base
     path = base / as_path(model)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from pydantic import Field, JsonValue
+
 from robustgate import files
-from robustgate.spec.cards import Preprocess
+from robustgate.spec.cards import About, Preprocess
 from robustgate.spec.code import Code
 from robustgate.spec.records import Document
 
@@ -24,6 +26,8 @@ class Checkpoint(Document):
     config: dict[str, Any] | None = None  # a transformers model's architecture
     twin: "Checkpoint | None" = None
     label: str | None = None  # what to call a stored copy, whose source says nothing
+    options: dict[str, JsonValue] = Field(default_factory=dict)  # for a factory
+    about: About | None = None
 
     @property
     def kind(self) -> str:

@@ -16,7 +16,7 @@ from robustgate.evaluation.executors.orders import dump_module
 from robustgate.evaluation.executors.parcels import Contents, Parcel, contents_of, pack
 from robustgate.evaluation.executors.portions import Portion, portions
 from robustgate.evaluation.executors.ray_cluster import Share, connect, room_for, share_for
-from robustgate.evaluation.executors.ray_node import MODULE, Consignment, Delivery
+from robustgate.evaluation.executors.ray_node import MODULE, Consignment
 from robustgate.evaluation.executors.worker import WorkerLostError
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
@@ -25,12 +25,11 @@ from robustgate.evaluation.versions import measuring_versions
 from robustgate.models.checkpoints import Weights, pull_checkpoint
 from robustgate.progress import Advance
 from robustgate.spec.conditions import Condition
-from robustgate.spec.declarations import declare
 from robustgate.spec.models import Checkpoint
 
 logger = logging.getLogger(__name__)
 
-_RETRIES = 3
+RETRIES = 3
 _POLL_SECONDS = 5
 _RESUMES = "The same command will resume from what the cache holds."
 
@@ -46,7 +45,7 @@ class RayExecutor:
         task = ray.remote(
             num_cpus=share.cpus,
             num_gpus=share.gpus,
-            max_retries=_RETRIES,
+            max_retries=RETRIES,
             retry_exceptions=[WorkerLostError],
             max_calls=0,  # or Ray would start a process, and load the model, for each GPU task
         )(ray_node.measure)
@@ -65,7 +64,7 @@ class RayExecutor:
                     pickled = pickle.dumps(self._consignment(portion, roots, share))
                     running[task.remote(measuring_versions(), pickled, self._references)] = portion
                 for done in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
-                    portion, delivery = running.pop(done), _delivery(ray, done)
+                    portion, delivery = running.pop(done), collect(ray, done)
                     for title in delivery.received:
                         logger.info("Sent %s to %s", title, delivery.node)
                     yield from zip(portion.shards, delivery.tables, strict=True)
@@ -88,7 +87,7 @@ class RayExecutor:
         needs_torch = self._settings.runtime == "torch" or any(not c.black_box for c in attacks)
         if needs_torch and (own := model.torch_model):
             torch = self._parcel(
-                "torch", f"{title} for torch", lambda: _stored(own, self._files.weights)
+                "torch", f"{title} for torch", lambda: stored(own, self._files.weights)
             )
         return Consignment(
             model=model.model_dump_json(),
@@ -103,12 +102,11 @@ class RayExecutor:
 
     def _surrogate(self, attack: Condition) -> Parcel:
         def contents() -> Contents:
-            declared = declare(str(attack.surrogate))
-            if declared.sha256 != attack.surrogate_sha256:
-                raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
-            checkpoint, pulled = pull_checkpoint(declared)
+            from robustgate.evaluation.surrogates import declare_surrogate
+
+            checkpoint, pulled = pull_checkpoint(declare_surrogate(attack))
             assert checkpoint.torch_model is not None
-            return _stored(checkpoint.torch_model, pulled.weights)
+            return stored(checkpoint.torch_model, pulled.weights)
 
         name = f"the surrogate {attack.surrogate}"
         return self._parcel(name, name, contents)
@@ -121,7 +119,7 @@ class RayExecutor:
         return self._parcels[purpose]
 
 
-def _stored(checkpoint: Checkpoint, weights: Weights) -> Contents:
+def stored(checkpoint: Checkpoint, weights: Weights) -> Contents:
     with TemporaryDirectory() as scratch:
         if weights is None or isinstance(weights, Path):
             write_twin(checkpoint, weights, Path(scratch))
@@ -130,9 +128,10 @@ def _stored(checkpoint: Checkpoint, weights: Weights) -> Contents:
         return contents_of(Path(scratch))
 
 
-def _delivery(ray: Any, reference: Any) -> Delivery:
+def collect(ray: Any, reference: Any) -> Any:
+    """A task's result, or an error that says what to do about its failure."""
     try:
-        delivery: Delivery = ray.get(reference)
+        return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, RobustgateError):
             raise RobustgateError(str(error.cause)) from None
@@ -144,7 +143,6 @@ def _delivery(ray: Any, reference: Any) -> Delivery:
         raise error.cause from error
     except ray.exceptions.RayError as error:
         raise RobustgateError(
-            f"Ray gave up on a task ({type(error).__name__}), as it does after {_RETRIES} retries. "
+            f"Ray gave up on a task ({type(error).__name__}), as it does after {RETRIES} retries. "
             f"Check the nodes' logs and their memory. {_RESUMES}"
         ) from error
-    return delivery

@@ -1,4 +1,9 @@
-"""The kinds of model source. Each module has `describe`, and the torch ones have `build`."""
+"""The kinds of model source. Each module has `describe`.
+
+The torch ones have `build`, and those that a card can name have `blank`: the architecture with
+random weights, drawn from torch's global generator. They also have `backbone`: the weights to
+fine-tune from, whatever head they come with.
+"""
 
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -1,15 +1,16 @@
-"""`python:MODULE:FACTORY`: a function of no arguments that returns a torch module."""
+"""`python:MODULE:FACTORY`: a function that makes a torch module from the card's `options`."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from robustgate.errors import RobustgateError, gist
+from robustgate.errors import RobustgateError, gist, listing
 from robustgate.models.imports import ProjectImports
 from robustgate.models.sources import UNNORMALISED, Description
-from robustgate.models.weights import load_weights, state_hash
+from robustgate.models.weights import StateDict, load_weights, read_state, state_hash
 from robustgate.spec.code import (
     Code,
     find_code,
@@ -37,12 +38,12 @@ class InProject(nn.Module):
 def describe(declared: Declaration, own: Path | None) -> Description:
     if own:
         return Description(own, UNNORMALISED)
-    module, _ = _call(declared.card.source, declared.code)
+    module, _ = _call(declared.card.source, declared.code, declared.card.options)
     return Description(None, UNNORMALISED, state_sha256=state_hash(module))
 
 
 def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
-    module, imports = _call(checkpoint.source, checkpoint.code)
+    module, imports = _call(checkpoint.source, checkpoint.code, checkpoint.options)
     if weights is not None:
         load_weights(module, weights, checkpoint.weights_key, str(checkpoint.weights))
     elif state_hash(module) != checkpoint.weights_sha256:
@@ -53,6 +54,20 @@ def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
     return InProject(module, imports)
 
 
+def blank(checkpoint: Checkpoint) -> nn.Module:
+    named = checkpoint.source, checkpoint.code, checkpoint.options
+    return InProject(*_call(*named, seed=torch.initial_seed()))
+
+
+def backbone(declared: Declaration, checkpoint: Checkpoint, own: Path) -> StateDict:
+    return read_state(own, checkpoint.weights_key, str(checkpoint.weights))
+
+
+def own_module(body: nn.Module) -> nn.Module:
+    """The module whose state a weights file holds."""
+    return body.module if isinstance(body, InProject) else body
+
+
 def code_files(checkpoint: Checkpoint) -> dict[Path, Path]:
     """The user's own files that the factory needs, by their paths from where they are imported."""
     assert checkpoint.code is not None
@@ -61,7 +76,7 @@ def code_files(checkpoint: Checkpoint) -> dict[Path, Path]:
     ]
     places = project_modules(checkpoint.source.split(":")[1], roots)
     # Some imports cannot be read from the source, such as import_module(name).
-    _, imports = _call(checkpoint.source, checkpoint.code)
+    _, imports = _call(checkpoint.source, checkpoint.code, checkpoint.options)
     loaded = [Path(file) for m in imports.modules.values() if (file := vars(m).get("__file__"))]
     deepest_first = sorted(roots, key=lambda root: -len(root.parts))
     return {
@@ -71,7 +86,9 @@ def code_files(checkpoint: Checkpoint) -> dict[Path, Path]:
     } | {file.relative_to(place.parent): file for place in places for file in python_files(place)}
 
 
-def _call(source: str, code: Code | None) -> tuple[nn.Module, ProjectImports]:
+def _call(
+    source: str, code: Code | None, options: Mapping[str, object], seed: int = 0
+) -> tuple[nn.Module, ProjectImports]:
     assert code is not None
     _, module_name, factory_name = source.split(":")
     if find_code(source, Path(code.folder or ".")).sha256 != code.sha256:
@@ -79,12 +96,12 @@ def _call(source: str, code: Code | None) -> tuple[nn.Module, ProjectImports]:
     imports = ProjectImports(module_name, code.roots)
     try:
         with imports, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            module = getattr(import_module(module_name), factory_name)()
+            torch.default_generator.manual_seed(seed)
+            module = getattr(import_module(module_name), factory_name)(**options)
     except Exception as error:  # the user's code, which may raise anything
         raise RobustgateError(
             f"{source} failed ({type(error).__name__}: {gist(error)}). "
-            "It should take no arguments, and return a torch module."
+            f"It should take {listing(list(options)) or 'no arguments'}, and return a torch module."
         ) from error
     if not isinstance(module, nn.Module):
         raise RobustgateError(f"{source} returned a {type(module).__name__}, not a torch module.")

@@ -9,7 +9,7 @@ from torch import nn
 from robustgate.errors import RobustgateError, suggest
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.sources import Description
-from robustgate.models.weights import fitted, load_state, read_state
+from robustgate.models.weights import StateDict, fitted, load_state, read_state
 from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
 
@@ -34,11 +34,8 @@ def preprocess_of(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
-    name = checkpoint.source.removeprefix("timm:")
+    name, options = checkpoint.source.removeprefix("timm:"), _options(checkpoint)
     config: Any = timm.get_pretrained_cfg(name)
-    options: dict[str, Any] = {}
-    if config.fixed_input_size and checkpoint.preprocess.size != tuple(config.input_size[1:]):
-        options["img_size"] = checkpoint.preprocess.size
     if checkpoint.weights is None:
         # timm's own loader knows which published files need their keys renamed.
         published = {"file": str(weights)}
@@ -54,6 +51,27 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     module = fitted(make, len(checkpoint.classes), state)
     load_state(module, state, checkpoint.weights)
     return module
+
+
+def blank(checkpoint: Checkpoint) -> nn.Module:
+    name = checkpoint.source.removeprefix("timm:")
+    channels, outputs = len(checkpoint.preprocess.mean), len(checkpoint.classes)
+    return timm.create_model(name, in_chans=channels, num_classes=outputs, **_options(checkpoint))
+
+
+def backbone(declared: Declaration, checkpoint: Checkpoint, own: Path | None) -> StateDict:
+    if own:
+        return read_state(own, checkpoint.weights_key, str(checkpoint.weights))
+    repository, revision, name = _on_hub(published_config(declared), declared.origin)
+    weights = published_on_hub(repository, revision, [name], declared.origin)
+    return build(checkpoint, weights).state_dict()
+
+
+def _options(checkpoint: Checkpoint) -> dict[str, Any]:
+    config: Any = timm.get_pretrained_cfg(checkpoint.source.removeprefix("timm:"))
+    size = checkpoint.preprocess.size
+    resized = config.fixed_input_size and size != tuple(config.input_size[1:])
+    return {"img_size": size} if resized else {}
 
 
 def published_config(declared: Declaration) -> Any:

@@ -35,11 +35,7 @@ def describe(declared: Declaration, own: Path | None) -> Description:
 def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     name = checkpoint.source.removeprefix("torchvision:").partition(".")[0]
     origin = checkpoint.weights or checkpoint.source
-    # The published DenseNets were saved when a module's name could hold a dot.
-    state = {
-        re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", key): tensor
-        for key, tensor in read_state(weights, checkpoint.weights_key, origin).items()
-    }
+    state = _state(checkpoint, weights)
     options = _options(name, checkpoint.preprocess.size, state)
 
     def make(channels: int, outputs: int) -> nn.Module:
@@ -49,6 +45,26 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     module = fitted(make, len(checkpoint.classes), state)
     load_state(module, state, origin)
     return module
+
+
+def blank(checkpoint: Checkpoint) -> nn.Module:
+    name = checkpoint.source.removeprefix("torchvision:").partition(".")[0]
+    options = _options(name, checkpoint.preprocess.size, {})
+    module: nn.Module = models.get_model(name, num_classes=len(checkpoint.classes), **options)
+    return module
+
+
+def backbone(declared: Declaration, checkpoint: Checkpoint, own: Path | None) -> StateDict:
+    url = _recipe(declared.card.address, declared.origin).url
+    state = _state(checkpoint, own or _download(url, declared.origin))
+    return {name: tensor for name, tensor in state.items() if not name.lower().startswith("aux")}
+
+
+def _state(checkpoint: Checkpoint, weights: Path) -> StateDict:
+    state = read_state(weights, checkpoint.weights_key, checkpoint.weights or checkpoint.source)
+    # The published DenseNets were saved when a module's name could hold a dot.
+    dotted = re.compile(r"(denselayer\d+\.(?:norm|conv))\.(\d)")
+    return {dotted.sub(r"\1\2", key): tensor for key, tensor in state.items()}
 
 
 def _options(name: str, size: tuple[int, int], state: StateDict) -> dict[str, Any]:

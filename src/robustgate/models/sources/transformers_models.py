@@ -15,7 +15,7 @@ from robustgate.errors import RobustgateError, gist
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.preprocess import crop_share
 from robustgate.models.sources import Description
-from robustgate.models.weights import read_state, require_fit, unwrapped
+from robustgate.models.weights import StateDict, read_state, require_fit, unwrapped
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.declarations import SAVED_CONFIG, SAVED_PROCESSOR, SAVED_WEIGHTS, Declaration
 from robustgate.spec.imagenet import imagenet_classes, imagenet_words
@@ -48,14 +48,25 @@ def describe(declared: Declaration, own: Path | None) -> Description:
 
 
 def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
-    assert checkpoint.config is not None
-    origin, config = checkpoint.weights or checkpoint.source, _config(checkpoint.config, "")
-    if (config.num_labels, len(checkpoint.classes)) != (1, 2):
-        config.num_labels = len(checkpoint.classes)
-    architecture: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
-    if isinstance(architecture, tuple):  # such as DeiT, with and without a teacher's head
-        named = (one for one in architecture if one.__name__ in (config.architectures or ()))
-        architecture = next(named, architecture[0])
+    module, faults = _load(checkpoint, weights)
+    require_fit(checkpoint.weights or checkpoint.source, **faults)
+    return module
+
+
+def backbone(declared: Declaration, checkpoint: Checkpoint, own: Path | None) -> StateDict:
+    """Layers that only pre-training needed, such as a pooler, are left behind."""
+    module, faults = _load(checkpoint, own or _file(declared, *SAVED_WEIGHTS))
+    unfit = {kind: faults[kind] for kind in ("missing", "misshapen")}
+    require_fit(
+        checkpoint.weights or checkpoint.source,
+        **{kind: [n for n in names if "classifier" not in n] for kind, names in unfit.items()},
+    )
+    random = {fault.partition(" ")[0] for names in unfit.values() for fault in names}
+    return {name: tensor for name, tensor in module.state_dict().items() if name not in random}
+
+
+def _load(checkpoint: Checkpoint, weights: Path) -> tuple[nn.Module, dict[str, list[str]]]:
+    origin, (architecture, config) = checkpoint.weights or checkpoint.source, _design(checkpoint)
     state = unwrapped(read_state(weights, checkpoint.weights_key, origin), {})
     # Its own loader knows which keys have been renamed, but fills any gap with random numbers.
     with _quiet():
@@ -68,16 +79,34 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
             output_loading_info=True,
         )
     module, faults = loaded
-    require_fit(
-        origin,
-        missing=sorted(faults["missing_keys"]),
-        extra=sorted(faults["unexpected_keys"]),
-        misshapen=sorted(
+    return module, {
+        "missing": sorted(faults["missing_keys"]),
+        "extra": sorted(faults["unexpected_keys"]),
+        "misshapen": sorted(
             f"{name} is {list(found)}, not {list(wanted)}"
             for name, found, wanted in faults["mismatched_keys"]
         ),
-    )
+    }
+
+
+def blank(checkpoint: Checkpoint) -> nn.Module:
+    architecture, config = _design(checkpoint)
+    config.num_labels = len(checkpoint.classes)
+    module: nn.Module = architecture(config)
     return module
+
+
+def _design(checkpoint: Checkpoint) -> tuple[Any, Any]:
+    """The model's class, and its configuration."""
+    assert checkpoint.config is not None
+    config = _config(checkpoint.config, "")
+    if (config.num_labels, len(checkpoint.classes)) != (1, 2):
+        config.num_labels = len(checkpoint.classes)
+    architecture: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
+    if isinstance(architecture, tuple):  # such as DeiT, with and without a teacher's head
+        named = (one for one in architecture if one.__name__ in (config.architectures or ()))
+        architecture = next(named, architecture[0])
+    return architecture, config
 
 
 def _class_names(config: Any) -> tuple[str, ...] | None:

@@ -1,0 +1,7 @@
+format_version: 1
+source: timm:vit_base_patch16_224.augreg_in1k
+about:
+  family: ViT
+  parameters: 86567656
+  flops: 17563828224
+  size: 224
