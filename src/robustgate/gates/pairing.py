@@ -32,15 +32,16 @@ def _fault(results: Results) -> str | None:
 
 def require_paired(candidate: Results, baseline: Results, role: str) -> None:
     """Both must hold exactly the same photos under exactly the same conditions."""
-    if difference := _difference(candidate, baseline):
+    if fault := difference(candidate, baseline):
         raise RobustgateError(
-            f"The candidate and the {role} cannot be compared: {difference}. "
+            f"The candidate and the {role} cannot be compared: {fault}. "
             "Evaluate both with the same data, images, suite and seed."
         )
     require_same_labels(candidate, baseline, role)
 
 
-def _difference(candidate: Results, baseline: Results) -> str | None:
+def difference(candidate: Results, baseline: Results) -> str | None:
+    """Why the two did not see the same images, if they did not."""
     ours, theirs = candidate.provenance, baseline.provenance
     if ours.seed != theirs.seed:
         return f"their seeds are {ours.seed} and {theirs.seed}"

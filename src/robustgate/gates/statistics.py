@@ -64,7 +64,7 @@ def paired_test(
         )
     differences = ours - theirs
     mean, variance = float(differences.mean()), float(differences.var())
-    return _test(len(differences), mean, variance, max_drop, confidence, checks)
+    return summary_test(len(differences), mean, variance, max_drop, confidence, checks)
 
 
 def bootstrap_test(
@@ -83,16 +83,22 @@ def bootstrap_test(
     Only the spread is taken from it: percentiles would have no width where the models agree, and
     would need far more resamples at a corrected confidence.
     """
+    variance = (resting_on + 1) * resampled(difference, images).var()
+    observed = difference(np.ones((1, images)))[0]
+    return summary_test(resting_on, float(observed), float(variance), max_drop, confidence, checks)
+
+
+def resampled(metric: Callable[[Floats], Floats], images: int) -> Floats:
+    """The metric under the bootstrap's weights, which are the same at every call."""
     rng = np.random.default_rng(0)
     batches = (rng.standard_exponential((_AT_ONCE, images)) for _ in range(_RESAMPLES // _AT_ONCE))
-    variance = (resting_on + 1) * np.concatenate([difference(batch) for batch in batches]).var()
-    observed = difference(np.ones((1, images)))[0]
-    return _test(resting_on, float(observed), float(variance), max_drop, confidence, checks)
+    return np.concatenate([metric(batch) for batch in batches])
 
 
-def _test(
+def summary_test(
     images: int, mean: float, variance: float, max_drop: float, confidence: float, checks: int
 ) -> PairedTest:
+    """`paired_test`, from the mean and the variance of the images' differences."""
     if not 0 <= max_drop <= 1:
         raise RobustgateError(f"max_drop is {max_drop}. Give a fraction, such as 0.02.")
     if not 0.5 <= confidence < 1:

@@ -44,9 +44,7 @@ class Axis:
     @property
     def ticks(self) -> dict[str, float]:
         """Round numbers of points, each with its position."""
-        rough = (self.high - self.low) / _MOST_TICKS
-        decade = 10 ** math.floor(math.log10(rough))
-        step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
+        step = round_step((self.high - self.low) / _MOST_TICKS)
         numbers = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         ticks = {f"{100 * step * n:+g}" if n else "0": self.at(step * n) for n in numbers}
         return {label: at for label, at in ticks.items() if 4 <= at <= 96}
@@ -60,6 +58,12 @@ class Axis:
             scale = 0.9 / reach if reach else 1
         lower, value, upper, margin = (self.at(scale * value) for value in interval[:4])
         return Interval(lower, value, upper, margin, interval.fails_below)
+
+
+def round_step(rough: float) -> float:
+    """The next 1, 2 or 5 times a power of ten."""
+    decade = 10.0 ** math.floor(math.log10(rough))
+    return next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
 
 
 def _interval(finding: Finding) -> Interval | None:

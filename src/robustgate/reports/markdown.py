@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
 from robustgate.reports.cells import printable, shorten, tabulate
+from robustgate.reports.markup import escape, table_row
 from robustgate.reports.standing import excerpt
 from robustgate.spec.records import FORMAT_VERSION
 
@@ -15,13 +16,6 @@ _ROOM = 63_000
 _MOST_ROWS = 60
 _LONGEST_LINE = 600
 _LONGEST_CELL = 120
-
-# What could start markup, a table cell or a formula.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-# GitHub finds mentions, references and emoji after it has read the escapes, so only a character in
-# between stops them.
-_TRIGGER = re.compile(r"[@#](?=\w)|(?<!\w):(?=[\w+-]+:)")
-_ZERO_WIDTH_SPACE = "&#8203;"
 
 
 class _Room:
@@ -72,12 +66,12 @@ def render_markdown(verdict: Verdict) -> str:
 def _waivers(verdict: Verdict, room: _Room) -> list[str]:
     """Whole. Only if the waivers alone would overflow the comment is each one abridged."""
     waivers = wording.waivers(verdict)
-    lines = [f"**{_text(w.terms)}**<br>{_text(w.reason)}<br>{_line(w.effect)}" for w in waivers]
+    lines = [f"**{escape(w.terms)}**<br>{escape(w.reason)}<br>{_line(w.effect)}" for w in waivers]
     for longest in (4000, 1000, 250, 60):
         if room.holds(lines):
             break
         lines = ["_The waivers are abridged for space. See report.html._"]
-        lines += [f"{_line(w.terms)} {_text(shorten(w.reason, longest))}" for w in waivers]
+        lines += [f"{_line(w.terms)} {escape(shorten(w.reason, longest))}" for w in waivers]
     return lines
 
 
@@ -86,9 +80,9 @@ def _table(findings: Sequence[Finding], room: _Room) -> list[str]:
         shown, rest = excerpt(findings, most)
         columns, rows = tabulate(shown)
         lines = [
-            _row(column.title for column in columns),
-            _row("---:" if column.numeric else "---" for column in columns),
-            *(_row(_text(shorten(cell, _LONGEST_CELL)) for cell in row) for row in rows),
+            table_row(column.title for column in columns),
+            table_row("---:" if column.numeric else "---" for column in columns),
+            *(table_row(escape(shorten(cell, _LONGEST_CELL)) for cell in row) for row in rows),
         ]
         if room.holds([table := "\n".join(lines)]):
             return [*room.take([table], "tables"), wording.left_out(rest) if rest else ""]
@@ -111,18 +105,9 @@ def _alert(kind: str, paragraphs: Sequence[str]) -> str:
     return f"> [!{kind}]\n> " + "\n>\n> ".join(paragraphs) if paragraphs else ""
 
 
-def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
 def _size(line: str) -> int:
     return len(line.encode()) + len("\n>\n> ")  # the longest thing that goes between two lines
 
 
 def _line(text: str) -> str:
-    return _text(shorten(printable(text), _LONGEST_LINE))
-
-
-def _text(text: str) -> str:
-    escaped = _MARKUP.sub(lambda match: "\\" + match[0], text)
-    return _TRIGGER.sub(lambda match: match[0] + _ZERO_WIDTH_SPACE, escaped)
+    return escape(shorten(printable(text), _LONGEST_LINE))

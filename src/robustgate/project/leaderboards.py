@@ -1,0 +1,65 @@
+"""`robustgate leaderboard`: from MLflow, or from folders of results."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from robustgate.errors import RobustgateError, listing
+from robustgate.project import layout
+from robustgate.reports.boards import make_boards
+from robustgate.reports.leaderboard import write_leaderboard
+from robustgate.results.provenance import Provenance
+from robustgate.results.results import METRICS, PROVENANCE, Results
+
+logger = logging.getLogger(__name__)
+
+_AGAIN = "Evaluate it again, or move it away."
+
+
+def leaderboard(folders: Sequence[Path], out: Path, metrics: Sequence[str] = ()) -> list[Path]:
+    named = _from_folders(folders) if folders else _from_mlflow()
+    return write_leaderboard(make_boards(named, metrics), out)
+
+
+def _from_folders(folders: Sequence[Path]) -> list[tuple[str, Results]]:
+    """Named by their models; by their folders where that would not tell them apart."""
+    found = {path.resolve(): Results.load(path) for folder in folders for path in _within(folder)}
+    titles = {path: results.provenance.model.title for path, results in found.items()}
+    models = {
+        (titles[path], results.provenance.model.fingerprint) for path, results in found.items()
+    }
+    sharing, root = Counter(title for title, _ in models), os.path.commonpath(list(found))
+    places = {path: path.relative_to(root).as_posix().removesuffix("/results") for path in found}
+    ambiguous = {path for path in found if sharing[titles[path]] > 1}
+    return [((places if path in ambiguous else titles)[path], found[path]) for path in found]
+
+
+def _within(folder: Path) -> list[Path]:
+    if (folder / PROVENANCE).is_file():
+        return [folder]
+    # The pipeline's folders for single families have no metrics.
+    found = sorted(p.parent for p in folder.rglob(PROVENANCE) if p.with_name(METRICS).is_file())
+    if partial := [
+        path for path in found if Provenance.read(path / PROVENANCE, _AGAIN).reached is not None
+    ]:
+        logger.warning("Left out, since check stopped early: %s", listing(list(map(str, partial))))
+    if not (found := [path for path in found if path not in partial]):
+        raise RobustgateError(
+            f"There are no results in or under {folder}. Give folders that evaluate wrote."
+        )
+    return found
+
+
+def _from_mlflow() -> list[tuple[str, Results]]:
+    from robustgate.registry.measured import registered_results
+    from robustgate.registry.store import EmptyStoreError, open_store
+
+    with suppress(EmptyStoreError), open_store(layout.home(), create=False) as store:
+        if found := list(registered_results(store)):
+            return found
+    raise RobustgateError(
+        "MLflow has no results. Run dvc repro, set MLFLOW_TRACKING_URI, or give folders of results."
+    )

@@ -1,0 +1,83 @@
+"""A study's findings, as Markdown and CSV."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from robustgate.errors import counted
+from robustgate.files import write_text
+from robustgate.reports.cells import printable
+from robustgate.reports.markup import csv_table, escape, markdown_table
+from robustgate.spec.records import FORMAT_VERSION
+
+_LEGEND = (
+    "Effects are in points, with 95% intervals for new seeds and new photos. Those marked "
+    "\N{DAGGER} exclude zero; no allowance is made for their number."
+)
+
+
+class Score(NamedTuple):
+    variant: str
+    metric: str
+    mean: float
+    deviation: float  # among the seeds
+
+
+class Effect(NamedTuple):
+    factor: str
+    change: str
+    among: str
+    metric: str
+    effect: float
+    lower: float
+    upper: float
+
+
+class Findings(NamedTuple):
+    seeds: int
+    photos: Mapping[str, int]  # by metric
+    scores: Sequence[Score]
+    effects: Sequence[Effect]
+    notes: Sequence[str]
+
+
+def write_study(findings: Findings, folder: Path) -> None:
+    write_text(folder / "study.md", render_study(findings))
+    for name, kind, rows in (
+        ("scores", Score, findings.scores),
+        ("effects", Effect, findings.effects),
+    ):
+        table = csv_table(["format_version", *kind._fields], ((FORMAT_VERSION, *r) for r in rows))
+        write_text(folder / f"{name}.csv", table)
+
+
+def render_study(findings: Findings) -> str:
+    scores: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for variant, metric, mean, deviation in findings.scores:
+        scores[variant,][metric] = f"{100 * mean:.1f} \N{PLUS-MINUS SIGN} {100 * deviation:.1f}"
+    effects: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for row in findings.effects:
+        effect, lower, upper = (f"{100 * value:+z.1f}" for value in row[-3:])
+        mark = " \N{DAGGER}" * (row.lower > 0 or row.upper < 0)
+        effects[row[:3]][row.metric] = f"{effect} ({lower} to {upper}){mark}"
+
+    def table(header: list[str], cells: Mapping[tuple[str, ...], Mapping[str, str]]) -> str:
+        # Only a model that masks its gradients leaves a gap.
+        rows = (
+            [*key, *(own.get(m, "masked") for m in findings.photos)] for key, own in cells.items()
+        )
+        return markdown_table([*header, *findings.photos], rows, words=len(header))
+
+    sizes = {metric: f"{photos:,}" for metric, photos in findings.photos.items()}
+    blocks = [
+        "## Scores",
+        f"In percent: the mean and standard deviation of {counted(findings.seeds, 'seed')}.",
+        table(["Variant"], scores | {("Photos",): sizes}),
+        "## Effects",
+        _LEGEND,
+        table(["Factor", "Change", "Among"], effects),
+        "\n".join(f"- {escape(printable(note))}" for note in findings.notes),
+        f"<!-- robustgate study, format {FORMAT_VERSION} -->",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
