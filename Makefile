@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test test-slow test-ray test-gpu bench lint fidelity statistics templates ui install
+.PHONY: run test test-slow test-zoo test-ray test-gpu bench lint fidelity statistics templates ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -19,6 +19,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+test-zoo: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m zoo --numprocesses 2
 
 test-ray: $(INSTALLED)
 	$(BIN)/pytest -m ray

@@ -12,8 +12,12 @@ from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.subject import ModelFiles
 from robustgate.registry.store import open_store
 from robustgate.registry.versions import register
+from robustgate.spec.config import load_yaml
 from robustgate.spec.declarations import declare
 from robustgate.spec.params import load_params
+from robustgate.spec.recipes import Training
+from robustgate.spec.studies import Study
+from robustgate.training.variants import recipe_for, variants_of
 
 
 @pytest.fixture
@@ -36,6 +40,18 @@ def test_card_params_and_suite(stored):
         ("attack", 3, None, 5),
         ("dataset", 1, None, None),
     ]
+
+
+def test_recipe_study_and_training_record(stored):
+    study = load_yaml(stored / "study.yaml", Study, "study")
+    variants = variants_of(study)
+    assert (study.seeds, len(variants)) == ((3, 5), 9)
+    assert variants[3].folder.startswith("cutmix-on+family-small+resolution-")
+    recipe = recipe_for(study, variants[3], "study.yaml")
+    assert (recipe.mixup, recipe.cutmix, recipe.rates["lr"]) == (0.2, 1, 0.1)
+    assert (recipe.distill.temperature, recipe.adversarial.budget) == (4, 2 / 255)
+    record = Training.read(stored / "training.json", "")
+    assert (record.images, len(record.epochs), record.recipe.adversarial.steps) == (15_000, 5, 3)
 
 
 def test_results_policy_and_verdict(stored):

@@ -1,11 +1,9 @@
 """The page, as a real browser shows it."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from robustgate.reports import write_reports
 from robustgate.reports.gallery import Exhibit, Panel
@@ -14,43 +12,17 @@ from robustgate.spec.conditions import Condition
 from tests.reports.verdicts import AWKWARD, PASSED, everything, finding, verdict
 from tests.support import describe_model, encode, make_results
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 NAME = f"{AWKWARD} \"'><img src=x>{'W' * 150}"
 SETTINGS = {f"attack/{kind}/small": {"norm": "linf", "budget": 1 / 255} for kind in ("a", "b")}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a report. The test fails if the page asks for anything or logs anything."""
-    page, url, trouble = browser.new_page(), (tmp_path / "report.html").as_uri(), []
-    page.on("request", lambda request: request.url == url or trouble.append(request.url))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-
+def visit(browse, tmp_path):
     def show(judged, *more):
         write_reports(judged, tmp_path, *more)
-        page.goto(url)
-        return page
+        return browse("report.html")
 
-    yield show
-    page.close()
-    assert trouble == []
+    return show
 
 
 def sides():

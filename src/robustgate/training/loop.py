@@ -1,0 +1,212 @@
+"""The training loop: it resumes from its folder, and leaves weights and a card there."""
+
+import logging
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from safetensors.torch import save_file
+from torch.utils.data import DataLoader
+
+from robustgate.errors import RobustgateError, counted, gist, is_out_of_memory, listing
+from robustgate.evaluation.bundle import CARD, WEIGHTS, code_of, write_torch_card
+from robustgate.files import replacing, sha256_of
+from robustgate.models.checkpoints import sketch
+from robustgate.models.devices import usable_cores
+from robustgate.progress import show_progress
+from robustgate.spec import zoo
+from robustgate.spec.models import Checkpoint
+from robustgate.spec.recipes import Epoch, Training
+from robustgate.training.batches import Batch, Batches
+from robustgate.training.jobs import RECORD, STATE, Job
+from robustgate.training.learner import Learner
+from robustgate.training.team import Team
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SAVES = 120
+
+
+def fit(
+    job: Job,
+    folder: Path,
+    team: Team,
+    workers: int | None = None,
+    report: Callable[[Training], None] = lambda record: None,
+) -> Training:
+    """`report` gets the record at the start, after each epoch, and once it is finished."""
+    checkpoint = sketch(job.model)
+    batches = Batches(job, checkpoint, team.part(job.recipe))
+    with ExitStack() as stack:
+        if team.leads:
+            stack.enter_context(_claim(folder))
+        fresh = job.start.model_copy(update={"started": _now()})
+        start = record = team.from_leader(lambda: job.progress_in(folder) or fresh)
+        if not team.from_leader(lambda: is_finished(start, folder)):
+            code = code_of(checkpoint)  # now, since it may be edited while the run lasts
+            with _explained(folder):
+                learner = Learner(job, checkpoint, team, len(batches))
+                for record in _epochs(job, start, learner, batches, folder, team, workers):
+                    if team.leads:
+                        report(record)
+            if team.leads:
+                record = _finish(record, checkpoint, code, learner, folder)
+        if team.leads:
+            report(record)
+    return record
+
+
+def is_finished(record: Training | None, folder: Path) -> bool:
+    if record is None or record.weights_sha256 is None:
+        return False
+    present = (folder / WEIGHTS).is_file() and (folder / CARD).is_file()
+    if not present or sha256_of(folder / WEIGHTS) != record.weights_sha256:
+        raise RobustgateError(
+            f"The trained model in {folder} is missing or has changed. Restore it, or delete the "
+            "folder to train again."
+        )
+    return True
+
+
+def _epochs(
+    job: Job,
+    start: Training,
+    learner: Learner,
+    batches: Batches,
+    folder: Path,
+    team: Team,
+    workers: int | None,
+) -> Iterator[Training]:
+    done, totals, record = (
+        0,
+        torch.zeros(2, device=team.device),
+        start.model_copy(update={"epochs": ()}),
+    )
+    if saved := team.from_leader(lambda: _load(folder / STATE)):
+        learner.restore(saved["learner"])
+        done, record = saved["done"], Training.model_validate_json(saved["record"])
+        totals += saved["totals"].to(team.device)
+    if team.leads:
+        record.write(folder / RECORD)
+        origin = f"step {done:,}" if done else "its weights" if job.pretrained else "scratch"
+        photos = counted(record.images, "photo")
+        logger.info("Training %s on %s, from %s", job.model.origin, photos, origin)
+    yield record
+
+    last_saved = time.monotonic()
+    showing = show_progress("Training", len(batches) - done) if team.leads else nullcontext(int)
+    with showing as advance:
+        for step, batch in enumerate(_load_batches(batches, done, team, workers), done):
+            totals += learner.step(step, batch)
+            advance(1)
+            ends_epoch = (step + 1) % batches.per_epoch == 0
+            if ends_epoch:
+                record = _with_epoch(record, *(team.mean(totals) / batches.per_epoch).tolist())
+                totals.zero_()
+            if team.leads and (
+                ends_epoch or time.monotonic() - last_saved > _SECONDS_BETWEEN_SAVES
+            ):
+                state = {"done": step + 1, "totals": totals, "record": record.model_dump_json()}
+                with replacing(folder / STATE) as partial:
+                    torch.save(state | {"learner": learner.state()}, partial)
+                record.write(folder / RECORD)
+                last_saved = time.monotonic()
+            if ends_epoch:
+                yield record
+
+
+def _load_batches(batches: Batches, done: int, team: Team, workers: int | None) -> Iterator[Batch]:
+    if workers is None:  # on a CPU, the network needs most of the cores
+        workers = min(usable_cores() // (4 if team.device == "cpu" else 1) // team.size, 16)
+    steps, pinned = range(done, len(batches)), team.device == "cuda"
+    for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=pinned):
+        if isinstance(batch, RobustgateError):
+            raise batch
+        yield batch
+
+
+def _with_epoch(record: Training, loss: float, top1: float) -> Training:
+    if not math.isfinite(loss):
+        raise FloatingPointError(f"the loss became {loss} in epoch {len(record.epochs) + 1}")
+    accuracy = None if record.recipe.mixes else top1
+    epoch = Epoch(loss=loss, top1=accuracy, finished=_now())
+    return record.model_copy(update={"epochs": (*record.epochs, epoch)})
+
+
+def _finish(
+    record: Training,
+    checkpoint: Checkpoint,
+    code: Mapping[Path, bytes],
+    learner: Learner,
+    folder: Path,
+) -> Training:
+    """The record goes last, so that it never calls a half-written model finished."""
+    with replacing(folder / WEIGHTS) as partial:
+        save_file(learner.weights(), partial)
+    told = {
+        "family": zoo.about(checkpoint).family,
+        "training": listing(record.recipe.techniques, limit=12) or None,
+    }
+    about = learner.about.model_copy(update=told)
+    described = checkpoint.model_copy(update={"about": about})
+    write_torch_card(described, folder, WEIGHTS, code, format_version=1, name=checkpoint.name)
+    record = record.model_copy(update={"weights_sha256": sha256_of(folder / WEIGHTS)})
+    record.write(folder / RECORD)
+    (folder / STATE).unlink(missing_ok=True)
+    return record
+
+
+def _now() -> int:
+    return time.time_ns() // 10**6
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FloatingPointError, MemoryError, RuntimeError) as error:
+        diverged = isinstance(error, FloatingPointError)
+        if not (diverged or is_out_of_memory(error)):
+            raise
+        remedy = f"Lower {'learning_rate' if diverged else 'batch_size'} in the recipe"
+        raise RobustgateError(
+            f"Training into {folder} failed: {gist(error)}. {remedy}"
+            f"{', and delete that folder' * (folder / STATE).exists()}."
+        ) from error
+
+
+def _load(path: Path) -> Any:
+    try:
+        return torch.load(path, "cpu", weights_only=True) if path.exists() else None
+    except (pickle.UnpicklingError, EOFError, OSError, RuntimeError) as error:
+        raise RobustgateError(
+            f"{path} is damaged ({gist(error)}). Delete it to train from the start."
+        ) from None
+
+
+@contextmanager
+def _claim(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise RobustgateError(
+            f"Another run is training into {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        others = [p.name for p in folder.iterdir() if p.suffix != ".partial" and p.name[0] != "."]
+        if others and RECORD not in others:
+            raise RobustgateError(
+                f"{folder} has files that training did not write: {listing(others)}. "
+                "Choose an empty folder for --out."
+            )
+        yield
+    finally:
+        lock.release()

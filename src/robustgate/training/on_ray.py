@@ -1,0 +1,111 @@
+"""Training a study's runs as Ray tasks. As in an evaluation, the nodes need no shared disk."""
+
+import logging
+import os
+import pickle
+from collections.abc import Mapping
+from contextlib import chdir, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from robustgate.errors import RobustgateError
+from robustgate.evaluation.bundle import CARD, WEIGHTS, code_of, write_torch_card, write_twin
+from robustgate.evaluation.executors.parcels import Contents, contents_of
+from robustgate.evaluation.executors.ray_cluster import connect, share_for
+from robustgate.evaluation.executors.ray_driver import RETRIES, collect
+from robustgate.evaluation.versions import code_version
+from robustgate.files import replacing
+from robustgate.models.checkpoints import pull_checkpoint, sketch
+from robustgate.models.devices import THREADS
+from robustgate.models.sources.factories import own_module
+from robustgate.spec.declarations import declare
+from robustgate.spec.params import Device
+from robustgate.spec.recipes import Training
+from robustgate.training.jobs import RECORD, Job, Photos
+from robustgate.training.loop import fit
+from robustgate.training.starts import start_body
+from robustgate.training.students import folded_state
+from robustgate.training.team import join_team
+
+logger = logging.getLogger(__name__)
+
+_CODE = ("training", "models", "data", "noise/attacks")
+
+
+def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
+    """Each run's files come back as it finishes. A run whose node is lost starts again."""
+    ray, share = connect(), share_for(device)
+    task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES)(_fit)
+    photos: dict[str, Any] = {}
+    running = {}
+    try:
+        for folder, job in jobs.items():
+            if (key := job.start.data_sha256) not in photos:
+                manifest = job.photos.manifest
+                store = {photo.sha256: job.photos.read(photo) for photo in manifest.photos}
+                photos[key] = ray.put(pickle.dumps(Photos(manifest, store)))
+            order = job.start.model_dump_json(), _models(job), photos[key]
+            running[task.remote(code_version(*_CODE), *order, device, share.cpus)] = folder
+        while running:
+            (done,), _ = ray.wait(list(running))
+            folder, files = running.pop(done), collect(ray, done)
+            for name in sorted(files, key=lambda name: name == RECORD):  # the record goes last
+                with replacing(folder / name) as partial:
+                    partial.write_bytes(files[name])
+            logger.info("Trained %s; %d to go", folder, len(running))
+    finally:
+        for reference in running:
+            with suppress(ConnectionError):
+                ray.cancel(reference, force=True)
+
+
+def _models(job: Job) -> Contents:
+    """The model and its teacher, as cards that name nothing outside their own folders."""
+    with TemporaryDirectory() as scratch:
+        folder, checkpoint = Path(scratch, "model"), sketch(job.model)
+        folder.mkdir()
+        # A card for a saved transformers model cannot be without weights.
+        if sent := job.pretrained or checkpoint.kind == "transformers":
+            save_file(folded_state(own_module(start_body(job, checkpoint))), folder / WEIGHTS)
+        write_torch_card(
+            checkpoint, folder, WEIGHTS if sent else None, code_of(checkpoint), name=checkpoint.name
+        )
+        if job.teacher:
+            teacher, pulled = pull_checkpoint(job.teacher)
+            assert teacher.torch_model is not None
+            write_twin(teacher.torch_model, pulled.weights, Path(scratch, "teacher"))
+        return contents_of(Path(scratch))
+
+
+def _fit(
+    version: str,
+    start: str,
+    models: Contents,
+    photos: bytes,
+    device: Device,
+    threads: int,
+) -> Contents:
+    if version != code_version(*_CODE):
+        raise RobustgateError(
+            "A node of the Ray cluster has other training code or libraries. Install the same "
+            "robustgate and libraries on every node."
+        )
+    os.environ[THREADS] = str(threads)
+    torch.set_num_threads(threads)
+    with TemporaryDirectory() as scratch, chdir(scratch), join_team(device) as team:
+        for name, content in models.items():
+            with replacing(Path(name)) as partial:
+                partial.write_bytes(content)
+        teacher = declare(f"teacher/{CARD}") if Path("teacher").exists() else None
+        record = Training.model_validate_json(start)
+        model = declare(f"model/{CARD}")
+        fit(
+            Job(record, model, model.classes or (), teacher, pickle.loads(photos)),
+            Path("out"),
+            team,
+        )
+        return contents_of(Path("out"))

@@ -1,0 +1,281 @@
+"""Each technique has the effect that it is known for."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from timm.data import auto_augment
+from torch import nn
+
+from robustgate.models.checkpoints import sketch
+from robustgate.noise.attacks.gradient import ascent, fgsm
+from robustgate.spec.recipes import Recipe
+from robustgate.training.batches import Batches, seed_globally
+from robustgate.training.learner import arithmetic
+from robustgate.training.objective import Objective
+from tests.support import edit, encode, refused, write
+from tests.training.support import (
+    BASE,
+    PREPROCESS,
+    accuracy,
+    fresh_photos,
+    job_of,
+    learner_of,
+    network,
+    same,
+    trained,
+    weights,
+)
+
+
+def batches_of(**keys):
+    job = job_of(**keys)
+    return Batches(job, sketch(job.model))
+
+
+def mixed(**keys):
+    """Twenty mixes of a black image of class 0 with a white one of class 1."""
+    objective, found = Objective(Recipe(**BASE | keys), classes=2), []
+    for seed in range(20):
+        seed_globally(str(seed))
+        images = torch.arange(2.0).view(2, 1, 1, 1).repeat(1, 3, 16, 16)
+        images, targets = objective.inputs(nn.Identity(), images, torch.arange(2))
+        found.append((images[0], targets[0, 1].item()))
+    assert sum(0.05 < white < 0.95 for _, white in found) >= 10
+    return found
+
+
+def test_mixup_blends_whole_images_as_it_does_their_labels():
+    for image, white in mixed(mixup=1):
+        assert torch.allclose(image, torch.tensor(white), atol=1e-6)
+
+
+def test_cutmix_pastes_a_box_with_its_share_of_the_label():
+    for image, white in mixed(cutmix=True):
+        rows, columns = image[0].amax(dim=1), image[0].amax(dim=0)
+        assert torch.equal(image[0], rows[:, None] * columns)
+        assert set(image.unique().tolist()) <= {0, 1}
+        assert image.mean().item() == pytest.approx(white)
+
+
+def test_mixing_makes_a_model_unsure_between_two_classes():
+    images, _ = fresh_photos()
+    between = 0.75 * images + 0.25 * images.roll(1, dims=0)
+
+    def sureness(folder):
+        return network(folder)(between).softmax(dim=1).amax(dim=1).mean()
+
+    assert (
+        sureness(trained("mixup", mixup=4, epochs=15))
+        < sureness(trained("plain", epochs=15)) - 0.05
+    )
+
+
+def test_auto_augment_applies_its_policy_to_most_photos_and_augmix_blends_gently():
+    plain, auto, mix = (
+        torch.cat([batches[step][0] for step in range(6)]).float()
+        for batches in (batches_of(), batches_of(auto_augment=True), batches_of(augmix=True))
+    )
+    by_policy, by_mix = ((other - plain).abs().mean(dim=(1, 2, 3)) for other in (auto, mix))
+    assert 0.6 < (by_policy > 0).float().mean() < 1
+    assert (by_mix > 0).float().mean() > 0.9
+    assert by_mix.mean() < by_policy.mean() / 2
+
+
+def test_augmix_teaches_a_model_to_withstand_a_stretch_of_contrast():
+    """Its chains equalise and stretch. These photos are faint, and all alike in that."""
+    rng = np.random.default_rng(0)
+
+    def faint(label):
+        image = rng.integers(100, 104, (16, 16, 1)).repeat(3, axis=2)
+        image[2 + 5 * label] += 12
+        return image.astype(np.uint8)
+
+    for number in range(96):
+        write(Path(f"faint/{number % 3}/{number}.png"), encode(faint(number % 3)))
+    labels = torch.arange(90) % 3
+    images = torch.from_numpy(np.stack([faint(label) for label in labels])).permute(0, 3, 1, 2)
+    edit(Path("net.yaml"), "bilinear", "lanczos")  # which Pillow cannot rotate with
+    keys = {"data": "faint", "epochs": 25, "min_area": 1}
+    plain, mixed = (network(trained(f"m{on}", augmix=on, **keys)) for on in (False, True))
+    stretched = (images - 100) / 15
+    assert accuracy(plain, images / 255, labels) == 1
+    assert accuracy(mixed, stretched, labels) > accuracy(plain, stretched, labels) + 0.2
+
+
+def test_auto_augment_teaches_a_model_to_withstand_inversion():
+    """The policy inverts and solarises. The class is the stripes' direction, which both keep."""
+    assert "Invert" in {
+        op.name for ops in auto_augment.auto_augment_policy("original") for op in ops
+    }
+    rng = np.random.default_rng(0)
+
+    def dot(kind):
+        """A bright bar across, a bright bar down, or nothing, on a dark ground."""
+        image, at = rng.integers(20, 40, (16, 16, 1)).repeat(3, axis=2), rng.integers(4, 10)
+        if kind < 2:
+            image[at : at + 2] += 180
+        return (image.transpose(1, 0, 2) if kind else image).astype(np.uint8)
+
+    for number in range(96):
+        write(Path(f"bars/{number % 3}/{number}.png"), encode(dot(number % 3)))
+    labels = torch.arange(90) % 3
+    images = torch.from_numpy(np.stack([dot(kind) for kind in labels])).permute(0, 3, 1, 2) / 255
+    keys = {"data": "bars", "epochs": 25, "min_area": 1}
+    plain, auto = (network(trained(f"a{on}", auto_augment=on, **keys)) for on in (False, True))
+    assert accuracy(plain, images, labels) == 1
+    assert accuracy(auto, 1 - images, labels) > accuracy(plain, 1 - images, labels) + 0.2
+
+
+def test_label_smoothing_holds_confidence_at_its_known_level():
+    images, labels = fresh_photos()
+    plain, smooth = (
+        network(trained(f"s{share}", label_smoothing=share, epochs=20))(images).softmax(dim=1)
+        for share in (0, 0.45)
+    )
+    assert smooth[range(150), labels].median() == pytest.approx(1 - 0.45 + 0.45 / 3, abs=0.08)
+    assert plain[range(150), labels].median() > 0.95
+
+
+def test_ema_gives_the_moving_average_of_the_steps():
+    learner, batches = learner_of(steps=1000, ema=0.3, warmup=0), batches_of()
+    head, path = learner.network.body.module[-1], []
+    for step in range(12):
+        learner.step(step, batches[step])
+        path.append(head.weight.detach().clone())
+    expected = path[0]
+    for value in path[1:]:
+        expected = 0.3 * expected + 0.7 * value
+    assert torch.allclose(learner.weights()["8.weight"], expected, atol=1e-6)
+    assert not torch.allclose(path[-1], expected, atol=1e-3)
+
+
+def test_dropout_zeroes_its_share_of_the_features_and_only_in_training():
+    student, seen = learner_of(model="linear.yaml", dropout=0.4).network, []
+    student.body.module[-1].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
+    images = torch.ones(20, 3, 16, 16)
+    student(images), student.eval()(images)
+    assert [(x == 0).float().mean().item() for x in seen] == [pytest.approx(0.4, abs=0.02), 0]
+
+
+def test_adamw_moves_every_weight_by_the_rate_and_sgd_by_its_gradient():
+    moves = {}
+    for name in ("adamw", "sgd"):
+        learner = learner_of(model="linear.yaml", optimizer=name, warmup=0, weight_decay=0)
+        head = learner.network.body.module[-1]
+        before = head.weight.detach().clone()
+        learner.step(0, batches_of()[0])
+        moves[name] = before - head.weight.detach(), head.weight.grad
+    moved, gradient = moves["adamw"]
+    assert torch.allclose(moved, 0.02 * gradient.sign(), atol=2e-4)
+    moved, gradient = moves["sgd"]
+    assert torch.allclose(moved, 0.02 * 1.9 * gradient, atol=1e-6)  # with Nesterov's 0.9
+
+
+def test_a_student_takes_its_teachers_answers_matched_by_name():
+    teacher = trained("teacher")
+    # The same outputs under other names: it now calls blue photos red.
+    edit(teacher / "card.yaml", r"\[blue, green, red\]", "[red, green, blue]")
+    student = network(trained("student", distill={"teacher": f"{teacher}/card.yaml", "weight": 1}))
+    images, labels = fresh_photos()
+    assert accuracy(student, images, 2 - labels) > 0.95
+
+
+def test_branches_learn_and_fold_into_the_plain_network_exactly():
+    learner, batches = learner_of(reparameterize=True), batches_of()
+    plain, (images, _) = learner_of().network.eval(), fresh_photos()
+    assert torch.equal(learner.network.eval()(images), plain(images))
+    learner.network.train()
+    for step in range(10):
+        learner.step(step, batches[step])
+    layer = learner.network.body.module[3]
+    kernel, branches = layer.parametrizations.weight.original, layer.parametrizations.weight[0]
+    assert branches.pointwise.abs().min() > 0
+    assert branches.shortcut.abs().min() > 0
+
+    x, conv = torch.randn(2, 8, 5, 5), nn.functional.conv2d
+    apart = branches.gains[:, None, None] * conv(x, kernel, padding=1) + conv(x, branches.pointwise)
+    assert torch.allclose(layer(x), apart + branches.shortcut[:, None, None] * x, atol=1e-5)
+    plain.body.module.load_state_dict(learner.weights())
+    assert torch.equal(learner.network.eval()(images), plain(images))
+    with refused("no convolution", "Turn reparameterize off"):
+        learner_of(model="linear.yaml", reparameterize=True)
+
+
+def test_branches_make_a_kernels_centre_learn_faster_than_its_edge():
+    def centre_over_edge(**keys):
+        learner = learner_of(warmup=0, weight_decay=0, learning_rate=1e-3, **keys)
+        before = learner.weights()["0.weight"]
+        learner.step(0, batches_of()[0])
+        moved = (learner.weights()["0.weight"] - before).abs().mean(dim=(0, 1))
+        return (moved[1, 1] / moved[0, 0]).item()
+
+    assert centre_over_edge() == pytest.approx(1, abs=0.1)
+    assert centre_over_edge(reparameterize=True) == pytest.approx(2, abs=0.2)
+
+
+def test_pretrained_weights_give_a_head_start():
+    write(
+        Path("tuned.yaml"),
+        f"source: python:nets:net\nweights: {trained('first')}/weights.safetensors\n{PREPROCESS}",
+    )
+    keys = {"model": "tuned.yaml", "epochs": 1, "learning_rate": 1e-4}
+    tuned, scratch = trained("on", **keys), trained("off", pretrained=False, **keys)
+    assert accuracy(network(tuned), *fresh_photos()) > 0.95
+    assert accuracy(network(scratch), *fresh_photos()) < 0.7
+
+
+def test_adversarial_training_gives_up_a_faint_sign_for_a_robust_one():
+    """A faint tint always tells the class. A bright row tells it four times in five."""
+    rng = np.random.default_rng(0)
+
+    def photo(label):
+        image = rng.integers(126, 130, (16, 16, 3))
+        image[..., label] += 4
+        image[4 * (label if rng.random() < 0.8 else (label + rng.integers(1, 3)) % 3)] += 100
+        return image.astype(np.uint8)
+
+    for number in range(192):
+        write(Path(f"signs/{number % 3}/{number}.png"), encode(photo(number % 3)))
+    labels = torch.arange(300) % 3
+    images = (
+        torch.from_numpy(np.stack([photo(label) for label in labels])).permute(0, 3, 1, 2) / 255
+    )
+
+    def clean_and_attacked(**keys):
+        own = {"model": "linear.yaml", "data": "signs", "min_area": 1, "learning_rate": 0.005}
+        model = network(trained(f"t{len(keys)}", epochs=25, **own, **keys))
+        attacked = fgsm(images, ascent(model, images, labels), 8 / 255)  # exact, on a linear model
+        return accuracy(model, images, labels), accuracy(model, attacked, labels)
+
+    plain, hardened = clean_and_attacked(), clean_and_attacked(adversarial="8/255")
+    assert plain[0] > hardened[0] + 0.1
+    assert hardened[1] > 0.7 > 0.3 > plain[1]
+
+
+def test_the_training_attack_fills_its_budget_and_leaves_the_batch_norms_alone():
+    student, (images, labels) = learner_of().network, fresh_photos()
+    before = {name: tensor.clone() for name, tensor in student.state_dict().items()}
+    objective = Objective(Recipe(**BASE, adversarial="8/255"), classes=3)
+    examples, _ = objective.inputs(student, images, labels, ramp=0.5)
+    assert (examples - images).abs().max().item() == pytest.approx(4 / 255, abs=1e-6)
+    assert student.training
+    assert same(before, student.state_dict())
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_learns_and_keeps_float32_weights(precision):
+    learner, seen = learner_of(precision=precision), []
+    learner.network.register_forward_hook(lambda _, __, logits: seen.append(logits.dtype))
+    learner.step(0, batches_of()[0])
+    assert seen == [getattr(torch, precision)]
+    folder = trained("half", precision=precision)
+    assert weights(folder)["0.weight"].dtype == torch.float32
+    assert accuracy(network(folder), *fresh_photos()) > 0.95
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float16)])
+def test_auto_is_mixed_on_a_gpu_alone(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
+    assert (arithmetic("auto", "cuda"), arithmetic("auto", "cpu")) == (dtype, torch.float32)
