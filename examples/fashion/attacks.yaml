@@ -1,0 +1,3 @@
+attack:
+  names: [pgd_linf, autoattack_linf]
+  budgets: {large: {linf: 8/255}}

@@ -1,0 +1,3 @@
+source: python:networks:mixer
+preprocess: {size: 32, crop: 1, interpolation: bilinear, mean: 0.29, std: 0.35}
+about: {family: Mixer}
