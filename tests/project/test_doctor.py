@@ -48,6 +48,7 @@ def test_a_sound_project_passes_and_gets_no_store(project):
             "first",
         ),
         (lambda p: edit(p / "gates/pr.yaml", "clean/top1", "clean/top"), "policy", "not measured"),
+        (lambda p: edit(p / "gates/pr.yaml", "square_linf", "fgsm"), "policy", "no gradients"),
         (lambda p: write(p / "photos/red/0.jpg", ""), "data", "red/0.jpg"),
         (lambda p: (p / "photos/red").rename(p / "photos/Reds"), "data", "the nearest is 'red'"),
         (lambda p: write(p / "mlflow.db", "not a database" * 99), "store", "damaged"),

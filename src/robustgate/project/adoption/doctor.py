@@ -181,7 +181,14 @@ def _card(path: Path) -> str:
 
 
 def _policy(params: Params) -> str:
-    metrics = read_request().checked()
+    request = read_request()
+    metrics = request.checked()
+    skipped = {c.name for plan in request.families_for(request.candidate) for c in plan.skipped}
+    if blind := [c.name for metric in metrics for c in metric.conditions if c.name in skipped]:
+        raise RobustgateError(
+            f"{params.policy} needs {blind[0]}, and a bare ONNX file has no gradients for it. "
+            "Name the model's twin in its card, or check only Square and transfer."
+        )
     return f"{params.policy} checks {counted(len(metrics), 'metric')} of the suite {params.suite}"
 
 
