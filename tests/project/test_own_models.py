@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import robustgate
-from robustgate.evaluation import run
+from robustgate.evaluation.executors import local
 from robustgate.results.masking import masking_findings
 from tests.project.support import PARAMS, write_model, write_policy
 from tests.project.support import run as command
@@ -127,7 +127,7 @@ def test_a_live_module_is_left_as_it_was_and_measured_again_once_trained(monkeyp
     assert torch.get_rng_state().equal(draws)
 
     with monkeypatch.context() as patch:
-        patch.delattr(run, "Measurer")
+        patch.delattr(local, "Measurer")
         assert evaluate(module, **options) == first
     module[3].weight.data *= -1
     assert evaluate(module, **options).metrics["clean/top1"] == 0
