@@ -18,7 +18,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile
 
 test-zoo: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m zoo --numprocesses 2

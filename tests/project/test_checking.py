@@ -233,6 +233,7 @@ class Soft(torch.nn.Module):
     assert "masks its gradients" in finding.reason
 
 
+@pytest.mark.slow
 def test_resnet18_is_rejected_as_resnet50s_successor_in_3000_passes(
     project, repository, test_data, passes
 ):

@@ -90,6 +90,7 @@ def test_outputs_that_only_another_clone_has_are_left_alone_too(folder):
     )
 
 
+@pytest.mark.slow
 def test_the_pipeline_runs_beside_the_users_own(folder):
     for name, text in THEIRS.items():
         write(folder / name, text)

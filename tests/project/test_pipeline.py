@@ -130,6 +130,7 @@ def test_changing_one_family_reruns_only_that_one(project):
     check(project, 0)
 
 
+@pytest.mark.slow
 def test_no_baseline_and_a_suite_without_some_families(project):
     edit(project / "params.yaml", "bad.yaml", "none")
     write(project / "suite.yaml", "system: {decoders: [opencv]}")
@@ -149,6 +150,7 @@ def test_metrics_and_plots(project):
     assert len(plots["data"]) == 2
 
 
+@pytest.mark.slow
 def test_an_experiment_in_a_copy_uses_the_real_projects_photos_and_store(project):
     shell(project, "dvc", "exp", "run", "--temp", "-S", "images=6")
     runs, verdicts = registered(project)
@@ -158,6 +160,7 @@ def test_an_experiment_in_a_copy_uses_the_real_projects_photos_and_store(project
         assert store.client.get_model_version("classifier", "2").tags["measured_on"][:2] == "18"
 
 
+@pytest.mark.slow
 def test_a_bare_onnx_candidate_and_a_shifted_set(project):
     shutil.copy(project / "outputs/candidate/export/model.onnx", project / "shipped.onnx")
     edit(project / "params.yaml", "good.yaml", "onnx:shipped.onnx")
@@ -177,6 +180,7 @@ def test_a_bare_onnx_candidate_and_a_shifted_set(project):
     assert "the photos changed" in check(project, 2)
 
 
+@pytest.mark.slow
 def test_an_anchor_is_measured_and_a_changed_one_is_noticed(project):
     shutil.copy(project / "good.yaml", project / "first.yaml")
     write(
@@ -188,6 +192,7 @@ def test_an_anchor_is_measured_and_a_changed_one_is_noticed(project):
     assert "the anchor changed" in check(project, 2)
 
 
+@pytest.mark.slow
 def test_a_second_clone_pulls_the_evaluation_and_runs_no_model(project, tmp_path, monkeypatch):
     edit(project / ".gitignore", "/photos/", "")
     shell(project, "dvc", "add", "photos")

@@ -113,6 +113,9 @@ def test_a_kill_while_the_store_is_created_leaves_nothing_in_the_way(tmp_path):
     assert not list(tmp_path.glob("*.partial*"))
 
 
+@pytest.mark.parametrize(
+    "team", ["local", pytest.param("remote", marks=pytest.mark.slow)], indirect=True
+)
 def test_a_kill_at_any_step_of_registering(team, tmp_path):
     team.register(100)
     for step in count():

@@ -162,7 +162,10 @@ def test_nothing_is_overwritten():
         trained("first", epochs=1)
 
 
-@pytest.mark.parametrize("source", ["timm:test_vit", "torchvision:resnet18", "saved"])
+@pytest.mark.parametrize(
+    "source",
+    ["timm:test_vit", "saved", pytest.param("torchvision:resnet18", marks=pytest.mark.slow)],
+)
 def test_every_kind_of_torch_source_trains_and_loads_back(source):
     if source == "saved":
         import transformers
