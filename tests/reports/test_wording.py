@@ -106,6 +106,12 @@ def test_explanations(changes, sentence):
     assert wording.explain(finding(**changes)) == sentence
 
 
+@pytest.mark.parametrize(("needed", "shown"), [(7, "7"), (82, "82"), (433_334, "440,000")])
+def test_an_estimate_of_photos_is_rounded_up_to_two_digits(needed, shown):
+    undecided = finding(outcome="inconclusive", images_needed=needed)
+    assert wording.explain(undecided).endswith(f"about {shown} would.")
+
+
 def test_bounds_on_negative_flips_are_shares_and_not_changes():
     shown = cells(finding(rule="max_negative_flips", negative_flips=0.11, lower=0.09, upper=0.13))
     assert (shown.change, shown.flips, shown.bounds) == ("-10.0", "11.0%", "9.0% to 13.0%")

@@ -126,7 +126,7 @@ def explain(finding: Finding) -> str:
         return printable(f"{finding.name} was not finished: another check ended the run.")
     if finding.outcome == "inconclusive":
         needed = finding.images_needed
-        cure = f"about {needed:,} would" if needed else "it is too close to the margin to settle"
+        cure = f"{_about(needed)} would" if needed else "it is too close to the margin to settle"
         if finding.capped_by:
             cure += f", with {finding.capped_by} raised in the suite"
         fault = f"{counted(finding.images, 'photo')} cannot decide {rule(finding)}; {cure}"
@@ -253,10 +253,16 @@ def _not_decided(findings: Sequence[Finding]) -> Iterator[str]:
         needed = [f.images_needed for f in warned if f.images_needed]
         line = f"The policy only warns about the {counted(len(warned), 'inconclusive margin')}."
         if len(needed) == len(warned):
-            line += f" If the changes hold, about {max(needed):,} photos would decide."
+            line += f" If the changes hold, {_about(max(needed))} photos would decide."
         if caps := sorted({f.capped_by for f in warned if f.capped_by}):
             line += f" Raise {' and '.join(caps)} in the suite too."
         yield line
+
+
+def _about(photos: int) -> str:
+    """An estimate, rounded up to two digits so that it claims no more than it knows."""
+    step = 10 ** max(len(str(photos)) - 2, 0)
+    return f"about {-(-photos // step) * step:,}"
 
 
 def _uninformative(findings: Sequence[Finding]) -> list[str]:
