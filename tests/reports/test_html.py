@@ -42,7 +42,7 @@ def gallery():
     return [replace(panel, exhibits=(exhibit,) * 3), replace(panel, missing=NAME)]
 
 
-@pytest.mark.parametrize("width", [360, 768, 1120, 1440])
+@pytest.mark.parametrize("width", [360, 768, 1120, 1200, 1440])
 def test_nothing_scrolls_sideways(visit, width):
     page = visit(everything(NAME), *sides(), gallery())
     page.set_viewport_size({"width": width, "height": 800})
