@@ -49,6 +49,13 @@ def test_this_repositorys_root_is_what_init_writes(folder, repository):
     assert at_root - written == {".github/workflows/tests.yml"}
 
 
+def test_dvc_does_not_take_the_template_for_a_second_pipeline(repository):
+    from dvc.repo import Repo
+
+    with Repo(str(repository)) as repo:
+        assert {Path(stage.path) for stage in repo.index.stages} == {repository / "dvc.yaml"}
+
+
 def test_nothing_is_overwritten_and_a_second_run_only_fills_gaps(folder):
     write(folder / "gates/pr.yaml", "mine")
     write(folder / ".gitignore", "*.pt\r\nmlruns/")
