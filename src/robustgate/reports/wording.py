@@ -1,5 +1,6 @@
 """The sentences that every report shares, as plain text."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -262,7 +263,7 @@ def _not_decided(findings: Sequence[Finding]) -> Iterator[str]:
 def _about(photos: int) -> str:
     """An estimate, rounded up to two digits so that it claims no more than it knows."""
     step = 10 ** max(len(str(photos)) - 2, 0)
-    return f"about {-(-photos // step) * step:,}"
+    return f"about {math.ceil(photos / step) * step:,}"
 
 
 def _uninformative(findings: Sequence[Finding]) -> list[str]:
