@@ -27,3 +27,9 @@ def test_editing_code_invalidates_only_what_it_measures(tmp_path, monkeypatch, f
     assert {
         family for family, version in current().items() if version != before[family]
     } == affected
+
+
+@pytest.mark.parametrize("part", ["moved", "noise/moved.py", "__pycache__"])
+def test_code_that_has_moved_is_an_error(part):
+    with pytest.raises(FileNotFoundError, match="no source code"):
+        versions.code_version("noise", part)

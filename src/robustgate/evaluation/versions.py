@@ -43,13 +43,7 @@ def library_versions() -> dict[str, str]:
 @cache
 def code_version(*parts: str) -> str:
     """A hash of these files and folders of the installed package, and of the libraries."""
-    paths = [_PACKAGE / part for part in parts]
-    sources = [
-        file
-        for path in paths
-        for file in ([path] if path.suffix else path.rglob("*"))
-        if file.suffix in (".py", ".jinja")
-    ]
+    sources = [file for part in parts for file in _source_files(part)]
     hashes = {
         file.relative_to(_PACKAGE).as_posix(): hashlib.sha256(
             file.read_bytes().replace(b"\r\n", b"\n")
@@ -57,6 +51,15 @@ def code_version(*parts: str) -> str:
         for file in sources
     }
     return digest(hashes, library_versions())
+
+
+def _source_files(part: str) -> list[Path]:
+    path = _PACKAGE / part
+    found = [path] if path.is_file() else path.rglob("*")
+    files = [file for file in found if file.suffix in (".py", ".jinja")]
+    if not files:  # hashing nothing would let cached rows outlive the code that made them
+        raise FileNotFoundError(f"The package has no source code at {path}.")
+    return files
 
 
 def export_version() -> str:
