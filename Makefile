@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-TEMPLATES := src/robustgate/project/adoption/templates
+TEMPLATES := src/robustgate/project/init/templates
 
 # DVC runs each stage in a shell, which has to find this environment's robustgate.
 export PATH := $(CURDIR)/$(BIN):$(PATH)

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 import robustgate
 from robustgate import Results
-from robustgate.gates.decide import decide
+from robustgate.gates.gate import decide
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.results.table import table_digest
 

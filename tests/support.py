@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from robustgate import RobustgateError
-from robustgate.files import sha256_of
 from robustgate.results.provenance import DataSummary, Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import Prediction, Row, table_digest, to_table
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition, FamilyPlan
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
+from robustgate.storage.files import sha256_of
 
 COLOURS = ("red", "green", "blue")
 
@@ -118,7 +118,7 @@ def describe_model(**changes):
         "classes": COLOURS,
         "onnx_sha256": "onnx",
     }
-    return Model(**fields | changes)
+    return ModelInfo(**fields | changes)
 
 
 def make_results(right, model="a", **changes):

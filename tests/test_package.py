@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import robustgate
-from robustgate.files import replacing
+from robustgate.storage.files import replacing
 from tests.support import make_results, write
 
 HEAVY = {"torch", "mlflow", "dvc", "onnxruntime", "timm"}
@@ -33,7 +33,7 @@ def test_judging_imports_no_model_library(tmp_path):
 
 
 def test_the_gate_script_imports_no_model_library():
-    assert not modules_after("import robustgate.project.freshness") & HEAVY
+    assert not modules_after("import robustgate.project.pipeline.freshness") & HEAVY
 
 
 def test_telemetry_is_off_unless_the_user_chose():

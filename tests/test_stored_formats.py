@@ -9,11 +9,11 @@ import pytest
 import robustgate
 from robustgate import Results, Verdict
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.subject import ModelFiles
+from robustgate.models.declarations import declare
+from robustgate.models.model import Model
 from robustgate.registry.store import open_store
 from robustgate.registry.versions import register
 from robustgate.spec.config import load_yaml
-from robustgate.spec.declarations import declare
 from robustgate.spec.params import load_params
 from robustgate.spec.recipes import Training
 from robustgate.spec.studies import Study
@@ -66,7 +66,7 @@ def test_mlflow_store(stored, tmp_path):
         archive.extractall(tmp_path, filter="data")
     results = Results.load("candidate")
     bare = results.provenance.model.model_copy(update={"source": "onnx:model.onnx"})
-    files = ModelFiles(bare, stored / "model.onnx", None)
+    files = Model(bare, stored / "model.onnx", None)
     with open_store(tmp_path) as store:
         entry = register(store, results, files, {})
         (run,) = store.client.search_runs([store.experiment_id])

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from robustgate.files import package_folder
 from robustgate.models.devices import resolve_device
+from robustgate.storage.files import package_folder
 
 from . import attacks, grid, making, memory, rotation, stack, table
 from .figures import Figure, describe_machine, tabulate

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
-from robustgate.evaluation.versions import library_versions
 from robustgate.models.devices import usable_cores
 from robustgate.spec.params import Device
+from robustgate.versions import library_versions
 
 Unit = Literal["x", "%", " s"]
 

@@ -13,13 +13,13 @@ import pyarrow as pa
 
 import robustgate
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.subject import ModelFiles, export_model
 from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.declarations import declare
+from robustgate.models.model import Model, export_model
 from robustgate.reports import write_reports
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import SCHEMA, table_digest
-from robustgate.spec.declarations import declare
 
 from .figures import Figure
 from .grid import GRID
@@ -72,7 +72,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
     yield from figures
 
 
-def _register(results: Results, files: ModelFiles, folder: Path) -> None:
+def _register(results: Results, files: Model, folder: Path) -> None:
     from robustgate.registry.addresses import URI_VARIABLE
     from robustgate.registry.store import open_store
     from robustgate.registry.versions import register

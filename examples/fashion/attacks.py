@@ -9,11 +9,10 @@ import torch
 from PIL import Image
 
 import robustgate
-from robustgate.evaluation.inputs import clean_input
 from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.declarations import declare
 from robustgate.models.network import build_network
-from robustgate.models.preprocess import to_batch
-from robustgate.spec.declarations import declare
+from robustgate.models.preprocess import clean_input, to_batch
 
 HERE = Path(__file__).parent
 BUDGET = 8 / 255

@@ -10,14 +10,14 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
+from robustgate.attacks import ATTACKS, rough_cost
 from robustgate.evaluation import attacking
 from robustgate.evaluation.arena import Target
 from robustgate.evaluation.attacking import Attacker
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.subject import Subject
 from robustgate.models.network import PlacedNetwork
+from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks import ATTACKS, rough_cost
 from tests.support import describe_model, refused
 
 LEADS = (-10, 1, 2, 10, 40)
@@ -51,17 +51,17 @@ def attack(
         return means[:, :2].numpy() + np.float32([shipped_bias, 0])
 
     crops = [np.full((8, 8, 3), (100 + lead, 100, 0), np.uint8) for lead in leads]
-    clean = Subject.rank(logits(to_batch(crops)))
+    clean = Predictor.rank(logits(to_batch(crops)))
     targets = [Target(n, str(leads[n]), 0, crop, clean[n]) for n, crop in enumerate(crops)]
     network, settled = network(), []
-    subject = SimpleNamespace(
+    predictor = SimpleNamespace(
         model=describe_model(classes=("a", "b")),
         device="cpu",
         logits=logits,
-        rank=Subject.rank,
+        rank=Predictor.rank,
         network=PlacedNetwork(network, "cpu"),
     )
-    answers = Attacker(subject, 0, batch_size, settled.append).run(targets, conditions(*patterns))
+    answers = Attacker(predictor, 0, batch_size, settled.append).run(targets, conditions(*patterns))
     assert sum(settled) == len(leads) * sum(map(rough_cost, conditions(*patterns)))
     return answers, network.gradients
 

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 import robustgate
-from robustgate.cache.entries import list_entries
-from robustgate.cache.pruning import prune
 from robustgate.evaluation import shards
 from robustgate.evaluation.cache import ShardCache
 from robustgate.results.table import Prediction, Row, to_table
+from robustgate.storage.cache.entries import list_entries
+from robustgate.storage.cache.pruning import prune
 from tests.evaluation.processes import PAUSE_AT_SHARD, colour_project, finish, predictions, start
 from tests.support import write
 

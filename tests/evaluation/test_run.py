@@ -13,7 +13,8 @@ from robustgate.evaluation import inputs, keys, shards
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.subject import ModelFiles, Subject
+from robustgate.models.model import Model
+from robustgate.models.predictor import Predictor
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import catalogue
 from robustgate.spec.suites import BUILT_IN
@@ -31,7 +32,7 @@ def measure(tmp_path, monkeypatch):
         model = write_colour_onnx(tmp_path / "model.onnx", scale).model_copy(update=change)
         settings = replace(Settings(0, "cpu", tmp_path / "cache"), **settings)
         evidence = Evidence(pull_manifest(open_source(str(photos)), images, 0), defaultdict(tuple))
-        files = ModelFiles(model, tmp_path / "model.onnx", tmp_path / "unused")
+        files = Model(model, tmp_path / "model.onnx", tmp_path / "unused")
         return run_evaluation(files, evidence, plan_suite(suite, only), settings)
 
     return measure
@@ -40,8 +41,10 @@ def measure(tmp_path, monkeypatch):
 @pytest.fixture
 def passes(monkeypatch):
     """The size of each batch that reaches the model."""
-    sizes, predict = [], Subject.logits
-    monkeypatch.setattr(Subject, "logits", lambda self, b: sizes.append(len(b)) or predict(self, b))
+    sizes, predict = [], Predictor.logits
+    monkeypatch.setattr(
+        Predictor, "logits", lambda self, b: sizes.append(len(b)) or predict(self, b)
+    )
     return sizes
 
 
@@ -103,7 +106,7 @@ def test_whatever_changes_the_answer_misses_the_cache(measure, passes, tmp_path,
 
 
 def test_an_interrupted_run_keeps_its_finished_shards(measure, passes, monkeypatch):
-    counting = Subject.logits
+    counting = Predictor.logits
 
     def interrupted(self, batch):
         if len(passes) == 2:
@@ -111,7 +114,7 @@ def test_an_interrupted_run_keeps_its_finished_shards(measure, passes, monkeypat
         return counting(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Subject, "logits", interrupted)
+        patch.setattr(Predictor, "logits", interrupted)
         with pytest.raises(KeyboardInterrupt):
             measure(["clean"])
     assert measure(["clean"]).metrics["clean/top1"] == 1

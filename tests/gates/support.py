@@ -1,4 +1,4 @@
-from robustgate.gates.decide import decide
+from robustgate.gates.gate import decide
 from robustgate.gates.policy import Policy
 from tests.support import make_results
 

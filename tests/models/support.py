@@ -7,11 +7,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
-from robustgate.evaluation.bundle import write_bundle
-from robustgate.evaluation.subject import Subject, export_model
-from robustgate.files import cache_home
+from robustgate.models.bundle import write_bundle
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.spec.declarations import declare
+from robustgate.models.declarations import declare
+from robustgate.models.model import export_model
+from robustgate.models.predictor import Predictor
+from robustgate.storage.files import cache_home
 
 PREPROCESS = "preprocess: {size: 32, crop: 1, interpolation: bilinear}\n"
 
@@ -24,7 +25,7 @@ def pulled(card):
 
 
 def logits(files, images=IMAGES):
-    return Subject(files, "onnx", "cpu").logits(images)
+    return Predictor(files, "onnx", "cpu").logits(images)
 
 
 def exported(card):
@@ -35,8 +36,8 @@ def rebuilt(files, folder):
     """The model as a bundle gives it, once that has been moved."""
     card = write_bundle(files, folder / "bundle")
     again = exported(card.parent.rename(folder / "moved") / card.name)
-    assert again.model.fingerprint == files.model.fingerprint
-    assert again.model.has_gradients == files.model.has_gradients
+    assert again.info.fingerprint == files.info.fingerprint
+    assert again.info.has_gradients == files.info.has_gradients
     return again
 
 

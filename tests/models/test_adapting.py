@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 from PIL import Image
 
-from robustgate.spec.declarations import declare, local_files
+from robustgate.models.declarations import declare, local_files
 from tests.models.support import IMAGES, exported, logits, rebuilt
 from tests.support import refused, write
 
@@ -55,7 +55,7 @@ def test_one_channel_gets_pillows_grey_at_a_size_that_is_not_square(tmp_path):
             str(list(range(128)))[1:-1],
         )
     )
-    assert files.model.preprocess.size == (8, 16)
+    assert files.info.preprocess.size == (8, 16)
     pixels = np.random.default_rng(0).integers(256, size=(8, 16, 3), dtype=np.uint8)
     grey = np.asarray(Image.fromarray(pixels).convert("L")).ravel()
     batch = pixels.transpose(2, 0, 1)[None].astype(np.float32) / 255
@@ -90,8 +90,8 @@ def test_external_data_is_part_of_the_model(tmp_path):
     first = exported(model)
     data = write(tmp_path / "m.data", np.array([1, 2, 3], np.float32).tobytes())
     second = exported(model)
-    assert second.model.fingerprint != first.model.fingerprint
-    assert second.model.card_sha256 != first.model.card_sha256
+    assert second.info.fingerprint != first.info.fingerprint
+    assert second.info.card_sha256 != first.info.card_sha256
 
     write(data, b"short")
     with refused("external data of onnx:m.onnx cannot be read"):

@@ -1,7 +1,7 @@
 import pytest
 
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.spec.declarations import declare
+from robustgate.models.declarations import declare
 from tests.support import refused, write
 
 

@@ -6,7 +6,7 @@ from torchvision import models
 
 from robustgate.models import checkpoints, descriptions
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.spec.declarations import declare
+from robustgate.models.declarations import declare
 from tests.support import edit, refused, write
 
 PUBLISHED = "timm:resnet18.a1_in1k"

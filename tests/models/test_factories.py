@@ -7,8 +7,8 @@ from importlib import import_module
 import pytest
 import torch
 
+from robustgate.models.declarations import declare
 from robustgate.models.network import build_network
-from robustgate.spec.declarations import declare
 from tests.models.support import PREPROCESS, pulled
 from tests.support import edit, write
 

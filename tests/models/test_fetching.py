@@ -8,7 +8,7 @@ from base64 import b64encode
 import pytest
 
 import robustgate
-from robustgate.spec.declarations import declare, local_files
+from robustgate.models.declarations import declare, local_files
 from robustgate.spec.urls import public
 from tests.models.support import PREPROCESS, pulled, serving
 from tests.support import edit, refused, write, write_colour_onnx

@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from timm.data import create_transform
 
-from robustgate.evaluation.inputs import clean_input
-from robustgate.models.preprocess import to_batch
+from robustgate.models.preprocess import clean_input, to_batch
 from robustgate.spec.cards import Preprocess
 
 

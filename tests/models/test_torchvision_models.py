@@ -7,9 +7,8 @@ import torch
 from PIL import Image
 from torchvision import models
 
-from robustgate.evaluation.inputs import clean_input
 from robustgate.models.network import build_network, place_network
-from robustgate.models.preprocess import crop_share, to_batch
+from robustgate.models.preprocess import clean_input, crop_share, to_batch
 from tests.models.support import pulled, serving
 from tests.support import refused, write
 

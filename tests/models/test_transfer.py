@@ -5,13 +5,13 @@ import onnx
 import pytest
 import torch
 
+from robustgate.attacks.norms import BALLS
 from robustgate.models.classifier import Classifier
 from robustgate.models.devices import gpu_count
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.preprocess import to_batch
 from robustgate.models.runtime import onnx_scorer
 from robustgate.models.transfer import to_images, upload
-from robustgate.noise.attacks.balls import BALLS
 from tests.support import describe_model, refused, write_colour_onnx
 
 CROPS = list(np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8))

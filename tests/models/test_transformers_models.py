@@ -7,11 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from robustgate.evaluation.inputs import clean_input
-from robustgate.evaluation.subject import Subject
+from robustgate.models.declarations import declare
 from robustgate.models.network import build_network
-from robustgate.models.preprocess import to_batch
-from robustgate.spec.declarations import declare
+from robustgate.models.predictor import Predictor
+from robustgate.models.preprocess import clean_input, to_batch
 from robustgate.spec.imagenet import imagenet_classes, imagenet_words
 from tests.models.support import IMAGES, exported, logits, pulled, rebuilt
 from tests.support import edit, refused, write
@@ -38,11 +37,13 @@ def test_a_saved_folder_gives_its_own_logits_and_survives_as_a_bundle(saved, tmp
     network, card = saved
     files = exported(card)
     expected = network(torch.from_numpy(IMAGES) * 2 - 1).logits.detach().numpy()
-    assert files.model.classes == ("cat", "dog", "bird")
+    assert files.info.classes == ("cat", "dog", "bird")
     assert logits(files) == pytest.approx(expected, abs=1e-5)
     again = rebuilt(files, tmp_path)
     shutil.rmtree(tmp_path / "vit")
-    assert Subject(again, "onnx", "cpu").network.score(IMAGES) == pytest.approx(expected, abs=1e-5)
+    assert Predictor(again, "onnx", "cpu").network.score(IMAGES) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,18 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from robustgate.evaluation.inputs import clean_input
-from robustgate.evaluation.subject import Subject, export_model
+from robustgate.attacks.gradient import ascent, fgsm, rivalry
+from robustgate.attacks.norms import BALLS
 from robustgate.models.checkpoints import pull_checkpoint, sketch
 from robustgate.models.classifier import Classifier
 from robustgate.models.counting import count
+from robustgate.models.declarations import declare
+from robustgate.models.model import export_model
 from robustgate.models.network import blank_body
-from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks.balls import BALLS
-from robustgate.noise.attacks.gradient import ascent, fgsm, rivalry
+from robustgate.models.predictor import Predictor
+from robustgate.models.preprocess import clean_input, to_batch
 from robustgate.spec import zoo
 from robustgate.spec.cards import About
-from robustgate.spec.declarations import declare
 from tests.project.support import run
 from tests.support import describe_model, refused, write
 
@@ -87,7 +87,7 @@ def test_it_builds_exports_with_parity_and_takes_an_attack_step(name, sample_pho
     path = write(tmp_path / "card.yaml", f"source: {card.source}\nweights: {weights.name}")
     files = export_model(*pull_checkpoint(declare(str(path))), tmp_path)  # which checks the parity
 
-    subject, photo = Subject(files, "onnx", "cpu"), photos[:1]
+    subject, photo = Predictor(files, "onnx", "cpu"), photos[:1]
     before = torch.from_numpy(subject.logits(photo.numpy()))
     label = before.argmax(dim=1)
     example = fgsm(photo, ascent(subject.network, photo, label), STEP)

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import torch
 
+from robustgate.attacks import ATTACKS
 from robustgate.evaluation import inputs
 from robustgate.evaluation.arena import Arena, Target
 from robustgate.evaluation.attacking import Attacker
 from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.subject import Subject
 from robustgate.models.network import PlacedNetwork
+from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
-from robustgate.noise.attacks import ATTACKS
 from tests.support import describe_model, encode, tinted
 
 MODEL = describe_model(classes=tuple("abcd"))
@@ -60,8 +60,8 @@ def crafted(condition, batch_size, monkeypatch):
     monkeypatch.setitem(ATTACKS, condition.kind, ATTACKS[condition.kind]._replace(after_fgsm=False))
     crops = [np.tile(photo[:32, :8], (1, 4, 1)) for photo in PHOTOS]
     before, network, judged = np.stack(crops), PlacedNetwork(Linear(), "cpu"), {}
-    subject = SimpleNamespace(
-        model=MODEL, device="cpu", network=network, logits=network.score, rank=Subject.rank
+    predictor = SimpleNamespace(
+        info=MODEL, device="cpu", network=network, logits=network.score, rank=Predictor.rank
     )
 
     def watched(self, batch, images, examples, *settings):
@@ -70,9 +70,9 @@ def crafted(condition, batch_size, monkeypatch):
         return JUDGE(self, batch, images, examples, *settings)
 
     monkeypatch.setattr(Arena, "judge", watched)
-    clean = Subject.rank(network.score(to_batch(crops)))
+    clean = Predictor.rank(network.score(to_batch(crops)))
     targets = [Target(n, str(n), 0, crop, clean[n]) for n, crop in enumerate(crops)]
-    Attacker(subject, 0, batch_size, lambda rows: None).run(targets, [condition])
+    Attacker(predictor, 0, batch_size, lambda rows: None).run(targets, [condition])
     assert np.array_equal(np.stack(crops), before)
     return np.stack([judged[position] for position in range(3)])
 

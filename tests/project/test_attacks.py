@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import robustgate
-from robustgate.evaluation.subject import Subject
+from robustgate.models.predictor import Predictor
 from robustgate.reports.wording import causes
 from robustgate.results.masking import masking_findings
 from tests.support import edit, refused, write, write_colour_onnx, write_photos
@@ -100,8 +100,8 @@ def test_masking_fails_the_attack_checks_and_says_why(folder, trick, why):
 
 
 def test_the_worst_case_alone_is_the_same_for_fewer_passes(folder, monkeypatch):
-    passes, logits = [], Subject.logits
-    monkeypatch.setattr(Subject, "logits", lambda s, b: passes.append(len(b)) or logits(s, b))
+    passes, logits = [], Predictor.logits
+    monkeypatch.setattr(Predictor, "logits", lambda s, b: passes.append(len(b)) or logits(s, b))
     budgets = "{small: {linf: 12/255, l2: 3}, large: {linf: 18/255, l2: 2}}"
     edit(folder / "suite.yaml", "budgets: .*", f"budgets: {budgets}")
     edit(folder / "suite.yaml", "square_linf", "pgd_l2, square_linf")

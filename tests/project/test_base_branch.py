@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from robustgate.files import sha256_of
 from robustgate.project.checking import check
 from robustgate.project.git import find_commit
 from robustgate.project.planning import read_request
+from robustgate.storage.files import sha256_of
 from tests.project.support import PARAMS, SUITE, commit, git, run, write_model, write_policy
 from tests.support import edit, refused, write, write_photos
 

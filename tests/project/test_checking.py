@@ -6,7 +6,7 @@ import pytest
 
 import robustgate
 from robustgate import Results
-from robustgate.evaluation.subject import Subject
+from robustgate.models.predictor import Predictor
 from robustgate.project.checking import check
 from tests.project.support import PARAMS, SUITE, run, write_model, write_policy
 from tests.support import edit, refused, write, write_photos
@@ -39,8 +39,10 @@ def project(photos, tmp_path, monkeypatch):
 @pytest.fixture
 def passes(monkeypatch):
     """Grows by the size of each batch that a model is given."""
-    sizes, logits = [], Subject.logits
-    monkeypatch.setattr(Subject, "logits", lambda self, x: sizes.append(len(x)) or logits(self, x))
+    sizes, logits = [], Predictor.logits
+    monkeypatch.setattr(
+        Predictor, "logits", lambda self, x: sizes.append(len(x)) or logits(self, x)
+    )
     return sizes
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from robustgate.project.adoption import doctor
-from robustgate.project.adoption.scaffold import init
+from robustgate.project.init import doctor
+from robustgate.project.init.scaffold import init
 from tests.project.support import run, write_model
 from tests.support import edit, write, write_photos
 

@@ -9,10 +9,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from robustgate.evaluation.plan import plan_suite
-from robustgate.project.adoption import requirements
-from robustgate.project.adoption.scaffold import init
+from robustgate.models.declarations import declare
+from robustgate.project.init import requirements
+from robustgate.project.init.scaffold import init
 from robustgate.project.planning import read_params, read_request
-from robustgate.spec.declarations import declare
 from tests.project.support import git, run, write_model
 from tests.support import edit, refused, write, write_photos
 

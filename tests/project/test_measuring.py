@@ -12,10 +12,10 @@ from PIL import Image
 
 import robustgate
 from robustgate.data.sources import open_source
-from robustgate.evaluation import subject
 from robustgate.evaluation.feeding import FEEDS
-from robustgate.files import cache_home
+from robustgate.models import model as model_module
 from robustgate.results.caveats import caveats
+from robustgate.storage.files import cache_home
 from tests.support import edit, refused, write
 
 
@@ -103,8 +103,8 @@ def test_the_fingerprint_covers_preprocessing_but_not_names(copy):
 
 def test_an_export_is_reused_unless_it_is_damaged(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path))
-    exports, export = [], subject._export
-    monkeypatch.setattr(subject, "_export", lambda *given: exports.append(export(*given)))
+    exports, export = [], model_module._export
+    monkeypatch.setattr(model_module, "_export", lambda *given: exports.append(export(*given)))
     first = evaluate(tiny, only="clean")
     evaluate(tiny, only="clean")
     assert len(exports) == 1

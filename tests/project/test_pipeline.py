@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from robustgate.cli.verdict import exit_with_verdict
-from robustgate.project import freshness
+from robustgate.project.pipeline import freshness
 from robustgate.registry.store import open_store
 from tests.support import edit, write, write_photos
 

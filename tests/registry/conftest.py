@@ -6,7 +6,7 @@ import pytest
 
 from robustgate.registry.store import open_store
 from tests.registry import servers
-from tests.registry.support import Team
+from tests.registry.support import ProcessGroup
 
 
 @pytest.fixture(scope="session")
@@ -40,14 +40,14 @@ def server(running_server, monkeypatch):
 def local(empty_store, tmp_path):
     """A team that uses the embedded store."""
     home = shutil.copytree(empty_store, tmp_path / "my prøject")
-    return Team(home, home / "mlruns")
+    return ProcessGroup(home, home / "mlruns")
 
 
 @pytest.fixture
 def remote(server, tmp_path):
     """A team that uses the server."""
     (home := tmp_path / "project").mkdir()
-    return Team(home, server.artifacts)
+    return ProcessGroup(home, server.artifacts)
 
 
 @pytest.fixture(params=["local", "remote"])

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import mlflow
 import numpy as np
 
-from robustgate.evaluation.subject import ModelFiles
-from robustgate.gates.decide import decide
+from robustgate.gates.gate import decide
 from robustgate.gates.policy import Policy
+from robustgate.models.model import Model
 from robustgate.registry import promotion
 from robustgate.registry.history import read_history
 from robustgate.registry.promotion import Request
@@ -33,11 +33,11 @@ def measured(model, right=HALF_RIGHT):
         described = write_colour_onnx(onnx, float(model)).model_copy(
             update={"source": f"onnx:{model}.onnx"}
         )
-        yield ModelFiles(described, onnx, None), make_results({"clean": right}, described)
+        yield Model(described, onnx, None), make_results({"clean": right}, described)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     home: Path
     artifacts: Path
 

@@ -10,8 +10,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from robustgate import Results, Verdict
-from robustgate.files import sha256_of
 from robustgate.registry.store import open_store
+from robustgate.storage.files import sha256_of
 from tests.models.support import serving
 from tests.project.support import run, write_model, write_policy
 from tests.registry.servers import held_port

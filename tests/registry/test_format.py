@@ -6,7 +6,7 @@ import pytest
 
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.registry.fetching import declare_version
-from tests.registry.support import NAME, Team
+from tests.registry.support import NAME, ProcessGroup
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def stored(repository, tmp_path):
     """Its last promotion, of version 4, was killed just after the claim."""
     with tarfile.open(repository / "tests/fixtures/format-1/registry.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
-    return Team(tmp_path, tmp_path / "mlruns")
+    return ProcessGroup(tmp_path, tmp_path / "mlruns")
 
 
 def test_the_history_means_the_same(stored):

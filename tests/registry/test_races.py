@@ -12,7 +12,7 @@ from robustgate.registry.references import find_version
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import stored_verdict
 from tests.registry.processes import killed_before_statement, killed_before_write, race
-from tests.registry.support import NAME, Team
+from tests.registry.support import NAME, ProcessGroup
 
 EIGHT = range(1, 9)
 
@@ -22,7 +22,7 @@ def newcomers(request, tmp_path):
     """A team whose store does not exist yet."""
     if request.param == "remote":
         return request.getfixturevalue("remote")
-    return Team(tmp_path, tmp_path / "mlruns")
+    return ProcessGroup(tmp_path, tmp_path / "mlruns")
 
 
 def repro(team, model):
@@ -106,7 +106,7 @@ def test_a_claim_does_not_outlive_its_registered_model(local):
 
 
 def test_a_kill_while_the_store_is_created_leaves_nothing_in_the_way(tmp_path):
-    team = Team(tmp_path, tmp_path / "mlruns")
+    team = ProcessGroup(tmp_path, tmp_path / "mlruns")
     assert killed_before_statement(100, team.register)
     assert list(tmp_path.glob("*.partial"))
     assert team.register().version == 1

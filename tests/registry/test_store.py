@@ -14,7 +14,7 @@ import pytest
 
 from robustgate.registry.store import open_store
 from tests.registry.servers import held_port
-from tests.registry.support import Team
+from tests.registry.support import ProcessGroup
 from tests.support import refused, write
 
 PASSWORD, ESCAPED = "hunter2@/x", "hunter2%40%2Fx"
@@ -61,7 +61,7 @@ def test_reading_creates_nothing_on_a_server(remote):
 def test_the_champion_loads_after_the_project_has_moved(local, tmp_path):
     local.crown(1)
     home = local.home.rename(tmp_path / "100% moved?")
-    moved = Team(home, home / "mlruns")
+    moved = ProcessGroup(home, home / "mlruns")
     assert moved.served() == 1
     moved.gate(2, against=1)
     moved.promote(2)
@@ -72,7 +72,7 @@ def test_the_champion_loads_after_the_project_has_moved(local, tmp_path):
 def test_a_copy_of_a_project_leaves_the_original_alone(local, tmp_path):
     local.register()
     home = shutil.copytree(local.home, tmp_path / "copy")
-    Team(home, home / "mlruns").gate()
+    ProcessGroup(home, home / "mlruns").gate()
     assert [len(list(h.glob("**/verdict.json"))) for h in (local.home, home)] == [0, 1]
 
 
@@ -83,7 +83,7 @@ def test_a_named_sqlite_file_is_treated_like_the_projects_own(local, tmp_path, m
     assert not (tmp_path / "missing.db").exists()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{local.home}/mlflow.db")
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    Team(elsewhere, local.artifacts).crown(1)
+    ProcessGroup(elsewhere, local.artifacts).crown(1)
     assert not list(elsewhere.iterdir())
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert local.served() == 1

@@ -7,12 +7,12 @@ import mlflow
 import pytest
 
 from robustgate import Results
-from robustgate.files import sha256_of
 from robustgate.registry.calls import every
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
 from robustgate.registry.versions import register
 from robustgate.reports import VERDICT
+from robustgate.storage.files import sha256_of
 from tests.registry.support import NAME, measured
 from tests.support import refused, write, write_colour_onnx
 
@@ -121,7 +121,7 @@ def test_a_deleted_logged_model_names_its_version(local):
 def test_an_edited_fingerprint_does_not_lend_a_version_to_another_model(local):
     local.register(1)
     with measured(2) as (files, _), local.client() as client:
-        client.set_model_version_tag(NAME, "1", "robustgate.fingerprint", files.model.fingerprint)
+        client.set_model_version_tag(NAME, "1", "robustgate.fingerprint", files.info.fingerprint)
     assert local.register(2).version == 2
 
 

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from robustgate.evaluation.subject import ModelFiles
+from robustgate.models.model import Model
 from robustgate.project.leaderboards import leaderboard
 from robustgate.registry.store import open_store
 from robustgate.registry.versions import register
@@ -127,9 +127,7 @@ def test_it_reads_mlflow(tmp_path, monkeypatch):
         for scale in (1, 2):
             model = write_colour_onnx(onnx := tmp_path / f"{scale}.onnx", scale)
             model = model.model_copy(update={"source": f"onnx:{onnx.name}"})
-            register(
-                store, results("", 150, 50 * scale, model=model), ModelFiles(model, onnx, None), {}
-            )
+            register(store, results("", 150, 50 * scale, model=model), Model(model, onnx, None), {})
         store.client.set_terminated(store.client.create_run(store.experiment_id).info.run_id)
     leaderboard([], tmp_path)
     assert [(row["model"], row["value"]) for row in rows(tmp_path, "corruption/top1")] == [

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from robustgate.gates.decide import decide
+from robustgate.gates.gate import decide
 from robustgate.gates.policy import Policy
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit

@@ -8,7 +8,7 @@ from robustgate.reports.cells import cells, shorten
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
-from robustgate.reports.standing import excerpt
+from robustgate.reports.selection import excerpt
 from robustgate.reports.terminal import print_verdict
 from tests.reports.verdicts import (
     PASSED,

@@ -1,6 +1,6 @@
 import pytest
 
-from robustgate.spec.declarations import declare
+from robustgate.models.declarations import declare
 from tests.support import refused, write
 
 

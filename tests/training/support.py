@@ -8,14 +8,14 @@ import torch
 from safetensors.torch import load_file
 
 from robustgate.models.checkpoints import pull_checkpoint, sketch
+from robustgate.models.declarations import declare
 from robustgate.models.network import build_network
 from robustgate.models.preprocess import to_batch
 from robustgate.project.trainings import train
-from robustgate.spec.declarations import declare
 from robustgate.spec.recipes import Recipe
+from robustgate.training.distributed import ProcessGroup
 from robustgate.training.jobs import make_job, pull_training_photos
-from robustgate.training.learner import Learner
-from robustgate.training.team import Team
+from robustgate.training.trainer import Trainer
 from tests.support import tinted, write
 
 FACTORIES = """
@@ -67,7 +67,7 @@ def job_of(**keys):
 
 def learner_of(steps=10, **keys):
     job = job_of(**keys)
-    return Learner(job, sketch(job.model), Team("cpu"), steps)
+    return Trainer(job, sketch(job.model), ProcessGroup("cpu"), steps)
 
 
 def fresh_photos(count=150):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from robustgate.models.declarations import declare
 from robustgate.project.trainings import study
 from robustgate.reports.study import render_study
 from robustgate.spec.config import validate
-from robustgate.spec.declarations import declare
 from robustgate.spec.studies import Study
 from robustgate.training.effects import interval, summarise
 from robustgate.training.variants import contrasts, variants_of

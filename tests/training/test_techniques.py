@@ -8,12 +8,12 @@ import torch
 from timm.data import auto_augment
 from torch import nn
 
+from robustgate.attacks.gradient import ascent, fgsm
 from robustgate.models.checkpoints import sketch
-from robustgate.noise.attacks.gradient import ascent, fgsm
 from robustgate.spec.recipes import Recipe
 from robustgate.training.batches import Batches, seed_globally
-from robustgate.training.learner import arithmetic
 from robustgate.training.objective import Objective
+from robustgate.training.trainer import arithmetic
 from tests.support import edit, encode, refused, write
 from tests.training.support import (
     BASE,

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import robustgate
+from robustgate.models.declarations import declare
 from robustgate.project.trainings import train
 from robustgate.registry.store import open_store
 from robustgate.spec.config import load_yaml
-from robustgate.spec.declarations import declare
 from robustgate.spec.recipes import Recipe, Training
+from robustgate.training.distributed import ProcessGroup
 from robustgate.training.loop import fit
-from robustgate.training.team import Team
 from tests.evaluation.executors.cluster import can_isolate
 from tests.evaluation.processes import finish, start
 from tests.project.support import run
@@ -40,13 +40,14 @@ EVERYTHING = dict.fromkeys(
 # Saves after every step, and dies in the middle of the second epoch.
 KILLED = """
 import signal
-from robustgate.training import learner, loop
-loop._SECONDS_BETWEEN_SAVES, step = 0, learner.Learner.step
+from robustgate.training import trainer
+from robustgate.training import loop
+loop._SECONDS_BETWEEN_SAVES, step = 0, trainer.Trainer.step
 def doomed(self, number, batch):
     if number == 8:
         os.kill(os.getpid(), signal.SIGKILL)
     return step(self, number, batch)
-learner.Learner.step = doomed
+trainer.Trainer.step = doomed
 """
 
 
@@ -143,7 +144,12 @@ def test_a_run_that_failed_at_once_makes_way_for_the_corrected_recipe():
 
 def test_editing_the_factory_during_a_run_does_not_strand_it():
     job = job_of(epochs=1)
-    fit(job, Path("out"), Team("cpu"), report=lambda _: edit(Path("nets.py"), r"\Z", "# more\n"))
+    fit(
+        job,
+        Path("out"),
+        ProcessGroup("cpu"),
+        report=lambda _: edit(Path("nets.py"), r"\Z", "# more\n"),
+    )
     assert "# more" not in Path("out/nets.py").read_text()
     with refused("other code"):
         job_of(epochs=1).progress_in(Path("out"))

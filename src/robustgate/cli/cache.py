@@ -19,9 +19,9 @@ def show() -> None:
       robustgate cache show
     """
     with command():
-        from robustgate.cache.entries import KINDS, list_entries
-        from robustgate.cache.sizes import LIMIT, cache_limit, show_size
-        from robustgate.files import cache_home
+        from robustgate.storage.cache.entries import KINDS, list_entries
+        from robustgate.storage.cache.sizes import LIMIT, cache_limit, show_size
+        from robustgate.storage.files import cache_home
 
         home, limit = cache_home().absolute(), cache_limit()
         entries = list_entries(home)
@@ -47,9 +47,9 @@ def prune(
       robustgate cache prune --to 5GB
     """
     with command():
-        from robustgate.cache import pruning
-        from robustgate.cache.sizes import cache_limit, parse_size, show_size
-        from robustgate.files import cache_home
+        from robustgate.storage.cache import pruning
+        from robustgate.storage.cache.sizes import cache_limit, parse_size, show_size
+        from robustgate.storage.files import cache_home
 
         limit = cache_limit() if to is None else parse_size(to, "--to")
         items, freed, left = pruning.prune(cache_home().absolute(), limit)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from robustgate.cli import adoption, cache, registry, stage, study
+from robustgate.cli import cache, init, registry, stage, study
 from robustgate.cli.exits import command, conclude
 from robustgate.cli.startup import put_off_pandas
 
@@ -17,7 +17,7 @@ app = Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.add_typer(adoption.app)
+app.add_typer(init.app)
 app.add_typer(registry.app)
 app.add_typer(study.app)
 app.add_typer(cache.app, name="cache")

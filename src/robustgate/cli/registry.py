@@ -29,7 +29,7 @@ def register() -> None:
       robustgate register
     """
     with command():
-        from robustgate.project import recording
+        from robustgate.project.pipeline import recording
 
         recording.register()
 

@@ -16,7 +16,7 @@ Family = Literal["clean", "corruption", "perturbation", "system", "attack", "dat
 def plan() -> None:
     """Resolve params.yaml, the cards, the suite and the policy."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project.pipeline import stages
 
         stages.plan()
 
@@ -25,7 +25,7 @@ def plan() -> None:
 def data() -> None:
     """Choose, check and hash the photos."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project.pipeline import stages
 
         stages.data()
 
@@ -34,7 +34,7 @@ def data() -> None:
 def checkpoint(role: Role) -> None:
     """Pull a card's weights."""
     with command():
-        from robustgate.project import model_stages
+        from robustgate.project.pipeline import model_stages
 
         model_stages.checkpoint(role)
 
@@ -43,7 +43,7 @@ def checkpoint(role: Role) -> None:
 def export(role: Role) -> None:
     """Export to ONNX, and check the file against torch."""
     with command():
-        from robustgate.project import model_stages
+        from robustgate.project.pipeline import model_stages
 
         model_stages.export(role)
 
@@ -52,7 +52,7 @@ def export(role: Role) -> None:
 def evaluate(role: Role, family: Family) -> None:
     """Measure one model under one family of noise."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project.pipeline import stages
 
         stages.evaluate(role, family)
 
@@ -61,7 +61,7 @@ def evaluate(role: Role, family: Family) -> None:
 def collect() -> None:
     """Join each model's families, and write DVC's metrics and plots."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project.pipeline import stages
 
         stages.collect()
 
@@ -70,7 +70,7 @@ def collect() -> None:
 def anchor() -> None:
     """Pull, export and measure the policy's anchor, if it names one."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project.pipeline import stages
 
         stages.anchor()
 
@@ -79,7 +79,7 @@ def anchor() -> None:
 def gate() -> None:
     """Write the verdict and the reports. Exits 0 whatever the verdict."""
     with command():
-        from robustgate.project import stages
+        from robustgate.project.pipeline import stages
 
         stages.judge()
 
@@ -88,6 +88,6 @@ def gate() -> None:
 def tag() -> None:
     """Tag the candidate's MLflow version with the verdict."""
     with command():
-        from robustgate.project import recording
+        from robustgate.project.pipeline import recording
 
         recording.tag()

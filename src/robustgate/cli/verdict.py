@@ -10,6 +10,6 @@ from robustgate.cli.exits import command, conclude
 def exit_with_verdict(root: Path) -> NoReturn:
     """Print the verdict of the project at `root`, and exit with its code."""
     with command(), chdir(root):
-        from robustgate.project.freshness import current_verdict
+        from robustgate.project.pipeline.freshness import current_verdict
 
         conclude(current_verdict())

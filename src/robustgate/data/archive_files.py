@@ -12,14 +12,14 @@ from typing import IO, Protocol, cast
 
 from filelock import FileLock
 
-from robustgate.cache.writing import is_intact
 from robustgate.data import limits
 from robustgate.data.downloads import check_md5, download
 from robustgate.data.packing import Tar, Zip, is_zip, open_packed
 from robustgate.data.remotes import Remote
 from robustgate.errors import RobustgateError
-from robustgate.files import digest
 from robustgate.progress import show_progress
+from robustgate.storage.cache.writing import is_intact
+from robustgate.storage.files import digest
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from robustgate.cache.writing import is_intact, with_receipt
 from robustgate.data import limits
 from robustgate.data.archive_files import ArchiveFile
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden, storable
@@ -18,6 +17,7 @@ from robustgate.data.label_files import LABEL_SUFFIXES
 from robustgate.data.packing import Member
 from robustgate.errors import RobustgateError
 from robustgate.progress import show_progress
+from robustgate.storage.cache.writing import is_intact, with_receipt
 
 # From the names in an archive to {path in the source: name in the archive}.
 Layout = Callable[[list[str]], dict[str, str]]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from robustgate import files
 from robustgate.data.decoding import UnreadableImageError, decode_video, verify
 from robustgate.data.sources import LabelledFile, Source
 from robustgate.errors import RobustgateError, counted
 from robustgate.results.provenance import DataSummary, Duplicate, Skipped
 from robustgate.spec.records import Document, Record
+from robustgate.storage import files
 
 _MOST_FAULTS_SHOWN = 1000
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from robustgate.cache.writing import is_intact
 from robustgate.data import limits
 from robustgate.data.archives import Archives
 from robustgate.data.remotes import Remote
-from robustgate.files import write_json
 from robustgate.progress import show_progress
+from robustgate.storage.cache.writing import is_intact
+from robustgate.storage.files import write_json
 
 
 @dataclass(frozen=True)

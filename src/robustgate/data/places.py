@@ -10,7 +10,6 @@ from typing import NamedTuple
 from urllib.parse import unquote
 from urllib.request import url2pathname
 
-from robustgate.cache.leases import cache_entry
 from robustgate.data.archive_files import ArchiveFile, LocalFile, RemoteFile
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import Files, Folder
@@ -19,10 +18,11 @@ from robustgate.data.mirrors import Mirror, RemoteFolder
 from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.data.remotes import Remote
 from robustgate.errors import RobustgateError
-from robustgate.files import digest
 from robustgate.spec.config import as_path
 from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.urls import is_url
+from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.files import digest
 
 _SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
 _ARCHIVE_URL = re.compile(rf"(.*?://.*?)/?([^/]+?(?:{_SUFFIX}))(?:/(.*))?", re.IGNORECASE)

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from robustgate.cache.leases import cache_entry
 from robustgate.data.archive_files import LocalFile, PublishedFile
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import PHOTOS, Folder, has_suffix
 from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.errors import RobustgateError, suggest
-from robustgate.files import digest
+from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.files import digest
 
 _MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[^?]*)?")
 

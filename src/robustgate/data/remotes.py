@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, unquote, urlsplit
 
-from robustgate.cache.leases import cache_entry
-from robustgate.cache.writing import with_receipt
 from robustgate.data import limits
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import digest, write_json
 from robustgate.progress import Advance
 from robustgate.spec.source_urls import HIDDEN, hide_credentials, ready_to_open
+from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.writing import with_receipt
+from robustgate.storage.files import digest, write_json
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -28,10 +28,10 @@ from robustgate.data.places import (
 from robustgate.data.published import PUBLISHED, open_published
 from robustgate.data.tables import read_table
 from robustgate.errors import RobustgateError, listing, nearest
-from robustgate.files import package_folder
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.source_urls import hide_credentials, quote_users
 from robustgate.spec.urls import is_url
+from robustgate.storage.files import package_folder
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustgate.evaluation.subject import Subject
-from robustgate.evaluation.surrogates import Surrogate, declare_surrogate
+from robustgate.attacks.gradient import Network, ascent
+from robustgate.attacks.norms import BALLS
 from robustgate.models.batching import Batcher
+from robustgate.models.predictor import Predictor
+from robustgate.models.surrogates import Surrogate, declare_surrogate
 from robustgate.models.transfer import to_images, upload
-from robustgate.noise.attacks.balls import BALLS
-from robustgate.noise.attacks.gradient import Network, ascent
 from robustgate.noise.seeding import generator
 from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Logits, Pixels
@@ -36,8 +36,8 @@ Answers = dict[int, Prediction]  # by position
 
 
 class Arena:
-    def __init__(self, subject: Subject, seed: int, batch_size: int) -> None:
-        self.subject, self.batcher, self._seed = subject, Batcher(batch_size), seed
+    def __init__(self, predictor: Predictor, seed: int, batch_size: int) -> None:
+        self.predictor, self.batcher, self._seed = predictor, Batcher(batch_size), seed
         self._surrogates: dict[str, Surrogate] = {}
         self._ascents: dict[tuple[Network, int], Tensor] = {}
 
@@ -51,7 +51,7 @@ class Arena:
 
     def tensors(self, targets: list[Target]) -> tuple[Tensor, Tensor]:
         """Their images and labels."""
-        images = to_images(upload([target.crop for target in targets], self.subject.device))
+        images = to_images(upload([target.crop for target in targets], self.predictor.device))
         return images, torch.tensor([target.label for target in targets], device=images.device)
 
     def draws(self, targets: list[Target], purpose: str) -> list[np.random.Generator]:
@@ -61,12 +61,12 @@ class Arena:
         """What this attack crafts its examples on."""
         if attack.surrogate:
             if attack.kind not in self._surrogates:
-                classes, device = self.subject.model.classes, self.subject.device
+                classes, device = self.predictor.info.classes, self.predictor.device
                 self._surrogates[attack.kind] = Surrogate(
                     declare_surrogate(attack), classes, device
                 )
             return self._surrogates[attack.kind]
-        return self.scores if attack.black_box else self.subject.network
+        return self.scores if attack.black_box else self.predictor.network
 
     def ascent(self, network: Network, batch: list[Target]) -> Tensor:
         """At the clean images. One gradient serves the probe for masking and every FGSM."""
@@ -77,8 +77,8 @@ class Arena:
 
     def logits(self, images: Tensor) -> Logits:
         """Of the judged model."""
-        none = np.empty((0, len(self.subject.model.classes)), np.float32)
-        return np.concatenate([none, *self.batcher.map(self.subject.logits, images.detach())])
+        none = np.empty((0, len(self.predictor.info.classes)), np.float32)
+        return np.concatenate([none, *self.batcher.map(self.predictor.logits, images.detach())])
 
     def scores(self, images: Tensor) -> Tensor:
         """The judged model as a torch function, without gradients."""
@@ -99,5 +99,5 @@ class Arena:
             raise RuntimeError(
                 f"{attack.kind} left its budget of {budget:g} or the range of pixels"
             )
-        answers = self.subject.rank(self.logits(examples))
+        answers = self.predictor.rank(self.logits(examples))
         return {target.position: answer for target, answer in zip(targets, answers, strict=True)}

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from robustgate.attacks import ATTACKS, rough_cost
+from robustgate.attacks.gradient import Network, Trial, fgsm, mim, pgd
+from robustgate.attacks.libraries import autoattack, ddn, square
+from robustgate.attacks.norms import BALLS
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
 from robustgate.evaluation.arena import Answers, Arena, Target
 from robustgate.evaluation.probing import masking_flags, surrogate_flags
-from robustgate.evaluation.subject import Subject
 from robustgate.models.network import full_precision
-from robustgate.noise.attacks import ATTACKS, rough_cost
-from robustgate.noise.attacks.balls import BALLS
-from robustgate.noise.attacks.gradient import Network, Trial, fgsm, mim, pgd
-from robustgate.noise.attacks.libraries import autoattack, ddn, square
+from robustgate.models.predictor import Predictor
 from robustgate.results.table import Flag, Prediction
 from robustgate.spec.conditions import Condition
 
@@ -35,10 +35,10 @@ Part = Callable[[list[Target]], Iterator[Answers]]  # of an attack, at one budge
 
 class Attacker:
     def __init__(
-        self, subject: Subject, seed: int, batch_size: int, advance: Callable[[int], None]
+        self, predictor: Predictor, seed: int, batch_size: int, advance: Callable[[int], None]
     ) -> None:
         """`advance` is told the rough cost of the rows that have been settled."""
-        self._arena, self._advance = Arena(subject, seed, batch_size), advance
+        self._arena, self._advance = Arena(predictor, seed, batch_size), advance
         self._stepped: defaultdict[tuple[Network, float], Answers] = defaultdict(dict)
 
     def run(
@@ -154,7 +154,7 @@ class Attacker:
             yield lambda targets: iter([self._fgsm(targets, attack, budget)])
         if attack.kind == "autoattack_linf":
             yield from (
-                partial(in_groups, c) for c in autoattack(len(self._arena.subject.model.classes))
+                partial(in_groups, c) for c in autoattack(len(self._arena.predictor.info.classes))
             )
         elif attack.kind == "square_linf":
             yield partial(in_groups, square)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from robustgate.cache.leases import cache_entry
-from robustgate.cache.writing import writing_to
 from robustgate.errors import RobustgateError
 from robustgate.results.table import read_seal, read_table, write_table
+from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.writing import writing_to
 
 logger = logging.getLogger(__name__)
 

@@ -5,27 +5,31 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 
-from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.workers import prefetch
 from robustgate.models.batching import Batcher
+from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
 from robustgate.spec.arrays import Logits, Pixels
 from robustgate.spec.params import Device
 
 
-def on_the_host(subject: Subject, crops: Iterator[Pixels], batcher: Batcher) -> Iterator[Logits]:
+def on_the_host(
+    predictor: Predictor, crops: Iterator[Pixels], batcher: Batcher
+) -> Iterator[Logits]:
     for batch in _batches(crops, batcher):
-        yield from batcher.map(lambda part: subject.logits(to_batch(part)), batch)
+        yield from batcher.map(lambda part: predictor.logits(to_batch(part)), batch)
 
 
-def on_the_device(subject: Subject, crops: Iterator[Pixels], batcher: Batcher) -> Iterator[Logits]:
+def on_the_device(
+    predictor: Predictor, crops: Iterator[Pixels], batcher: Batcher
+) -> Iterator[Logits]:
     """A thread copies the next batches over while the model runs on this one."""
     from robustgate.models.transfer import to_images, upload
 
-    send = partial(upload, device=subject.device)
+    send = partial(upload, device=predictor.device)
     with closing(prefetch(send, _batches(crops, batcher), workers=1)) as sent:
         for pixels in sent:
-            yield from batcher.map(lambda part: subject.logits(to_images(part)), pixels)
+            yield from batcher.map(lambda part: predictor.logits(to_images(part)), pixels)
 
 
 def _batches(crops: Iterator[Pixels], batcher: Batcher) -> Iterator[list[Pixels]]:
@@ -33,7 +37,7 @@ def _batches(crops: Iterator[Pixels], batcher: Batcher) -> Iterator[list[Pixels]
         yield batch
 
 
-FEEDS: dict[Device, Callable[[Subject, Iterator[Pixels], Batcher], Iterator[Logits]]] = {
+FEEDS: dict[Device, Callable[[Predictor, Iterator[Pixels], Batcher], Iterator[Logits]]] = {
     "cpu": on_the_host,
     "cuda": on_the_device,
 }

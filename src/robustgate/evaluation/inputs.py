@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from robustgate.data.decoding import DECODERS, UnreadableImageError, decode_pillow, decode_video
-from robustgate.models.preprocess import Resizer, centre_offsets, covering, model_crop
+from robustgate.data.resizing import RESIZERS, centre_offsets, covering
+from robustgate.models.preprocess import clean_input, model_crop, own_resizer
 from robustgate.noise.corruptions import as_released, corrupt_canvas
 from robustgate.noise.corruptions.filters import box_resize
 from robustgate.noise.perturbations import Scene, perturb
 from robustgate.noise.seeding import content_hash
-from robustgate.noise.system import RESIZERS
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition
@@ -42,19 +42,11 @@ def make_inputs(
     return Inputs(images, frames)
 
 
-def clean_input(pixels: Pixels, preprocess: Preprocess) -> Pixels:
-    return model_crop(pixels, preprocess, _own_resizer(preprocess))
-
-
 def scene_of(pixels: Pixels, side: int = STANDARD_CANVAS) -> Scene:
     """ImageNet-C's canvas, 224 of 256. All models share it, and so see the same noise."""
     short_side = round(side * 256 / STANDARD_CANVAS)
     photo = RESIZERS["pillow-bilinear"](pixels, *covering(pixels, short_side, short_side))
     return Scene(photo, *centre_offsets(photo, side, side), side)
-
-
-def _own_resizer(preprocess: Preprocess) -> Resizer:
-    return RESIZERS[f"pillow-{preprocess.interpolation.replace('bicubic', 'cubic')}"]
 
 
 class _Photo:
@@ -89,7 +81,7 @@ class _Photo:
             case _:
                 raise ValueError(f"{condition.name} is not made from pixels alone")
         # A canvas has been cropped already, so it is only resized.
-        resize, size = _own_resizer(self._preprocess), self._preprocess.size
+        resize, size = own_resizer(self._preprocess), self._preprocess.size
         return [c if c.shape[:2] == size else resize(c, *size) for c in canvases]
 
     @cached_property

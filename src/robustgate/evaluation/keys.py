@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
-from robustgate.evaluation.subject import ModelFiles
-from robustgate.evaluation.versions import family_version
-from robustgate.files import digest
 from robustgate.models.checkpoints import Weights, pull_checkpoint
+from robustgate.models.declarations import declare
+from robustgate.models.model import Model
 from robustgate.spec.conditions import FamilyPlan
-from robustgate.spec.declarations import declare
-from robustgate.spec.models import Checkpoint, Model
+from robustgate.spec.models import Checkpoint, ModelInfo
 from robustgate.spec.params import Runtime
+from robustgate.storage.files import digest
+from robustgate.versions import family_version
 
 
-def torch_identities(files: ModelFiles, plans: Sequence[FamilyPlan], runtime: Runtime) -> str:
+def torch_identities(files: Model, plans: Sequence[FamilyPlan], runtime: Runtime) -> str:
     """A hash of the torch models that have a say: through gradients, or as the runtime."""
     attacks = [c for plan in plans if plan.family == "attack" for c in plan.conditions]
     surrogates = sorted({c.surrogate or "" for c in attacks} - {""})
     pulls = [pull_checkpoint(declare(card)) for card in surrogates]
     used = [(checkpoint, pulled.weights) for checkpoint, pulled in pulls]
     if attacks or runtime == "torch":
-        used.append((files.model, files.weights))
+        used.append((files.info, files.weights))
     return digest([_identity(model.torch_model, weights) for model, weights in used])
 
 
@@ -39,7 +39,7 @@ def _identity(checkpoint: Checkpoint | None, weights: Weights) -> str | None:
     )
 
 
-def shard_key(shard: Shard, model: Model, torch_models: str, settings: Settings) -> str:
+def shard_key(shard: Shard, model: ModelInfo, torch_models: str, settings: Settings) -> str:
     conditions = {c.name: c for task in shard.tasks for c in task.conditions}.values()
     tasks = [
         (task.image, task.photo.sha256, task.label, [c.name for c in task.conditions])

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from robustgate.attacks import rough_cost
 from robustgate.evaluation.feeding import FEEDS
 from robustgate.evaluation.inputs import Inputs, make_inputs
 from robustgate.evaluation.shards import Shard, Task
-from robustgate.evaluation.subject import Subject
 from robustgate.evaluation.workers import prefetch, single_threaded_libraries
 from robustgate.models.batching import Batcher
-from robustgate.noise.attacks import rough_cost
+from robustgate.models.predictor import Predictor
 from robustgate.progress import Advance
 from robustgate.results.table import Prediction, Row, to_table
 from robustgate.spec.arrays import Pixels
@@ -41,7 +41,7 @@ def cost(shards: Sequence[Shard]) -> int:
 
 @dataclass(frozen=True)
 class Measurer:
-    subject: Subject
+    predictor: Predictor
     roots: Mapping[str, Path]  # where each source's files are
     seed: int
     batch_size: int
@@ -65,7 +65,7 @@ class Measurer:
 
     def _prepare(self, job: Task) -> Inputs:
         content = job.photo.read(self.roots[job.source])
-        return make_inputs(content, job.conditions, self.subject.model.preprocess, self.seed)
+        return make_inputs(content, job.conditions, self.predictor.info.preprocess, self.seed)
 
     def _score(
         self, jobs: list[Task], prepared: Iterator[Inputs], classes: Sequence[int] | None
@@ -86,8 +86,8 @@ class Measurer:
                 self.advance(_passes(job))
 
         predictions: list[Prediction] = []
-        for logits in FEEDS[self.subject.device](self.subject, images(), self._batcher):
-            predictions += self.subject.rank(logits, classes)
+        for logits in FEEDS[self.predictor.device](self.predictor, images(), self._batcher):
+            predictions += self.predictor.rank(logits, classes)
         return {key: [predictions[slot] for slot in slots[key]] for key in slots}, crops
 
     def _attack(self, shard: Shard, answers: Answers, crops: dict[str, Pixels]) -> Iterator[Row]:
@@ -112,7 +112,7 @@ class Measurer:
     def _attacker(self) -> "Attacker":
         from robustgate.evaluation.attacking import Attacker
 
-        return Attacker(self.subject, self.seed, self.batch_size, self.advance)
+        return Attacker(self.predictor, self.seed, self.batch_size, self.advance)
 
 
 def _blocks(shards: Sequence[Shard]) -> list[list[Shard]]:

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from robustgate.attacks import ATTACKS, TRANSFER, Attack
 from robustgate.data.decoding import DECODERS
 from robustgate.data.published import PUBLISHED
+from robustgate.data.resizing import RESIZERS
 from robustgate.data.sources import source_name
 from robustgate.errors import RobustgateError, suggest
+from robustgate.models.declarations import declare
 from robustgate.noise import corruptions, perturbations
-from robustgate.noise.attacks import ATTACKS, TRANSFER, Attack
-from robustgate.noise.system import RESIZERS
 from robustgate.spec.conditions import CLEAN, Condition, Family, FamilyPlan
-from robustgate.spec.declarations import declare
 from robustgate.spec.suites import (
     STANDARD_CANVAS,
     AttackSection,

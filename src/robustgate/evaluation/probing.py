@@ -2,9 +2,9 @@
 
 import torch
 
+from robustgate.attacks.masking import gradient_signs, output_sign
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.arena import Arena, Target
-from robustgate.noise.attacks.masking import gradient_signs, output_sign
 from robustgate.results.table import Flag
 from robustgate.spec.conditions import Condition
 
@@ -16,11 +16,11 @@ def masking_flags(arena: Arena, targets: list[Target], *, white_box: bool) -> Fl
         images, labels = arena.tensors(batch)
         logits = arena.logits(images)
         # Answers that equal the clean ones to the last bit have shown already that they repeat.
-        steady = arena.subject.rank(logits) == [target.clean for target in batch]
+        steady = arena.predictor.rank(logits) == [target.clean for target in batch]
         signs = list(map(output_sign, logits, logits if steady else arena.logits(images)))
         if not white_box:
             return signs
-        ascent = arena.ascent(arena.subject.network, batch)
+        ascent = arena.ascent(arena.predictor.network, batch)
         probed = gradient_signs(arena.scores, images, labels, ascent, arena.draws(batch, "probe"))
         return [first or second for first, second in zip(signs, probed, strict=True)]
 

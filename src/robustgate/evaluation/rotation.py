@@ -3,8 +3,8 @@
 import math
 from functools import cache
 
-from robustgate.files import digest
 from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.storage.files import digest
 
 
 def conditions_for(

@@ -20,13 +20,13 @@ from robustgate.evaluation.measure import cost
 from robustgate.evaluation.sets import PhotoSet
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard, cut_shards
-from robustgate.evaluation.subject import ModelFiles
-from robustgate.evaluation.versions import NOISE_VERSION, family_version, library_versions
+from robustgate.models.model import Model
 from robustgate.progress import show_progress
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import table_digest, to_table
 from robustgate.spec.conditions import Extent, Family, FamilyPlan
+from robustgate.versions import NOISE_VERSION, family_version, library_versions
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +63,9 @@ class Evaluator:
     """One model, and the shards that a suite asks of it."""
 
     def __init__(
-        self, files: ModelFiles, evidence: Evidence, plans: Sequence[FamilyPlan], settings: Settings
+        self, files: Model, evidence: Evidence, plans: Sequence[FamilyPlan], settings: Settings
     ) -> None:
-        self.model, self.evidence, self.settings = files.model, evidence, settings
+        self.model, self.evidence, self.settings = files.info, evidence, settings
         self.plans = [plan.for_model(has_gradients=self.model.has_gradients) for plan in plans]
         self.shards = evidence.shards(self.plans, self.model.classes, settings.seed)
         self._files, self._cache = files, ShardCache(settings.cache)
@@ -129,7 +129,7 @@ class Evaluator:
 
 
 def run_evaluation(
-    files: ModelFiles,
+    files: Model,
     evidence: Evidence,
     plans: Sequence[FamilyPlan],
     settings: Settings,
@@ -142,7 +142,7 @@ def run_evaluation(
     cached = [evaluator.cached(shard) for shard in evaluator.shards]
     logger.info(
         "%s: %s (%s); %s of %s cached",
-        files.model.title,
+        files.info.title,
         ", ".join(plan.family for plan in plans),
         settings.device,
         sum(table is not None for table in cached),

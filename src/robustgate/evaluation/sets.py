@@ -14,10 +14,10 @@ from robustgate.data.manifest import (
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import LabelledFile, Source, open_source
 from robustgate.evaluation.rotation import conditions_for
-from robustgate.files import digest
 from robustgate.results.provenance import DataSummary
 from robustgate.spec.conditions import Condition, FamilyPlan
 from robustgate.spec.records import Record
+from robustgate.storage.files import digest
 
 
 class Entry(Record):

@@ -7,7 +7,7 @@ from robustgate.errors import RobustgateError, suggest
 from robustgate.gates.policy import MARGINS, Check, Policy, Reference, Rule, Waiver
 from robustgate.gates.slices import Slice, cut_slices
 from robustgate.results.results import Results
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Clause:
 
 
 def spell_out(
-    policy: Policy, origin: str, candidate: Results, references: Mapping[Reference, Model]
+    policy: Policy, origin: str, candidate: Results, references: Mapping[Reference, ModelInfo]
 ) -> list[Clause]:
     """Only the candidate's photos, labels and conditions are read, never its answers."""
     fingerprint = candidate.provenance.model.fingerprint
@@ -56,7 +56,9 @@ def spell_out(
     return clauses
 
 
-def _references(check: Check, rule: Rule, models: Mapping[Reference, Model]) -> Iterator[Reference]:
+def _references(
+    check: Check, rule: Rule, models: Mapping[Reference, ModelInfo]
+) -> Iterator[Reference]:
     if rule in MARGINS and check.against:
         yield check.against
         return

@@ -6,15 +6,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from robustgate.errors import RobustgateError, listing
-from robustgate.files import sha256_of
+from robustgate.models.declarations import Declaration
 from robustgate.models.descriptions import LIBRARIES, remembered
 from robustgate.models.fetching import named_weights
 from robustgate.models.sources import Description
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.config import validate
-from robustgate.spec.declarations import Declaration
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Checkpoint
+from robustgate.storage.files import sha256_of
 
 if TYPE_CHECKING:
     from torch import nn

@@ -10,11 +10,11 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from robustgate.cache.leases import cache_entry
-from robustgate.files import digest, sha256_of, write_json
+from robustgate.models.declarations import Declaration
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.sources import Description
-from robustgate.spec.declarations import Declaration
+from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.files import digest, sha256_of, write_json
 
 LIBRARIES = ("timm", "torchvision")
 

@@ -13,11 +13,11 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import replacing
 from robustgate.models.runtime import onnx_scorer
 from robustgate.models.sources.onnx_files import MAX_BYTES, stamp
 from robustgate.spec.arrays import Batch
 from robustgate.spec.models import Checkpoint
+from robustgate.storage.files import replacing
 
 # Set by us, since onnx's defaults run ahead of what ONNX Runtime accepts.
 OPSET = 18

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
-from robustgate.cache.leases import cache_entry, cache_folder
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import sha256_of
-from robustgate.spec.declarations import Declaration
+from robustgate.models.declarations import Declaration
 from robustgate.spec.source_urls import ready_to_open
 from robustgate.spec.urls import is_url, public
+from robustgate.storage.cache.leases import cache_entry, cache_folder
+from robustgate.storage.files import sha256_of
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from robustgate.spec.code import RESERVED, is_library, project_modules
+from robustgate.models.code import RESERVED, is_library, project_modules
 
 
 class ProjectImports:

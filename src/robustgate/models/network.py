@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
-from robustgate.files import digest, sha256_of
 from robustgate.models.checkpoints import Weights, source_module
 from robustgate.models.classifier import Classifier, wrap
 from robustgate.models.folding import fold_batch_norms
@@ -17,6 +16,7 @@ from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device, Precision
+from robustgate.storage.files import digest, sha256_of
 
 
 def build_body(checkpoint: Checkpoint, weights: Weights) -> nn.Module:

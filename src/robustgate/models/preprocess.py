@@ -1,16 +1,14 @@
 """From a decoded photo to a model's input. The geometry is timm's, to the pixel."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from robustgate.data.resizing import RESIZERS, Resizer, centre_offsets, covering
 from robustgate.errors import RobustgateError
 from robustgate.spec.arrays import Batch, Pixels
 from robustgate.spec.cards import Preprocess
-
-# (pixels, height, width) -> pixels
-Resizer = Callable[[Pixels, int, int], Pixels]
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow's and torchvision's conversion to grey
 
@@ -33,6 +31,14 @@ def crop_share(size: int, resized: int) -> float:
     return crop if math.floor(size / crop) == resized else size / (resized + 0.5)
 
 
+def clean_input(pixels: Pixels, preprocess: Preprocess) -> Pixels:
+    return model_crop(pixels, preprocess, own_resizer(preprocess))
+
+
+def own_resizer(preprocess: Preprocess) -> Resizer:
+    return RESIZERS[f"pillow-{preprocess.interpolation.replace('bicubic', 'cubic')}"]
+
+
 def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixels:
     height, width = (math.floor(side / preprocess.crop) for side in preprocess.size)
     if preprocess.mode == "center":
@@ -40,21 +46,6 @@ def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixel
     resized = resize(pixels, height, width)
     (top, left), (height, width) = centre_offsets(resized, *preprocess.size), preprocess.size
     return np.ascontiguousarray(resized[top : top + height, left : left + width])
-
-
-def covering(pixels: Pixels, height: int, width: int) -> tuple[int, int]:
-    """The smallest size of the photo's own shape that covers `height` x `width`."""
-    rows, columns = pixels.shape[:2]
-    if height == width:  # torchvision's rule, which truncates
-        short = min(rows, columns)
-        return height * rows // short, width * columns // short
-    ratio = min(rows / height, columns / width)  # timm's rule, which rounds
-    return round(rows / ratio), round(columns / ratio)
-
-
-def centre_offsets(pixels: Pixels, height: int, width: int) -> tuple[int, int]:
-    # round() takes halves to the even side, as torchvision's does.
-    return round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
 
 
 def to_batch(images: Sequence[Pixels]) -> Batch:

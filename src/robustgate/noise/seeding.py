@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from robustgate.files import digest
+from robustgate.storage.files import digest
 
 
 def generator(seed: int, image: str, condition: str) -> np.random.Generator:

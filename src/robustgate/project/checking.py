@@ -4,30 +4,30 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from robustgate.cache.pruning import within_limit
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors.choosing import choose_device
 from robustgate.evaluation.run import Evaluator, Evidence
 from robustgate.evaluation.sets import pull_sets
 from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.subject import export_model
 from robustgate.evaluation.survey import Survey
-from robustgate.files import cache_home, write_text
 from robustgate.gates.policy import Reference
 from robustgate.gates.verdict import Verdict
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.project.base_branch import base_request, describe_base, require_mergeable
-from robustgate.project.base_files import provide_data
+from robustgate.models.declarations import Declaration, declare
+from robustgate.models.model import export_model
 from robustgate.project.gallery import make_gallery
 from robustgate.project.planning import Request, as_run, pull_for, read_params, resolve_request
-from robustgate.project.revisions import Revision, open_revision
+from robustgate.project.revision.base_branch import base_request, describe_base, require_mergeable
+from robustgate.project.revision.base_files import provide_data
+from robustgate.project.revision.checkout import Revision, open_revision
 from robustgate.project.sequential import EarlyGate
 from robustgate.reports import ERROR, remove_reports, write_reports
 from robustgate.results.results import METRICS, PREDICTIONS, PROVENANCE
 from robustgate.spec.conditions import FamilyPlan
-from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.params import ExecutorName
+from robustgate.storage.cache.pruning import within_limit
+from robustgate.storage.files import cache_home, write_text
 
 
 def check(

@@ -3,10 +3,10 @@
 import json
 
 from robustgate.errors import RobustgateError
+from robustgate.models.declarations import declare
 from robustgate.reports.scatter import magnitude
 from robustgate.spec import zoo
 from robustgate.spec.cards import About
-from robustgate.spec.declarations import declare
 
 
 def list_zoo(text: str = "") -> str:

@@ -75,7 +75,7 @@ class _Darkroom:
         from PIL import Image
 
         from robustgate.evaluation.inputs import make_inputs
-        from robustgate.evaluation.versions import NOISE_VERSION
+        from robustgate.versions import NOISE_VERSION
 
         provenance, condition = self._provenance, flip.condition
         if provenance.noise_version != NOISE_VERSION:

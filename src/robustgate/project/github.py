@@ -11,9 +11,9 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import digest
 from robustgate.gates.verdict import Verdict
 from robustgate.reports import ERROR, MARKDOWN, VERDICT
+from robustgate.storage.files import digest
 
 logger = logging.getLogger(__name__)
 

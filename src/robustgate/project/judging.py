@@ -5,13 +5,13 @@ import shlex
 from pathlib import Path
 
 from robustgate.errors import RobustgateError
-from robustgate.gates.decide import decide
+from robustgate.gates.gate import decide
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.gates.verdict import Verdict
+from robustgate.models.declarations import declare
 from robustgate.project.gallery import make_gallery
 from robustgate.reports import remove_reports, write_reports
 from robustgate.results.results import Results
-from robustgate.spec.declarations import declare
 
 Location = str | os.PathLike[str]
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Literal, get_args
 
-from robustgate.files import write_text
+from robustgate.storage.files import write_text
 
 Role = Literal["candidate", "baseline"]
 ROLES: tuple[Role, ...] = get_args(Role)

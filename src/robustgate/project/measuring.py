@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from robustgate.cache.pruning import within_limit
 from robustgate.data.labels import match_labels
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import open_source
@@ -19,16 +18,17 @@ from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.sets import Pull, pull_sets
 from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.subject import export_model
-from robustgate.files import cache_home
 from robustgate.models.checkpoints import CheckpointFiles, pull_checkpoint
+from robustgate.models.declarations import declare
+from robustgate.models.model import export_model
 from robustgate.results.results import Results
 from robustgate.spec.config import validate
-from robustgate.spec.declarations import declare
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.numbers import Whole
 from robustgate.spec.params import DeviceChoice, ExecutorName, Precision, Runtime
 from robustgate.spec.records import Record
+from robustgate.storage.cache.pruning import within_limit
+from robustgate.storage.files import cache_home
 
 if TYPE_CHECKING:
     from torch import nn

@@ -14,19 +14,19 @@ from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors.choosing import choose_device
 from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.sets import Pull
-from robustgate.evaluation.versions import code_version, export_version, family_version
 from robustgate.gates.policy import Policy, load_policy
+from robustgate.models.declarations import Declaration, declare
 from robustgate.project import layout
-from robustgate.project.baselines import declare_baseline
 from robustgate.project.layout import Role
+from robustgate.project.revision.baselines import declare_baseline
 from robustgate.results.metrics import Metric, catalogue
 from robustgate.spec.conditions import FAMILIES, FamilyPlan
 from robustgate.spec.config import as_path, validate
-from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device, Params, Precision, Runtime, load_params
 from robustgate.spec.records import Document
 from robustgate.spec.source_urls import hide_credentials
+from robustgate.versions import code_version, export_version, family_version
 
 logger = logging.getLogger(__name__)
 

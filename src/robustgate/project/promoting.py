@@ -3,6 +3,7 @@
 import re
 
 from robustgate.errors import RobustgateError
+from robustgate.models.declarations import declare
 from robustgate.project import layout
 from robustgate.project.identity import actor
 from robustgate.registry import promotion
@@ -16,8 +17,7 @@ from robustgate.results.provenance import Provenance
 from robustgate.results.results import PROVENANCE
 from robustgate.spec.cards import Card
 from robustgate.spec.config import as_path, load_yaml
-from robustgate.spec.declarations import declare
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
 from robustgate.spec.params import CHAMPION, load_params
 
 _MEASURE = (
@@ -56,13 +56,13 @@ def history(name: str | None) -> History:
         return read_history(store, name)
 
 
-def measured_model() -> Model:
+def measured_model() -> ModelInfo:
     """The candidate of the last `dvc repro`."""
     return Provenance.read(layout.output("candidate", "results") / PROVENANCE, _MEASURE).model
 
 
 def _promote_candidate(name: str | None, request: Request) -> str:
-    from robustgate.project.freshness import current_verdict
+    from robustgate.project.pipeline.freshness import current_verdict
     from robustgate.project.planning import read_params
 
     _require_project("name a version, as in models:/NAME/3")
@@ -86,7 +86,7 @@ def _promote_candidate(name: str | None, request: Request) -> str:
     return "\n".join(lines)
 
 
-def _unchanged_candidate(card: str) -> Model:
+def _unchanged_candidate(card: str) -> ModelInfo:
     declared, model = declare(card), measured_model()
     if model.card_sha256 != declared.sha256:
         raise RobustgateError(

@@ -7,8 +7,8 @@ from robustgate.errors import counted
 from robustgate.evaluation.measure import cost
 from robustgate.evaluation.survey import Survey
 from robustgate.gates.clauses import Clause, spell_out
-from robustgate.gates.decide import conclude
-from robustgate.gates.judge import Judge, not_measured, settled
+from robustgate.gates.findings import Judge, not_measured, settled
+from robustgate.gates.gate import conclude
 from robustgate.gates.looks import FIRST_IMAGES
 from robustgate.gates.pairing import require_same_labels
 from robustgate.gates.policy import Policy, Reference

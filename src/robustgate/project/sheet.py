@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 from robustgate.data.decoding import UnreadableImageError, decode_pillow
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.inputs import scene_of
-from robustgate.files import replacing
 from robustgate.noise.corruptions import CORRUPTIONS, as_released, corrupt
 from robustgate.noise.perturbations import PERTURBATIONS, Scene, perturb
 from robustgate.spec.arrays import Pixels
+from robustgate.storage.files import replacing
 
 Strip = tuple[str, list[Pixels]]
 

@@ -8,32 +8,32 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from robustgate.cache.pruning import within_limit
 from robustgate.data.labels import match_labels
 from robustgate.data.manifest import Manifest, pull_manifest
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import open_source, source_name
 from robustgate.errors import RobustgateError, counted
-from robustgate.evaluation.bundle import CARD
 from robustgate.evaluation.executors.choosing import choose_device
 from robustgate.evaluation.plan import plan_suite
+from robustgate.models.bundle import CARD
 from robustgate.models.checkpoints import sketch
+from robustgate.models.declarations import declare
 from robustgate.models.devices import resolve_device
 from robustgate.project import layout
 from robustgate.project.measuring import evaluate
 from robustgate.reports.study import Findings, write_study
 from robustgate.results.results import Results
 from robustgate.spec.config import load_yaml
-from robustgate.spec.declarations import declare
 from robustgate.spec.params import Device, DeviceChoice, ExecutorName, load_params
 from robustgate.spec.recipes import Recipe, Training
 from robustgate.spec.studies import Study
 from robustgate.spec.suites import load_suite
+from robustgate.storage.cache.pruning import within_limit
+from robustgate.training.distributed import ProcessGroup, join_team
 from robustgate.training.effects import summarise
 from robustgate.training.jobs import Job, make_job, pull_training_photos, require_apart
-from robustgate.training.learner import Learner
 from robustgate.training.loop import fit, is_finished
-from robustgate.training.team import Team, join_team
+from robustgate.training.trainer import Trainer
 from robustgate.training.variants import Variant, contrasts, model_for, recipe_for, variants_of
 
 logger = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ def _runs(
         jobs = [make_job(seeded, model, photos) for seeded in recipes]
         # A fault is better found before any training.
         match_labels(own[0].labels, jobs[0].classes, own[0].source)
-        Learner(jobs[0], sketch(jobs[0].model), Team("cpu"), steps=1)
+        Trainer(jobs[0], sketch(jobs[0].model), ProcessGroup("cpu"), steps=1)
         yield {out / variant.folder / f"seed-{job.recipe.seed}": job for job in jobs}
 
 

@@ -17,15 +17,15 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from pydantic import Field, ValidationError
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.bundle import write_bundle
-from robustgate.evaluation.subject import ModelFiles
-from robustgate.files import digest, sha256_of
+from robustgate.models.bundle import write_bundle
+from robustgate.models.model import Model
 from robustgate.registry.calls import MISSING, ignoring
 from robustgate.registry.flavor import MLMODEL, ONNX, describes, save_flavor
 from robustgate.registry.references import uri_of
 from robustgate.registry.store import Store
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
 from robustgate.spec.records import Record
+from robustgate.storage.files import digest, sha256_of
 
 # A version's source and a logged model's params cannot be edited, so this link can be trusted.
 FINGERPRINT_PARAM = "fingerprint"
@@ -71,27 +71,27 @@ def contents_of(store: Store, version: ModelVersion) -> Contents:
     return contents
 
 
-def upload(store: Store, logged: LoggedModel, files: ModelFiles) -> None:
+def upload(store: Store, logged: LoggedModel, files: Model) -> None:
     """Store the model's files, unless they are there.
 
     One ONNX file can arrive alone and later with its torch model, which then takes over.
     """
     repository, stored = store.files(logged.artifact_location), _tagged(logged)
-    enough = stored and (stored.has_gradients or not files.model.has_gradients)
+    enough = stored and (stored.has_gradients or not files.info.has_gradients)
     if stored and enough and _all_there(repository, stored):
         return
-    if sha256_of(files.onnx) != files.model.onnx_sha256:
+    if sha256_of(files.onnx) != files.info.onnx_sha256:
         raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run dvc repro.")
     with TemporaryDirectory() as scratch:
         bundle, staged = Path(scratch, "bundle"), Path(scratch, "model")
         write_bundle(files, bundle)
-        files.model.write(bundle / _RECORD)
+        files.info.write(bundle / _RECORD)
         contents = Contents(
             sha256=bundle_sha256(bundle),
             size=sum(path.stat().st_size for path in _files_in(bundle)),
-            has_gradients=files.model.has_gradients,
+            has_gradients=files.info.has_gradients,
         )
-        save_flavor(files.model, bundle / ONNX, staged)
+        save_flavor(files.info, bundle / ONNX, staged)
         (bundle / ONNX).replace(staged / ONNX)
         (staged / contents.folder).parent.mkdir()
         bundle.rename(staged / contents.folder)
@@ -129,8 +129,8 @@ def download(store: Store, version: ModelVersion, bundle: Path) -> None:
         source.rename(bundle)
 
 
-def read_model(bundle: Path) -> Model:
-    return Model.read(bundle / _RECORD, "")
+def read_model(bundle: Path) -> ModelInfo:
+    return ModelInfo.read(bundle / _RECORD, "")
 
 
 def bundle_sha256(bundle: Path) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 from robustgate.errors import RobustgateError
-from robustgate.files import replacing
+from robustgate.storage.files import replacing
 
 _ARTIFACTS = "mlruns"
 # Where MLflow keeps absolute paths.

@@ -6,13 +6,13 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 
-from robustgate.cache.leases import cache_entry
-from robustgate.evaluation.bundle import CARD
+from robustgate.models.bundle import CARD
+from robustgate.models.declarations import Declaration, declare
 from robustgate.registry import contents
 from robustgate.registry.ledger import CHAMPION
 from robustgate.registry.references import Reference, parse_uri, resolve
 from robustgate.registry.store import Store, open_store
-from robustgate.spec.declarations import Declaration, declare
+from robustgate.storage.cache.leases import cache_entry
 
 
 def declare_version(baseline: str, name: str, home: Path) -> Declaration:

@@ -6,13 +6,13 @@ from typing import Any
 
 import mlflow.models
 
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
 
 MLMODEL = "MLmodel"
 ONNX = "model.onnx"
 
 
-def save_flavor(model: Model, source: Path, folder: Path) -> None:
+def save_flavor(model: ModelInfo, source: Path, folder: Path) -> None:
     """Describe the file at `source`. The caller must move that file itself over the copy.
 
     MLflow saves a copy, but saving again can change the bytes that another tool wrote.
@@ -43,7 +43,7 @@ def save_flavor(model: Model, source: Path, folder: Path) -> None:
     )
 
 
-def describes(flavor: Path, model: Model) -> bool:
+def describes(flavor: Path, model: ModelInfo) -> bool:
     """Whether an MLmodel file serves `model.onnx`, with this model's preprocessing and classes."""
     try:
         stored = mlflow.models.Model.load(flavor)
@@ -54,5 +54,5 @@ def describes(flavor: Path, model: Model) -> bool:
     return found == ("mlflow.onnx", ONNX, _metadata(model))
 
 
-def _metadata(model: Model) -> dict[str, Any]:
+def _metadata(model: ModelInfo) -> dict[str, Any]:
     return {"preprocess": model.preprocess.plain(), "classes": list(model.classes)}

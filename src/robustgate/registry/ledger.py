@@ -22,11 +22,11 @@ from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 
 from robustgate.errors import RobustgateError, suggest
-from robustgate.files import digest
 from robustgate.gates.statistics import Outcome
 from robustgate.registry.calls import MISSING, TAKEN, every, ignoring, repeated_on_collision
 from robustgate.registry.store import TO_BEGIN, Store
 from robustgate.spec.records import Document, explain
+from robustgate.storage.files import digest
 
 CHAMPION = "champion"
 

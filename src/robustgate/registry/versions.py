@@ -13,7 +13,7 @@ from mlflow.entities import LoggedModelOutput, Metric, Param, Run
 from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.subject import ModelFiles
+from robustgate.models.model import Model
 from robustgate.registry import contents
 from robustgate.registry.calls import TAKEN, ignoring, repeated_on_collision
 from robustgate.registry.contents import FINGERPRINT_TAG
@@ -23,7 +23,7 @@ from robustgate.registry.verdicts import clear_verdict
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import HEADLINES, headlines, matching
 from robustgate.results.results import METRICS, PREDICTIONS, PROVENANCE, Results
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
 from robustgate.spec.records import FORMAT_VERSION
 
 MEASURED_TAG = "measured_on"
@@ -38,13 +38,13 @@ Purpose = Literal["candidate", "baseline", "trial"]
 def register(
     store: Store,
     results: Results,
-    files: ModelFiles,
+    files: Model,
     tags: Mapping[str, str],
     purpose: Purpose = "candidate",
 ) -> Registration:
     """`tags`, such as the git commit, go on the run if it is new."""
     model = results.provenance.model
-    if files.model.fingerprint != model.fingerprint:
+    if files.info.fingerprint != model.fingerprint:
         raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run dvc repro.")
     run = _find_run(store, results) or _create_run(store, results, tags)
     run_id = run.info.run_id
@@ -58,7 +58,7 @@ def register(
     )
 
 
-def version_of(store: Store, model: Model) -> ModelVersion | None:
+def version_of(store: Store, model: ModelInfo) -> ModelVersion | None:
     """The first version that holds this model. A tag finds it, but a tag can be edited."""
     for version in all_versions(
         store, model.name, f"tags.`{FINGERPRINT_TAG}` = '{model.fingerprint}'"
@@ -116,9 +116,9 @@ def _create_run(store: Store, results: Results, tags: Mapping[str, str]) -> Run:
     return store.client.create_run(store.experiment_id, tags={**tags, **own}, run_name=model.title)
 
 
-def _create_version(store: Store, files: ModelFiles, run_id: str) -> ModelVersion:
+def _create_version(store: Store, files: Model, run_id: str) -> ModelVersion:
     """The files go first, so that a version is whole from the moment that it exists."""
-    client, model = store.client, files.model
+    client, model = store.client, files.info
     with ignoring(TAKEN):
         client.create_registered_model(model.name)
     name = re.sub(r"[^\w-]+", "-", model.title).strip("-")  # MLflow refuses dots and slashes here
@@ -180,7 +180,7 @@ def _log_results(store: Store, run: Run, results: Results, model_id: str) -> Non
         client.set_terminated(run_id)
 
 
-def _model_params(model: Model) -> dict[str, str]:
+def _model_params(model: ModelInfo) -> dict[str, str]:
     return {
         contents.FINGERPRINT_PARAM: model.fingerprint,
         "source": model.source,

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from robustgate.files import write_text
 from robustgate.gates.verdict import Verdict
 from robustgate.reports.gallery import Gallery
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
 from robustgate.results.results import Results
+from robustgate.storage.files import write_text
 
 VERDICT = "verdict.json"
 MARKDOWN = "report.md"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from robustgate.gates.verdict import Finding
-from robustgate.reports.standing import Standing, standing
+from robustgate.reports.selection import Standing, standing
 
 RESULTS: dict[Standing, str] = {
     "failed": "FAIL",

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from robustgate.files import write_text
 from robustgate.gates.ranking import Place
 from robustgate.reports import scatter
 from robustgate.reports.boards import Board, Entry
@@ -15,6 +14,7 @@ from robustgate.reports.markup import csv_table, escape, markdown_table
 from robustgate.reports.pages import render_page
 from robustgate.results.metrics import lower_is_better
 from robustgate.spec.records import FORMAT_VERSION
+from robustgate.storage.files import write_text
 
 LEGEND = (
     "Each figure has its 95% interval. A rank such as 2\N{EN DASH}3 is a tie: a paired test, "

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustgate.errors import counted
-from robustgate.files import write_text
 from robustgate.reports.cells import printable
 from robustgate.reports.markup import csv_table, escape, markdown_table
 from robustgate.spec.records import FORMAT_VERSION
+from robustgate.storage.files import write_text
 
 _LEGEND = (
     "Effects are in points, with 95% intervals for new seeds and new photos. Those marked "

@@ -9,7 +9,7 @@ from rich.console import Console
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
 from robustgate.reports.cells import figure, printable, shorten, tabulate
-from robustgate.reports.standing import Standing, excerpt, standing
+from robustgate.reports.selection import Standing, excerpt, standing
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import headlines
 from robustgate.results.results import Results

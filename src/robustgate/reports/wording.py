@@ -9,7 +9,7 @@ from robustgate.errors import counted, listing
 from robustgate.gates.policy import MARGINS, Waiver
 from robustgate.gates.verdict import Finding, Party, Verdict, Work
 from robustgate.reports.cells import cells, is_distance, printable, rule
-from robustgate.reports.standing import STANDINGS, Standing, by_urgency, standing
+from robustgate.reports.selection import STANDINGS, Standing, by_urgency, standing
 
 WARNING = "WARNING: "
 

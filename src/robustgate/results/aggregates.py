@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robustgate.results.measures import Conditions, right, top1, worst
 from robustgate.results.outcomes import Outcomes, Scores
+from robustgate.results.photo_scores import Conditions, right, top1, worst
 from robustgate.spec.conditions import CLEAN
 
 Weights = NDArray[np.float64]  # positive; a row for each resample, and a column for each photo

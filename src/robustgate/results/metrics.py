@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from robustgate.results import aggregates, measures
+from robustgate.results import aggregates, photo_scores
 from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.spec.conditions import Condition, Family, FamilyPlan
 
@@ -22,8 +22,13 @@ _LOWER_IS_BETTER = {
     *("mce", "flip_rate", "top5_distance", "change_rate", "std", "fool_rate"),
     *("rms_calibration_error", "fpr95"),
 }
-_ACCURACIES = {measures.top1, measures.top5, measures.worst}
-_PER_PHOTO = {*_ACCURACIES, measures.change_rate, measures.flip_rate, measures.top5_distance}
+_ACCURACIES = {photo_scores.top1, photo_scores.top5, photo_scores.worst}
+_PER_PHOTO = {
+    *_ACCURACIES,
+    photo_scores.change_rate,
+    photo_scores.flip_rate,
+    photo_scores.top5_distance,
+}
 
 
 class Metric(NamedTuple):
@@ -42,11 +47,11 @@ class Metric(NamedTuple):
     @property
     def needs_all(self) -> bool:
         """Whether only the photos that got all its conditions count."""
-        return self.measure in (measures.worst, measures.change_rate, aggregates.spread)
+        return self.measure in (photo_scores.worst, photo_scores.change_rate, aggregates.spread)
 
     @property
     def reads_clean(self) -> bool:
-        return self.measure in (measures.change_rate, aggregates.survival, aggregates.fool_rate)
+        return self.measure in (photo_scores.change_rate, aggregates.survival, aggregates.fool_rate)
 
     def of(self, outcomes: Outcomes) -> Any:
         return self.measure(outcomes, self.conditions)
@@ -62,12 +67,12 @@ class Metric(NamedTuple):
     def negative_flips(self, candidate: Outcomes, baseline: Outcomes) -> Scores:
         """For an accuracy: the share of each photo's answers that were right and now are wrong."""
         ours, theirs = (
-            measures.right(side, self.conditions)
-            if self.measure is measures.top1
+            photo_scores.right(side, self.conditions)
+            if self.measure is photo_scores.top1
             else self.of(side)[None]
             for side in (candidate, baseline)
         )
-        return measures.across(np.maximum(theirs - ours, 0))
+        return photo_scores.across(np.maximum(theirs - ours, 0))
 
 
 class Reading(NamedTuple):
@@ -78,7 +83,9 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
-        return cls(round(measures.mean(scores), _DIGITS), int(np.count_nonzero(~np.isnan(scores))))
+        return cls(
+            round(photo_scores.mean(scores), _DIGITS), int(np.count_nonzero(~np.isnan(scores)))
+        )
 
 
 Named = Iterator[tuple[str, Metric]]
@@ -121,8 +128,8 @@ def _metric(
 
 
 def _clean(conditions: Sequence[Condition]) -> Named:
-    yield _metric("clean", measures.top1, conditions)
-    yield _metric("clean", measures.top5, conditions)
+    yield _metric("clean", photo_scores.top1, conditions)
+    yield _metric("clean", photo_scores.top5, conditions)
 
 
 def _accuracies(conditions: Sequence[Condition]) -> Named:
@@ -132,7 +139,7 @@ def _accuracies(conditions: Sequence[Condition]) -> Named:
         own = [f"{condition.family}/{condition.kind}", condition.name]
         for group in own if condition.validation else [condition.family, *own]:
             groups[group].append(condition)
-    return (_metric(group, measures.top1, members) for group, members in groups.items())
+    return (_metric(group, photo_scores.top1, members) for group, members in groups.items())
 
 
 def _corruption(conditions: Sequence[Condition]) -> Named:
@@ -146,14 +153,14 @@ def _perturbation(conditions: Sequence[Condition]) -> Named:
     groups = {"perturbation": [c for c in conditions if not c.validation]}
     for group, sequences in (groups | {c.name: [c] for c in conditions}).items():
         if sequences:
-            yield _metric(group, measures.flip_rate, sequences)
-            yield _metric(group, measures.top5_distance, sequences)
+            yield _metric(group, photo_scores.flip_rate, sequences)
+            yield _metric(group, photo_scores.top5_distance, sequences)
 
 
 def _system(conditions: Sequence[Condition]) -> Named:
     yield from _accuracies(conditions)
-    yield _metric("system/worst", measures.worst, conditions, "top1")
-    yield _metric("system", measures.change_rate, conditions)
+    yield _metric("system/worst", photo_scores.worst, conditions, "top1")
+    yield _metric("system", photo_scores.change_rate, conditions)
     if len(conditions) > 1:
         yield _metric("system", aggregates.spread, conditions, "std")
 
@@ -163,14 +170,14 @@ def _attack(conditions: Sequence[Condition]) -> Named:
     for condition in conditions:
         levels[f"attack/worst/{condition.level}"].append(condition)
         if not condition.members:
-            yield _metric(condition.name, measures.top1, [condition])
+            yield _metric(condition.name, photo_scores.top1, [condition])
             yield _metric(condition.name, aggregates.survival, [condition], "ar")
         if condition.surrogate:
             yield _metric(condition.name, aggregates.fool_rate, [condition])
     for group, attacks in levels.items():
         # Black-box attacks alone are too weak to be called the worst case.
         if not all(attack.black_box for attack in attacks):
-            yield _metric(group, measures.worst, attacks, "top1")
+            yield _metric(group, photo_scores.worst, attacks, "top1")
             yield _metric(group, aggregates.survival, attacks, "wcar")
 
 
@@ -179,7 +186,7 @@ def _dataset(conditions: Sequence[Condition]) -> Named:
         own = (
             (aggregates.aupr, aggregates.chance_aupr, aggregates.auroc, aggregates.fpr95)
             if condition.outliers
-            else (measures.top1, aggregates.rms_calibration_error, aggregates.aurra)
+            else (photo_scores.top1, aggregates.rms_calibration_error, aggregates.aurra)
         )
         yield from (_metric(condition.name, measure, [condition]) for measure in own)
 

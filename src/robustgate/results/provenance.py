@@ -6,7 +6,7 @@ It has no time or host name, so the same measurement always writes the same file
 from pydantic import Field
 
 from robustgate.spec.conditions import Condition, Extent, FamilyPlan
-from robustgate.spec.models import Model
+from robustgate.spec.models import ModelInfo
 from robustgate.spec.params import Device, Precision, Runtime
 from robustgate.spec.records import Document, Record
 
@@ -38,7 +38,7 @@ class DataSummary(Record):
 
 
 class Provenance(Document):
-    model: Model
+    model: ModelInfo
     data: DataSummary
     sets: dict[str, DataSummary]  # the other photos that were read, by condition or family
     suite: str

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from robustgate.errors import RobustgateError
-from robustgate.files import write_json
 from robustgate.results.metrics import Metric, Reading, catalogue
 from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.results.provenance import Provenance
 from robustgate.results.table import read_seal, read_table, table_digest, write_table
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.records import FORMAT_VERSION
+from robustgate.storage.files import write_json
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import replacing
 from robustgate.spec.records import FORMAT_VERSION
+from robustgate.storage.files import replacing
 
 _FORMAT_KEY = b"robustgate.format_version"
 _DIGEST_KEY = b"robustgate.sha256"

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from robustgate.files import package_folder
+from robustgate.storage.files import package_folder
 
 PUBLISHED_CLASSES = 200  # of the 1,000, in each of ImageNet-A, -O and -R
 

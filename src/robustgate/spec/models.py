@@ -1,13 +1,28 @@
 """What is known about a model once it has been pulled, and once it has been exported."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, JsonValue
 
-from robustgate import files
 from robustgate.spec.cards import About, Preprocess
-from robustgate.spec.code import Code
-from robustgate.spec.records import Document
+from robustgate.spec.records import Document, Record
+from robustgate.storage import files
+
+
+class Code(Record):
+    """The module that a `python:` source names, and the project's modules that it imports."""
+
+    folder: str | None  # the folder to import it from; None if it is installed
+    sha256: str
+
+    @property
+    def roots(self) -> list[Path]:
+        return (
+            []
+            if self.folder is None
+            else [*dict.fromkeys([Path(self.folder), Path(), Path("src")])]
+        )
 
 
 class Checkpoint(Document):
@@ -52,7 +67,7 @@ class Checkpoint(Document):
         return self.label or (f"{self.source} ({self.weights})" if self.weights else self.source)
 
 
-class Model(Checkpoint):
+class ModelInfo(Checkpoint):
     """A checkpoint and the ONNX file made from it."""
 
     onnx_sha256: str

@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from robustgate import files
 from robustgate.errors import RobustgateError, suggest
+from robustgate.storage import files
 
 FORMAT_VERSION = 1
 

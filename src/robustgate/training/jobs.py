@@ -9,11 +9,11 @@ from robustgate.data.labels import match_labels
 from robustgate.data.manifest import Manifest, Photo, pull_manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted, listing
-from robustgate.files import digest
 from robustgate.models.checkpoints import learnt_classes
-from robustgate.spec.declarations import Declaration, declare
+from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.recipes import Recipe, Training
+from robustgate.storage.files import digest
 
 RECORD, STATE = "training.json", "resume.pt"
 

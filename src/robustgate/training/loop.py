@@ -15,18 +15,18 @@ from safetensors.torch import save_file
 from torch.utils.data import DataLoader
 
 from robustgate.errors import RobustgateError, counted, gist, is_out_of_memory, listing
-from robustgate.evaluation.bundle import CARD, WEIGHTS, code_of, write_torch_card
-from robustgate.files import replacing, sha256_of
+from robustgate.models.bundle import CARD, WEIGHTS, code_of, write_torch_card
 from robustgate.models.checkpoints import sketch
 from robustgate.models.devices import usable_cores
 from robustgate.progress import show_progress
 from robustgate.spec import zoo
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.recipes import Epoch, Training
+from robustgate.storage.files import replacing, sha256_of
 from robustgate.training.batches import Batch, Batches
+from robustgate.training.distributed import ProcessGroup
 from robustgate.training.jobs import RECORD, STATE, Job
-from robustgate.training.learner import Learner
-from robustgate.training.team import Team
+from robustgate.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _SECONDS_BETWEEN_SAVES = 120
 def fit(
     job: Job,
     folder: Path,
-    team: Team,
+    team: ProcessGroup,
     workers: int | None = None,
     report: Callable[[Training], None] = lambda record: None,
 ) -> Training:
@@ -51,7 +51,7 @@ def fit(
         if not team.from_leader(lambda: is_finished(start, folder)):
             code = code_of(checkpoint)  # now, since it may be edited while the run lasts
             with _explained(folder):
-                learner = Learner(job, checkpoint, team, len(batches))
+                learner = Trainer(job, checkpoint, team, len(batches))
                 for record in _epochs(job, start, learner, batches, folder, team, workers):
                     if team.leads:
                         report(record)
@@ -77,10 +77,10 @@ def is_finished(record: Training | None, folder: Path) -> bool:
 def _epochs(
     job: Job,
     start: Training,
-    learner: Learner,
+    learner: Trainer,
     batches: Batches,
     folder: Path,
-    team: Team,
+    team: ProcessGroup,
     workers: int | None,
 ) -> Iterator[Training]:
     done, totals, record = (
@@ -121,7 +121,9 @@ def _epochs(
                 yield record
 
 
-def _load_batches(batches: Batches, done: int, team: Team, workers: int | None) -> Iterator[Batch]:
+def _load_batches(
+    batches: Batches, done: int, team: ProcessGroup, workers: int | None
+) -> Iterator[Batch]:
     if workers is None:  # on a CPU, the network needs most of the cores
         workers = min(usable_cores() // (4 if team.device == "cpu" else 1) // team.size, 16)
     steps, pinned = range(done, len(batches)), team.device == "cuda"
@@ -143,7 +145,7 @@ def _finish(
     record: Training,
     checkpoint: Checkpoint,
     code: Mapping[Path, bytes],
-    learner: Learner,
+    learner: Trainer,
     folder: Path,
 ) -> Training:
     """The record goes last, so that it never calls a half-written model finished."""

@@ -6,8 +6,8 @@ from timm.data.mixup import Mixup
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustgate.noise.attacks.balls import BALLS
-from robustgate.noise.attacks.gradient import Network, Trial, pgd
+from robustgate.attacks.gradient import Network, Trial, pgd
+from robustgate.attacks.norms import BALLS
 from robustgate.spec.recipes import Recipe
 
 

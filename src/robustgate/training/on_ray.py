@@ -13,27 +13,27 @@ import torch
 from safetensors.torch import save_file
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.bundle import CARD, WEIGHTS, code_of, write_torch_card, write_twin
 from robustgate.evaluation.executors.parcels import Contents, contents_of
 from robustgate.evaluation.executors.ray_cluster import connect, share_for
 from robustgate.evaluation.executors.ray_driver import RETRIES, collect
-from robustgate.evaluation.versions import code_version
-from robustgate.files import replacing
+from robustgate.models.bundle import CARD, WEIGHTS, code_of, write_torch_card, write_twin
 from robustgate.models.checkpoints import pull_checkpoint, sketch
+from robustgate.models.declarations import declare
 from robustgate.models.devices import THREADS
 from robustgate.models.sources.factories import own_module
-from robustgate.spec.declarations import declare
 from robustgate.spec.params import Device
 from robustgate.spec.recipes import Training
+from robustgate.storage.files import replacing
+from robustgate.training.distributed import join_team
+from robustgate.training.initial_weights import start_body
 from robustgate.training.jobs import RECORD, Job, Photos
 from robustgate.training.loop import fit
-from robustgate.training.starts import start_body
-from robustgate.training.students import folded_state
-from robustgate.training.team import join_team
+from robustgate.training.network import folded_state
+from robustgate.versions import code_version
 
 logger = logging.getLogger(__name__)
 
-_CODE = ("training", "models", "data", "noise/attacks")
+_CODE = ("training", "models", "data", "attacks")
 
 
 def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:

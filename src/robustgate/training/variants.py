@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustgate.errors import RobustgateError
-from robustgate.files import digest
+from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.cards import Card
 from robustgate.spec.config import as_path, load_yaml, validate
-from robustgate.spec.declarations import Declaration, declare
 from robustgate.spec.recipes import Recipe
 from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.studies import RESOLUTION, Search, Study
+from robustgate.storage.files import digest
 
 
 class Variant(NamedTuple):

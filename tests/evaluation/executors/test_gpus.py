@@ -15,8 +15,8 @@ from robustgate.evaluation.executors.gpus import GpuExecutor
 from robustgate.evaluation.executors.local import LocalExecutor
 from robustgate.evaluation.executors.worker import Worker
 from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.subject import ModelFiles
 from robustgate.models.devices import gpu_count
+from robustgate.models.model import Model
 from tests.evaluation.processes import colour_project
 from tests.support import COLOURS, describe_model, refused, write, write_colour_onnx
 
@@ -113,7 +113,7 @@ def test_each_visible_gpu_gets_a_worker(monkeypatch, tmp_path, named, count, exp
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
     monkeypatch.setattr(gpus, "gpu_count", lambda: count)
     assert gpus.visible_gpus() == expected
-    files, cuda = ModelFiles(describe_model(), tmp_path, None), Settings(0, "cuda", tmp_path)
+    files, cuda = Model(describe_model(), tmp_path, None), Settings(0, "cuda", tmp_path)
     assert type(choosing.choose_executor(files, cuda)) is (GpuExecutor, LocalExecutor)[count == 1]
     assert type(choosing.choose_executor(files, replace(cuda, device="cpu"))) is LocalExecutor
 

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from robustgate.files import package_folder
 from robustgate.models.devices import gpu_count
 from robustgate.results.results import Results
+from robustgate.storage.files import package_folder
 from tests.evaluation.executors.cluster import ENVIRONMENT, Cluster, can_isolate
 from tests.evaluation.processes import colour_project, finish, predictions, start
 from tests.support import SMALL_SUITE, edit, write, write_photos

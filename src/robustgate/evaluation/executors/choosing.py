@@ -5,8 +5,8 @@ from robustgate.evaluation.executors.gpus import GpuExecutor, visible_gpus
 from robustgate.evaluation.executors.local import LocalExecutor
 from robustgate.evaluation.executors.ray_cluster import has_gpus
 from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.subject import ModelFiles
 from robustgate.models.devices import resolve_device
+from robustgate.models.model import Model
 from robustgate.spec.params import Device, DeviceChoice, ExecutorName
 
 
@@ -19,7 +19,7 @@ def choose_device(choice: DeviceChoice, executor: ExecutorName) -> Device:
     return "cuda" if has_gpus() else "cpu"
 
 
-def choose_executor(files: ModelFiles, settings: Settings) -> Executor:
+def choose_executor(files: Model, settings: Settings) -> Executor:
     local = LocalExecutor(files, settings)  # in any case, to refuse here what a worker would
     if settings.executor == "ray":
         from robustgate.evaluation.executors.ray_driver import RayExecutor

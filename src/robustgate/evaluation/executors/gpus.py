@@ -20,8 +20,8 @@ from robustgate.evaluation.executors.worker import Worker
 from robustgate.evaluation.measure import cost
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
-from robustgate.evaluation.subject import ModelFiles
 from robustgate.models.devices import gpu_count, usable_cores
+from robustgate.models.model import Model
 from robustgate.progress import Advance
 
 # A candidate and its baseline share them, and they end with the last executor.
@@ -36,7 +36,7 @@ def visible_gpus() -> list[str]:
 
 
 class GpuExecutor:
-    def __init__(self, files: ModelFiles, settings: Settings, gpus: Sequence[str]) -> None:
+    def __init__(self, files: Model, settings: Settings, gpus: Sequence[str]) -> None:
         self._files, self._settings = files, settings
         threads = max(usable_cores() // len(gpus), 1)
         self._workers = [_workers.setdefault(gpu, Worker(gpu, threads)) for gpu in gpus]
@@ -95,7 +95,7 @@ class GpuExecutor:
 
     @cached_property
     def _recipe(self) -> Recipe:
-        model, onnx, weights = self._files.model, self._files.onnx, self._files.weights
+        model, onnx, weights = self._files.info, self._files.onnx, self._files.weights
         if weights is None or isinstance(weights, Path):
             return Recipe(model.model_dump_json(), onnx, weights)
         self._scratch = TemporaryDirectory()

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from robustgate.errors import RobustgateError, gist
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
-from robustgate.evaluation.subject import ModelFiles
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.spec.declarations import declare
-from robustgate.spec.models import Model
+from robustgate.models.declarations import declare
+from robustgate.models.model import Model
+from robustgate.spec.models import ModelInfo
 
 if TYPE_CHECKING:
     from torch import nn
@@ -22,21 +22,21 @@ if TYPE_CHECKING:
 class Recipe:
     """A model as paths on the worker's machine. Equal recipes share one loaded model."""
 
-    model: str  # a `Model`, as JSON
+    model: str  # a `ModelInfo`, as JSON
     onnx: Path
     weights: Path | None = None
     card: Path | None = None  # a bundle's, which stands for the torch model
     module: Path | None = None  # a live module, from `dump_module`
 
-    def files(self) -> ModelFiles:
-        model = Model.model_validate_json(self.model)
+    def files(self) -> Model:
+        model = ModelInfo.model_validate_json(self.model)
         if self.module:
-            return ModelFiles(model, self.onnx, _load_module(self.module, model.title))
+            return Model(model, self.onnx, _load_module(self.module, model.title))
         if self.card is None:
-            return ModelFiles(model, self.onnx, self.weights)
+            return Model(model, self.onnx, self.weights)
         stored, pulled = pull_checkpoint(declare(str(self.card)))
         changes = {"twin": stored} if model.kind == "onnx" else dict(stored)
-        return ModelFiles(model.model_copy(update=changes), self.onnx, pulled.weights)
+        return Model(model.model_copy(update=changes), self.onnx, pulled.weights)
 
 
 @dataclass(frozen=True)

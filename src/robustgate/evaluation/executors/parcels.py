@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from robustgate.cache.leases import cache_entry
-from robustgate.cache.writing import writing_to
-from robustgate.files import cache_home, digest, replacing, sha256_of
+from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.writing import writing_to
+from robustgate.storage.files import cache_home, digest, replacing, sha256_of
 
 Contents = Mapping[str, bytes]  # by path within the folder
 

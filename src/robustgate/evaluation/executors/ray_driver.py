@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.bundle import ONNX, write_twin
 from robustgate.evaluation.executors import Measured, ray_node
 from robustgate.evaluation.executors.orders import dump_module
 from robustgate.evaluation.executors.parcels import Contents, Parcel, contents_of, pack
@@ -20,12 +19,13 @@ from robustgate.evaluation.executors.ray_node import MODULE, Consignment
 from robustgate.evaluation.executors.worker import WorkerLostError
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
-from robustgate.evaluation.subject import ModelFiles
-from robustgate.evaluation.versions import measuring_versions
+from robustgate.models.bundle import ONNX, write_twin
 from robustgate.models.checkpoints import Weights, pull_checkpoint
+from robustgate.models.model import Model
 from robustgate.progress import Advance
 from robustgate.spec.conditions import Condition
 from robustgate.spec.models import Checkpoint
+from robustgate.versions import measuring_versions
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _RESUMES = "The same command will resume from what the cache holds."
 
 
 class RayExecutor:
-    def __init__(self, files: ModelFiles, settings: Settings) -> None:
+    def __init__(self, files: Model, settings: Settings) -> None:
         self._files, self._settings = files, settings
         self._parcels: dict[str, Parcel] = {}  # by what they are for
         self._references: dict[str, Any] = {}  # to each parcel's contents, by its name
@@ -79,7 +79,7 @@ class RayExecutor:
     def _consignment(
         self, portion: Portion, roots: Mapping[str, Path], share: Share
     ) -> Consignment:
-        model, title = self._files.model, self._files.model.title
+        model, title = self._files.info, self._files.info.title
         tasks = [task for shard in portion.shards for task in shard.tasks]
         photos = {task.photo.sha256: task for task in tasks}
         attacks = [c for task in tasks for c in task.conditions if c.family == "attack"]
@@ -102,7 +102,7 @@ class RayExecutor:
 
     def _surrogate(self, attack: Condition) -> Parcel:
         def contents() -> Contents:
-            from robustgate.evaluation.surrogates import declare_surrogate
+            from robustgate.models.surrogates import declare_surrogate
 
             checkpoint, pulled = pull_checkpoint(declare_surrogate(attack))
             assert checkpoint.torch_model is not None

@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from robustgate.cache.leases import job
-from robustgate.cache.pruning import within_limit
 from robustgate.errors import RobustgateError, listing
-from robustgate.evaluation.bundle import CARD, ONNX
 from robustgate.evaluation.executors.orders import Order, Recipe
 from robustgate.evaluation.executors.parcels import Contents, Parcel
 from robustgate.evaluation.executors.worker import Worker
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard, Task
-from robustgate.evaluation.versions import measuring_versions
-from robustgate.files import cache_home
-from robustgate.spec.declarations import declare
+from robustgate.models.bundle import CARD, ONNX
+from robustgate.models.declarations import declare
+from robustgate.storage.cache.leases import job
+from robustgate.storage.cache.pruning import within_limit
+from robustgate.storage.files import cache_home
+from robustgate.versions import measuring_versions
 
 MODULE = "module.pickle"
 # Ray keeps its idle workers for as long as the driver lives, and ours would keep the GPU's memory.

@@ -8,19 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError, gist, listing
-from robustgate.models.imports import ProjectImports
-from robustgate.models.sources import UNNORMALISED, Description
-from robustgate.models.weights import StateDict, load_weights, read_state, state_hash
-from robustgate.spec.code import (
-    Code,
+from robustgate.models.code import (
     find_code,
     installed_module,
     is_library,
     project_modules,
     python_files,
 )
-from robustgate.spec.declarations import Declaration
-from robustgate.spec.models import Checkpoint
+from robustgate.models.declarations import Declaration
+from robustgate.models.imports import ProjectImports
+from robustgate.models.sources import UNNORMALISED, Description
+from robustgate.models.weights import StateDict, load_weights, read_state, state_hash
+from robustgate.spec.models import Checkpoint, Code
 
 
 class InProject(nn.Module):

@@ -9,16 +9,16 @@ from typing import Any
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError, gist, listing
-from robustgate.files import digest
 from robustgate.models.checkpoints import CheckpointFiles
+from robustgate.models.declarations import read_classes
 from robustgate.models.sources import UNNORMALISED
 from robustgate.models.sources.timm_models import preprocess_of
 from robustgate.models.weights import state_hash
 from robustgate.spec.cards import Card, Preprocess
 from robustgate.spec.config import validate
-from robustgate.spec.declarations import read_classes
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Checkpoint
+from robustgate.storage.files import digest
 
 
 def pull_module(

@@ -8,7 +8,6 @@ from typing import Any
 import onnx
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.files import replacing
 from robustgate.models.adapting import (
     adapt_input,
     adapt_output,
@@ -16,10 +15,11 @@ from robustgate.models.adapting import (
     layout_of,
     output_count,
 )
+from robustgate.models.declarations import Declaration
+from robustgate.models.onnx_parts import data_files, data_names, read_graph
 from robustgate.models.sources import UNNORMALISED, Description
-from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.onnx_parts import data_files, data_names, read_graph
+from robustgate.storage.files import replacing
 
 __all__ = ["MAX_BYTES", "adopt", "describe", "image_input", "stamp"]
 

@@ -7,10 +7,10 @@ import timm
 from torch import nn
 
 from robustgate.errors import RobustgateError, suggest
+from robustgate.models.declarations import Declaration
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.sources import Description
 from robustgate.models.weights import StateDict, fitted, load_state, read_state
-from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
 
 

@@ -9,10 +9,10 @@ from torch import nn
 from torchvision import models
 
 from robustgate.errors import RobustgateError, gist, suggest
+from robustgate.models.declarations import Declaration
 from robustgate.models.preprocess import crop_share
 from robustgate.models.sources import Description
 from robustgate.models.weights import StateDict, fitted, load_state, read_state
-from robustgate.spec.declarations import Declaration
 from robustgate.spec.models import Checkpoint
 
 

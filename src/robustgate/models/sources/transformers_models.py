@@ -12,12 +12,12 @@ from PIL.Image import Resampling
 from torch import nn
 
 from robustgate.errors import RobustgateError, gist
+from robustgate.models.declarations import SAVED_CONFIG, SAVED_PROCESSOR, SAVED_WEIGHTS, Declaration
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.preprocess import crop_share
 from robustgate.models.sources import Description
 from robustgate.models.weights import StateDict, read_state, require_fit, unwrapped
 from robustgate.spec.cards import Preprocess
-from robustgate.spec.declarations import SAVED_CONFIG, SAVED_PROCESSOR, SAVED_WEIGHTS, Declaration
 from robustgate.spec.imagenet import imagenet_classes, imagenet_words
 from robustgate.spec.models import Checkpoint
 

@@ -1,0 +1,86 @@
+"""The attacks that come from libraries: foolbox's DDN, and pyautoattack's AutoAttack and Square.
+
+They draw from torch's global generator for a whole batch. So the caller gives them fixed groups of
+images, and the generator is seeded for each call and put back afterwards.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from pyautoattack import AutoAttack
+from torch import Tensor, nn
+
+from robustgate.attacks.gradient import Network, Trial
+from robustgate.attacks.norms import BALLS
+
+# DDN and FAB stop exactly on the torch model's boundary, where the ONNX file may still be right.
+_OVERSHOOT = 1.05
+_LONGEST_LEAD = 10
+
+
+def ddn(network: Network, images: Tensor, labels: Tensor, budgets: Sequence[float]) -> list[Tensor]:
+    """Find the nearest example once, and cut it back to each budget."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        import foolbox
+
+    def tempered(inputs: Tensor) -> Tensor:
+        # foolbox's steps vanish with the cross-entropy's gradient, so a long lead is shortened.
+        logits = network(inputs)
+        leads = -logits.detach().topk(2).values.diff()
+        return torch.div(logits, (leads / _LONGEST_LEAD).clamp(min=1))
+
+    model = foolbox.PyTorchModel(_Module(tempered).eval(), bounds=(0, 1), device=images.device)
+    with _seeded(0):
+        nearest = foolbox.attacks.DDNAttack().run(model, images, labels).detach()
+    beyond = images + _OVERSHOOT * (nearest - images)
+    return [BALLS["l2"].project(beyond, images, budget) for budget in budgets]
+
+
+def square(trial: Trial) -> Tensor:
+    """Needs only scores, so `trial.network` may be the ONNX file itself."""
+    return _autoattack_part("square", trial, queries=trial.steps)
+
+
+def autoattack(classes: int) -> list[Callable[[Trial], Tensor]]:
+    """The standard ensemble, as parts that each take on what the ones before left unbroken.
+
+    APGD-T's loss needs four classes, so a smaller model gets the other three.
+    """
+    parts = (
+        ["apgd", "apgd_targeted", "fab", "square"] if classes >= 4 else ["apgd", "fab", "square"]
+    )
+    return [partial(_autoattack_part, part, targets=min(9, classes - 1)) for part in parts]
+
+
+def _autoattack_part(part: str, trial: Trial, targets: int = 9, queries: int = 5000) -> Tensor:
+    images = trial.images
+    seed = int(trial.generators[0].integers(2**31))
+    ensemble = AutoAttack(_Module(trial.network), eps=trial.budget, seed=seed, device=images.device)
+    ensemble.apgd_targeted.n_target_classes = ensemble.fab.n_target_classes = targets
+    ensemble.fab.targeted = True
+    ensemble.square.n_queries = queries
+    with _seeded(seed), torch.no_grad():
+        found = getattr(ensemble, part).perturb(images.clone(), trial.labels).detach()
+    reach = _OVERSHOOT if part == "fab" else 1
+    return trial.ball.project(images + reach * (found - images), images, trial.budget)
+
+
+class _Module(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self._network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Adding nothing keeps a model that cuts its gradient from crashing the libraries.
+        return self._network(images) + 0 * images[:, :1, 0, 0]
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.manual_seed(seed)
+        yield

@@ -1,0 +1,68 @@
+"""The commands that set a project up."""
+
+import sys
+from typing import Annotated
+
+from typer import Option, Typer
+
+from robustgate.cli.exits import COULD_NOT_JUDGE, command
+
+app = Typer()
+
+
+@app.command()
+def init(
+    model: Annotated[
+        str | None,
+        Option("--model", metavar="MODEL", help="A source, a card or an ONNX file."),
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="PATH|URL", help="Your weights for that source.")
+    ] = None,
+    data: Annotated[
+        str | None, Option(metavar="SOURCE", help="A folder of class folders, or a label file.")
+    ] = None,
+) -> None:
+    """Set up cards, policies, the DVC pipeline and workflows here.
+
+    Nothing is overwritten. Without options, it sets up ResNet-50 against ResNet-18 on 20 photos.
+
+    \b
+    Examples:
+      robustgate init
+      robustgate init --model timm:resnet18 --weights runs/best.pt --data photos/val
+      robustgate init --model python:nets:build --weights best.pt --data labels.csv
+    """
+    with command():
+        from robustgate.project import layout
+        from robustgate.project.init import scaffold
+
+        done = scaffold.init(model, weights, data)
+        for verb, paths in (("wrote", done.written), ("kept your own", done.kept)):
+            for path in paths:
+                print(verb, path.as_posix())
+        for note in done.notes:
+            print(f"\n{note}")
+        steps = ("robustgate doctor", layout.reworded("dvc repro"), "python gates/check.py")
+        print("\nNext:", *steps, sep="\n  ")
+
+
+@app.command()
+def doctor() -> None:
+    """Check the wheels, device, store, cards and data, and say what to fix.
+
+    Exits 0 if all is well, and otherwise 2.
+
+    \b
+    Example, from the project's root:
+      robustgate doctor
+    """
+    with command():
+        from robustgate.project.init.doctor import examine
+
+        healthy = True
+        for symptom in examine():
+            healthy &= symptom.healthy
+            mark = "ok" if symptom.healthy else "FIX"
+            print(f"{mark:<4}{symptom.subject:<10}{symptom.text}", flush=True)
+        sys.exit(0 if healthy else COULD_NOT_JUDGE)

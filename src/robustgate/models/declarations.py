@@ -1,0 +1,203 @@
+"""A card with the files it names found and hashed: all that is known before anything is loaded."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from pydantic import Field
+
+from robustgate.errors import RobustgateError
+from robustgate.models.class_files import read_class_file, title_hint
+from robustgate.models.code import find_code
+from robustgate.models.onnx_parts import data_files
+from robustgate.spec import zoo
+from robustgate.spec.cards import Card
+from robustgate.spec.config import as_path, load_yaml, validate
+from robustgate.spec.imagenet import imagenet_classes
+from robustgate.spec.models import Code
+from robustgate.spec.records import Record
+from robustgate.spec.urls import is_url, public
+from robustgate.storage import files
+
+# A scheme of two letters or more, so that C:\cards\model.yaml stays a path.
+_SCHEME = re.compile(r"[A-Za-z]\w+:")
+
+# What `save_pretrained` writes, for a transformers model.
+SAVED_CONFIG, SAVED_PROCESSOR = "config.json", "preprocessor_config.json"
+SAVED_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+class Declaration(Record):
+    origin: str
+    card: Card  # without the credentials in its URLs
+    classes: tuple[str, ...] | None
+    weights_path: str | None
+    weights_sha256: str | None
+    code: Code | None
+    saved_folder: str | None = None  # of a transformers model that is not from the hub
+    saved_sha256: str | None = None
+    twin: "Declaration | None" = None
+    label: str | None = None  # what to call a stored copy, whose source says nothing
+    # With its credentials, so it is never written, and is gone from a declaration that was read.
+    url: str | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def has_gradients(self) -> bool:
+        return self.card.kind != "onnx" or self.twin is not None
+
+    @property
+    def sha256(self) -> str:
+        """Changes with the card's meaning, or with any local file or code that it names."""
+        code = self.code and self.code.sha256
+        others = filter(None, (self.saved_sha256, self.twin and self.twin.sha256))
+        return files.digest(self.card.digest(), self.classes, self.weights_sha256, code, *others)
+
+    def class_list(
+        self, outputs: int | None, known: tuple[str, ...] | None = None
+    ) -> tuple[str, ...]:
+        """The card's classes, else the source's, else ImageNet's; checked against `outputs`."""
+        classes = self.classes or known or imagenet_classes()
+        if outputs in (None, len(classes)) or (outputs, len(classes)) == (1, 2):
+            return classes
+        if outputs == 1:
+            raise RobustgateError(
+                f"{self.origin} has one output. List two classes in a card: first the one that a "
+                "low output means, then the one that a high output means."
+            )
+        if self.classes:
+            raise RobustgateError(
+                f"{self.origin} lists {len(classes):,} classes, but its source has {outputs:,} "
+                "outputs. Name your own weights in the card, or correct the list."
+                f"{title_hint(classes, outputs or 0)}"
+            )
+        raise RobustgateError(
+            f"{self.origin} is not an ImageNet-1k classifier: it has {outputs:,} outputs. "
+            "List its classes in a card."
+        )
+
+
+def declare(model: str) -> Declaration:
+    """Resolve a card's path, or a bare source such as `timm:resnet18.a1_in1k`."""
+    return _declare(public(model), *_read_card(model, Path()))
+
+
+def local_files(model: str) -> list[Path]:
+    """The local files that a card or source names, whether or not they exist.
+
+    An ONNX file names its own external data, so ask again once a missing one has been fetched.
+    """
+    return _local_files(*_read_card(model, Path()))
+
+
+def _read_card(model: str, base: Path) -> tuple[Card, Path]:
+    """The card, and the folder that its paths start from."""
+    if model.startswith(zoo.PREFIX):
+        return zoo.card(model.removeprefix(zoo.PREFIX)), base
+    if _SCHEME.match(model):
+        return validate({"source": model}, Card, "The model"), base
+    path = base / as_path(model)
+    if not path.suffix and not path.is_file():
+        raise RobustgateError(
+            f"'{model}' is neither a card nor a source. Write a card's path, such as "
+            f"registry/{path.name}.yaml, or a source, such as timm:{path.name}."
+        )
+    card = load_yaml(path, Card, "model card")
+    # A blank `weights:` would otherwise have the published weights judged in place of the user's.
+    if blank := sorted(key for key in card.model_fields_set if getattr(card, key) in (None, "")):
+        raise RobustgateError(f"{path}: {blank[0]} is empty. Give it a value, or remove the line.")
+    return card, path.parent
+
+
+def _read_twin(card: Card, folder: Path) -> tuple[str, Card, Path]:
+    name = str(card.twin)
+    origin = public(name) if _SCHEME.match(name) else (folder / as_path(name)).as_posix()
+    twin, twin_folder = _read_card(name, folder)
+    if twin.kind == "onnx":
+        raise RobustgateError(
+            f"The twin {origin} is an ONNX file, which has no gradients to lend. "
+            "Name the torch model that the file was made from."
+        )
+    return origin, twin, twin_folder
+
+
+def _declare(origin: str, card: Card, folder: Path) -> Declaration:
+    weights, saved = _weights_files(card, folder), _saved_folder(card, folder)
+    for path in weights:
+        _require(path, origin)
+    configs = [saved / SAVED_CONFIG, saved / SAVED_PROCESSOR] if saved else []
+    return Declaration(
+        origin=origin,
+        card=card.without_credentials(),
+        classes=read_classes(card, folder),
+        weights_path=weights[0].as_posix() if weights else None,
+        weights_sha256=_joint_sha256(weights),
+        code=find_code(card.source, folder) if card.kind == "python" else None,
+        saved_folder=saved and saved.as_posix(),
+        saved_sha256=_joint_sha256([path for path in configs if path.is_file()]),
+        twin=_declare(*_read_twin(card, folder)) if card.twin else None,
+        url=card.file if card.file and is_url(card.file) else None,
+    )
+
+
+def _local_files(card: Card, folder: Path) -> list[Path]:
+    found = _weights_files(card, folder)
+    if saved := _saved_folder(card, folder):
+        found.append(saved / SAVED_CONFIG)
+    if isinstance(card.classes, str):
+        found.append(folder / as_path(card.classes))
+    if card.twin:
+        found += _local_files(*_read_twin(card, folder)[1:])
+    return found
+
+
+def _weights_files(card: Card, folder: Path) -> list[Path]:
+    if card.file is None:
+        saved = _saved_folder(card, folder)
+        choices = [saved / name for name in SAVED_WEIGHTS] if saved else []
+        return [path for path in choices if path.is_file()][:1] or choices[:1]
+    if is_url(card.file):
+        return []
+    path = folder / as_path(card.file)
+    return [path, *data_files(path)] if card.kind == "onnx" else [path]
+
+
+def _saved_folder(card: Card, folder: Path) -> Path | None:
+    """As in transformers, a folder that exists is preferred to a repository of the same name."""
+    if card.kind != "transformers":
+        return None
+    path = folder / as_path(card.address)
+    return path if path.is_dir() or card.address.startswith((".", "/", "~")) else None
+
+
+def _require(path: Path, origin: str) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs"):
+                raise RobustgateError(
+                    f"{origin}: {path} is a Git LFS pointer, not weights. Run git lfs pull."
+                )
+        return
+    pointers = (Path(f"{tracked}.dvc") for tracked in (path, *path.parents) if tracked.name)
+    if pointer := next((pointer for pointer in pointers if pointer.is_file()), None):
+        remedy = f"DVC tracks it: run dvc pull {pointer}"
+    else:
+        remedy = "Give its path from the card's folder, or fetch it first (dvc pull, git lfs pull)."
+    raise RobustgateError(f"{origin}: there is no weights file at {path}. {remedy}")
+
+
+def _joint_sha256(paths: list[Path]) -> str | None:
+    """What `cat FILES | sha256sum` prints, so that a user can check a pin."""
+    sha256 = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: sha256)
+    return sha256.hexdigest() if paths else None
+
+
+def read_classes(card: Card, folder: Path) -> tuple[str, ...] | None:
+    if not isinstance(card.classes, str):
+        return card.classes
+    path = folder / as_path(card.classes)
+    listed = validate({"source": card.source, "classes": read_class_file(path)}, Card, str(path))
+    assert isinstance(listed.classes, tuple)
+    return listed.classes

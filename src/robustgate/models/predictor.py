@@ -1,0 +1,115 @@
+"""A loaded model: pixels to logits, and gradients where there are any."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustgate.errors import RobustgateError
+from robustgate.models.class_files import title_hint
+from robustgate.models.model import Model, sample_batch
+from robustgate.results.table import Prediction
+from robustgate.spec.arrays import Logits
+from robustgate.spec.models import Checkpoint
+from robustgate.spec.params import Device, Precision, Runtime
+from robustgate.storage.files import sha256_of
+
+if TYPE_CHECKING:
+    from robustgate.models.network import PlacedNetwork
+    from robustgate.models.runtime import Images, Scorer
+
+
+# An int8 ResNet-18 reaches 0.98 with its parent, and a ResNet-50 with the same training 0.6.
+_TWIN_LIKENESS = 0.8
+
+
+class Predictor:
+    """Predictions from the runtime that is judged, and gradients from torch."""
+
+    def __init__(
+        self, model: Model, runtime: Runtime, device: Device, precision: Precision = "float32"
+    ) -> None:
+        if runtime == "torch" and model.info.kind == "onnx":
+            raise RobustgateError(f"{model.info.title} is an ONNX file. Use the onnx runtime.")
+        self.info, self.device = model.info, device
+        self._model, self._runtime, self._precision = model, runtime, precision
+
+    def logits(self, batch: "Images") -> Logits:
+        logits = self._scorer(batch)
+        if logits.shape != (len(batch), len(self.info.classes)):
+            where = "with classes=" if self.info.kind == "live" else "in its card"
+            raise RobustgateError(
+                f"{self.info.title} gives outputs of shape {list(logits.shape[1:])} for an image, "
+                f"but has {len(self.info.classes):,} classes. List one for each logit {where}."
+                f"{title_hint(self.info.classes, logits.shape[-1])}"
+            )
+        if not np.isfinite(logits).all():
+            half = " float16 may have overflowed: try float32." * (self._precision == "float16")
+            raise RobustgateError(
+                f"{self.info.title} gave NaN or infinite logits, so it cannot be judged. "
+                f"Check its weights and preprocessing.{half}"
+            )
+        return logits
+
+    @staticmethod
+    def rank(logits: Logits, classes: Sequence[int] | None = None) -> list[Prediction]:
+        """With `classes`, the other outputs are dropped before the softmax and the ranking."""
+        kept = np.arange(logits.shape[1]) if classes is None else np.array(classes)
+        scores = _without_softmax(logits)[:, kept]
+        top5 = kept[np.argsort(-scores, axis=1, kind="stable")[:, :5]]
+        confidence = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
+        return list(map(Prediction, top5.tolist(), confidence.tolist()))
+
+    @cached_property
+    def network(self) -> "PlacedNetwork":
+        from robustgate.models.network import place_network
+
+        assert self.info.torch_model is not None
+        network = place_network(self.info.torch_model, self._model.weights, self.device)
+        if self.info.twin is not None:
+            self._require_likeness(network, self.info.twin)
+        return network
+
+    def _require_likeness(self, network: "PlacedNetwork", twin: Checkpoint) -> None:
+        """Attacks crafted on some other model would be weak, and the file would look robust."""
+        photos = sample_batch(self.info)
+        likeness = _likeness(self.logits(photos), network.score(photos))
+        if not likeness >= _TWIN_LIKENESS:
+            raise RobustgateError(
+                f"{self.info.title} does not behave like its twin {twin.title}: their logits "
+                f"correlate by {likeness:.2f}, and {_TWIN_LIKENESS} is needed. Name the model that "
+                "it was made from, and check preprocess.mean and std in both cards. If the "
+                "conversion did this, remove the twin to measure the damage."
+            )
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        if self._runtime == "torch":
+            return partial(self.network.score, precision=self._precision)
+        from robustgate.models.runtime import onnx_scorer
+
+        if sha256_of(self._model.onnx) != self.info.onnx_sha256:
+            raise RobustgateError(f"{self._model.onnx} has changed since its export. Run again.")
+        return onnx_scorer(self._model.onnx, self.device, self._precision)
+
+
+def _without_softmax(logits: Logits) -> NDArray[np.float64]:
+    """A model that ends in a softmax must not get a second one, which would flatten confidence."""
+    scores = logits.astype(np.float64)
+    ready = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < 1e-5)
+    scores[ready] = np.log(scores[ready] + np.finfo(np.float64).tiny)
+    return scores
+
+
+def _likeness(first: Logits, second: Logits) -> float:
+    """The correlation of two models' logits, less each photo's and each class's own level."""
+    if first.shape != second.shape:
+        return 0.0
+    if np.allclose(first, second, rtol=1e-3, atol=1e-5):  # also where no photo moves them
+        return 1.0
+    sides = [_without_softmax(logits) for logits in (first, second)]
+    sides = [side - side.mean(axis=0) for side in sides]
+    left, right = ((side - side.mean(axis=1, keepdims=True)).ravel() for side in sides)
+    return float(left @ right / (np.linalg.norm(left) * np.linalg.norm(right) or 1))

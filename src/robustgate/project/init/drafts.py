@@ -1,0 +1,184 @@
+"""The params and the card that `init` drafts for a user's own model and photos."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from robustgate.data.sources import SAMPLE, open_source, source_name
+from robustgate.errors import RobustgateError, counted, listing
+from robustgate.models.declarations import Declaration, declare
+from robustgate.spec.cards import Card, Preprocess
+from robustgate.spec.config import as_path, validate
+from robustgate.spec.imagenet import imagenet_classes
+from robustgate.spec.source_urls import hide_credentials
+from robustgate.spec.suites import BUILT_IN
+from robustgate.spec.urls import is_url, public
+
+CARD = Path("registry/model.yaml")
+_PR_IMAGES = 1000  # what the margins of gates/pr.yaml are set for
+_USUAL = {"size": 224, "crop": 0.875, "interpolation": "bilinear"}
+_NORMALISATION = """\
+  # Unless the model normalises its input itself, give what it was trained with:
+  # mean: [0.485, 0.456, 0.406]
+  # std: [0.229, 0.224, 0.225]"""
+
+
+@dataclass
+class Draft:
+    params: str
+    full_suite: str = "full"
+    files: dict[Path, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def set(self, **values: object) -> None:
+        """Keeps each line's comment, in its column if the value leaves room."""
+        for key, value in values.items():
+            line = re.search(rf"(?m)^({key}: \S+ *)(#.*)?$", self.params)
+            assert line is not None
+            setting = f"{key}: {value if isinstance(value, int) else quoted(str(value))}  "
+            new = setting.ljust(len(line[1])) + (line[2] or "")
+            self.params = self.params.replace(line[0], new.rstrip(), 1)
+
+
+def draft(template: str, model: str | None, weights: str | None, data: str | None) -> Draft:
+    """Nothing is written, so a slip in an argument leaves nothing behind."""
+    for text in filter(None, (model, weights, data)):
+        if hide_credentials(text) != text:
+            raise RobustgateError(
+                f"{hide_credentials(text)} has credentials, which would be committed with the "
+                "project. Give the URL without them."
+            )
+    if weights and not model:
+        raise RobustgateError("--weights needs --model, such as timm:resnet18, to load them into.")
+    own = Draft(template)
+    labels = _use_data(own, data) if data and data != SAMPLE else []
+    if not (all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())):
+        _leave_out_imagenet_sets(own)
+    if model:
+        card = _use_model(own, model, weights, labels).as_posix()
+        own.set(model=card, baseline=card)
+    return own
+
+
+def quoted(text: str) -> str:
+    """As YAML, in quotes only where it would otherwise be read as something else."""
+    plain = re.fullmatch(r"[\w./][\w./@+-]*(:[\w./@+-]+)*", text)
+    return text if plain and YAML(typ="safe").load(text) == text else json.dumps(text)
+
+
+def _use_data(own: Draft, data: str) -> list[str]:
+    """Returns its labels, where they are at hand."""
+    own.set(data=data if "://" in data else _portable(data), suite="pr", policy="gates/pr.yaml")
+    source = open_source(data)
+    if source_name(data) or "://" in data:  # listing these could mean a long download
+        own.notes.append(
+            f"{data} was not listed. If it has many more than {_PR_IMAGES:,} photos, set images in "
+            "params.yaml. If its classes are not ImageNet's, list them in the model's card."
+        )
+        return []
+    if (photos := len(source.everything)) >= 2 * _PR_IMAGES:
+        own.set(images=_PR_IMAGES)
+    elif photos < _PR_IMAGES:
+        own.notes.append(
+            f"gates/pr.yaml has margins for {_PR_IMAGES:,} photos, and the data has "
+            f"{counted(photos, 'photo')}. Widen them, or equal models will be inconclusive."
+        )
+    labels = sorted({file.label for file in source.everything})
+    return sorted(labels, key=int) if all(label.isdecimal() for label in labels) else labels
+
+
+def _leave_out_imagenet_sets(own: Draft) -> None:
+    """For the nightly run, since ImageNet-A, -O and -R need a model with ImageNet's classes."""
+    text = BUILT_IN["full"].read_text(encoding="utf-8")
+    families = text[text.index("format_version") : text.index("\ndataset:")]
+    own.full_suite = "gates/suites/full.yaml"
+    own.files[Path(own.full_suite)] = f"# The full suite, less ImageNet-A, -O and -R.\n{families}"
+
+
+def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -> Path:
+    suffix = as_path(model).suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        if weights:
+            raise RobustgateError(
+                f"{model} is a card, so name the weights in it, not in --weights."
+            )
+        declare(model)
+        return Path(_portable(model))
+    if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
+        raise RobustgateError(
+            f"{public(model)} has weights, but does not say what network they are for. Give it "
+            "as --weights, with a --model such as timm:resnet18 or python:MODULE:FACTORY."
+        )
+    if suffix == ".onnx" and not model.startswith("onnx:"):
+        model = f"onnx:{model}"
+    declared = declare(model)
+    validate({"source": model, "weights": weights}, Card, "The model")
+    if weights and not is_url(weights) and not as_path(weights).is_file():
+        raise RobustgateError(f"There is no weights file at {weights}. Check the path.")
+    if CARD.exists():
+        raise RobustgateError(f"{CARD} exists already. Give it as --model, or rename it.")
+    own.files[CARD] = "".join(f"{line}\n" for line in _card(own, declared, weights, labels))
+    return CARD
+
+
+def _card(
+    own: Draft, declared: Declaration, weights: str | None, labels: list[str]
+) -> Iterator[str]:
+    card = declared.card
+    is_local = declared.weights_path or declared.saved_folder
+    source = f"{card.kind}:{_from_card(card.address)}" if is_local else card.source
+    yield "format_version: 1"
+    yield "name: classifier  # the registered model in MLflow"
+    yield f"source: {quoted(source)}"
+    if weights:
+        yield f"weights: {quoted(weights if is_url(weights) else _from_card(weights))}"
+    if is_url(weights or card.file or ""):
+        yield "# sha256: ...  # the pipeline needs it; robustgate doctor prints it"
+    missing, has_classes = _unknowns(declared, weights)
+    if not has_classes and len(labels) > 1 and not set(labels) <= set(imagenet_classes()):
+        yield f"classes: [{', '.join(map(quoted, labels))}]  # in the order of the model's outputs"
+        own.notes.append(
+            f"{CARD} takes the classes from the data, in sorted order ({listing(labels)}). "
+            "Check that the model's outputs are in that order."
+        )
+    if missing:
+        yield "preprocess:"
+        yield from (f"  {key}: {_USUAL[key]}" for key in missing)
+        yield _NORMALISATION
+        own.notes.append(
+            f"{CARD} has common values under preprocess. Correct them to the model's own."
+        )
+    if card.kind == "onnx":
+        yield "# twin: float.yaml  # the torch model that it was made from, to lend gradients"
+        own.notes.append(
+            f"A bare ONNX file has no gradients. Name its twin in {CARD}, or replace the policy's "
+            "attack checks with one on attack/square_linf/small/top1."
+        )
+
+
+def _unknowns(declared: Declaration, weights: str | None) -> tuple[list[str], bool]:
+    """The preprocessing that the source does not know, and whether it knows the classes."""
+    if declared.card.kind == "onnx" and declared.weights_path:
+        from robustgate.models.sources.onnx_files import describe
+
+        known = describe(declared, Path(declared.weights_path))
+        return Preprocess.missing(known.preprocess), known.classes is not None
+    if declared.card.kind in ("onnx", "python"):
+        return list(_USUAL), False
+    return [], weights is None
+
+
+def _portable(text: str) -> str:
+    """A path inside the project is written from its root, so that it holds in another clone."""
+    path, here = as_path(text), Path.cwd()
+    return path.relative_to(here).as_posix() if path.is_relative_to(here) else text
+
+
+def _from_card(text: str) -> str:
+    path = as_path(_portable(text))
+    return (path if path.is_absolute() else Path(os.path.relpath(path, CARD.parent))).as_posix()

@@ -1,0 +1,1 @@
+"""The project as another commit has it."""

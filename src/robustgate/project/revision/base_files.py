@@ -1,0 +1,82 @@
+"""Bringing into a revision the files that its cards, suite and data name."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from robustgate.data.sources import open_source
+from robustgate.errors import RobustgateError
+from robustgate.models.code import installed_from
+from robustgate.models.declarations import Declaration, declare, local_files
+from robustgate.models.onnx_parts import data_files
+from robustgate.project.revision.checkout import Origin, Revision
+from robustgate.spec.config import as_path
+from robustgate.spec.suites import BUILT_IN, load_suite
+
+# Each function expects the current folder to be the revision's.
+
+
+def provide_setting(revision: Revision, name: str) -> None:
+    """A card, policy or suite, which must be the revision's own."""
+    if revision.provide(as_path(name)) == "untracked" and as_path(name).exists():
+        raise RobustgateError(f"{name} is not committed, so a branch could change it. Commit it.")
+
+
+def provide_model(revision: Revision, model: str) -> None:
+    if as_path(model).suffix.lower() in (".yaml", ".yml"):
+        provide_setting(revision, model)
+    origins: dict[Path, Origin] = {}
+    # An ONNX file names more files, which are known only once it is there.
+    while new := [path for path in local_files(model) if path not in origins]:
+        origins |= {path: revision.provide(path) for path in new}
+    declared = declare(model)
+    _require_own_code(revision, declared.twin or declared)
+    loose = [path for path, origin in origins.items() if origin == "untracked"]
+    pinned = {*_pinned(declared), *(_pinned(declared.twin) if declared.twin else ())}
+    if unpinned := [path for path in loose if path not in pinned]:
+        raise RobustgateError(
+            f"{unpinned[0]} is tracked by neither git nor DVC, so the file there may be the "
+            f"branch's own. Track it, or pin it with sha256 in {model}."
+        )
+
+
+def _require_own_code(revision: Revision, declared: Declaration) -> None:
+    """A package that was installed from this repository has the present branch's code."""
+    if declared.code is None or declared.code.folder is not None:
+        return
+    if any(path.is_relative_to(revision.top) for path in installed_from(declared.card.source)):
+        raise RobustgateError(
+            f"{declared.card.source} is installed from the working folder, so it has this branch's "
+            "code. Put its package beside the card, in the project's root or in src/, or link to "
+            "it from there."
+        )
+
+
+def _pinned(declared: Declaration) -> list[Path]:
+    if not (declared.card.sha256 and declared.weights_path):
+        return []
+    weights = Path(declared.weights_path)
+    return [weights, *(data_files(weights) if declared.card.kind == "onnx" else ())]
+
+
+def provide_suite(revision: Revision, name: str) -> None:
+    if name not in BUILT_IN:
+        provide_setting(revision, name)
+    suite = load_suite(name)
+    for surrogate in suite.attack.transfer.values() if suite.attack else ():
+        provide_model(revision, surrogate)
+
+
+def provide_data(revision: Revision, source: str) -> None:
+    """A source's text may hold several paths, as `imagenet:PHOTOS,LABELS` does."""
+    if "://" in source:
+        return
+    for piece in sorted({source, *re.split("[:,#]", source)} - {""}):
+        revision.provide(as_path(piece))
+    opened = open_source(source)
+    if opened.name is None and opened.labels and opened.files.root == opened.labels.parent:
+        # The photos are beside the label file. In the project's root, so is everything else.
+        if opened.files.root != Path():
+            revision.provide(opened.files.root)
+        paths = (PurePosixPath(file.path) for file in open_source(source).everything)
+        for place in sorted({path.parent if path.parent.name else path for path in paths}):
+            revision.provide(opened.files.root / place)

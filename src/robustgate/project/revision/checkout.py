@@ -1,0 +1,177 @@
+"""The project as another commit has it, in a temporary folder that the present branch cannot reach.
+
+What git tracks is checked out. Anything else is brought in only when it is asked for.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Literal
+
+from robustgate.errors import RobustgateError
+from robustgate.project.git import find_commit, git, git_paths
+from robustgate.project.revision.dvc_files import dvc_errors, open_dvc, tracked_hashes
+
+if TYPE_CHECKING:
+    from dvc.api import DVCFileSystem
+
+# "untracked" is a file in the working folder that neither git nor DVC vouches for.
+Origin = Literal["git", "dvc", "untracked", "outside"]
+
+
+@contextmanager
+def open_revision(project: Path, ref: str) -> Iterator["Revision"]:
+    try:
+        top = Path(git(project, "rev-parse", "--show-toplevel")).resolve()
+    except RobustgateError as error:
+        raise RobustgateError(f"{ref} cannot be read: {error} Run this in a git clone.") from None
+    commit = find_commit(top, ref)
+    with TemporaryDirectory(prefix="robustgate-") as scratch:
+        revision = Revision(ref, commit, project.resolve(), top, Path(scratch).resolve())
+        revision.check_out()
+        yield revision
+
+
+@dataclass(frozen=True)
+class Revision:
+    ref: str
+    commit: str
+    project: Path
+    top: Path  # of the repository, which may hold the project in a subfolder
+    scratch: Path
+    replaced: set[str] = field(default_factory=set)  # asked for, but other in the working folder
+
+    @property
+    def root(self) -> Path:
+        return self._mirrored(self.project)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Work in the revision's project, and say so in any error."""
+        try:
+            with chdir(self.root):
+                yield
+        except RobustgateError as error:
+            message = str(error).replace(f"{self.root}{os.sep}", "")
+            raise RobustgateError(f"On {self.ref}: {message}") from None
+
+    def check_out(self) -> None:
+        self.root.mkdir(parents=True)
+        git(self.top, "read-tree", self.commit, env=self._own_index)
+        # Large files are fetched only if they turn out to be needed.
+        self._write_out(["--all"], GIT_LFS_SKIP_SMUDGE="1")
+
+    def provide(self, path: Path) -> Origin:
+        """Make a file or folder, named from the project's root, what it is at this commit."""
+        real = self._real(path)
+        if not real.is_relative_to(self.top):
+            self._link_outside(real)
+            return "outside"
+        name = real.relative_to(self.top).as_posix()
+        if tracked := git_paths(self.top, "ls-files", "--", name, env=self._own_index):
+            self._write_out(["--force", "--stdin", "-z"], "\0".join(tracked))
+        if git_paths(self.top, "diff", "--name-only", self.commit, "--", name, f"{name}.dvc"):
+            self.replaced.add(path.as_posix())
+        if self._from_dvc(name, path):
+            return "dvc"
+        if tracked == [name]:
+            return "git"
+        self._link_untracked(name)
+        return "untracked"
+
+    def require_checked_out(self, path: Path) -> None:
+        """After `git switch` without `dvc checkout`, a changed model would look unchanged."""
+        real = (self.project / path).resolve()
+        if not (self._has_dvc and real.is_relative_to(self.top)):
+            return
+        name = real.relative_to(self.top).as_posix()
+        with dvc_errors(path):
+            theirs = tracked_hashes(self._dvc, name).get(name)
+            if not (theirs and theirs.fits(real)):
+                return
+            ours = tracked_hashes(open_dvc(self.top, None), name).get(name)
+        if ours and not ours.fits(real):
+            raise RobustgateError(
+                f"{path} is still {self.ref}'s file, though this branch tracks another with DVC. "
+                "Run dvc pull."
+            )
+
+    def _real(self, path: Path) -> Path:
+        """Where the path leads, by the revision's own links."""
+        if path.is_absolute() and path.resolve().is_relative_to(self.top):
+            raise RobustgateError(
+                f"{path} is in the working folder, where a branch could change it. "
+                "Write it as a path from the project's root."
+            )
+        found = (self.root / path).resolve()
+        mirror = self._mirrored(Path(self.top.anchor))
+        return (
+            Path(self.top.anchor, found.relative_to(mirror)) if mirror in found.parents else found
+        )
+
+    def _link_outside(self, real: Path) -> None:
+        """So that a path such as ../photos still arrives."""
+        branch = next((p for p in [*real.parents[::-1], real] if p not in self.top.parents), None)
+        if branch is not None:
+            self._link(branch)
+
+    def _link_untracked(self, name: str) -> None:
+        """Never a file that the present branch has committed."""
+        for entry in map(Path, self._untracked):
+            if entry.is_relative_to(name):
+                self._link(self.top / entry)
+            elif Path(name).is_relative_to(entry):
+                self._link(self.top / name)
+
+    def _from_dvc(self, name: str, path: Path) -> bool:
+        if not self._has_dvc:
+            return False
+        with dvc_errors(path):
+            files = tracked_hashes(self._dvc, name)
+            for file, wanted in files.items():
+                if wanted.fits(self.top / file):
+                    self._link(self.top / file)
+                    continue
+                if (self.top / file).is_file():
+                    self.replaced.add(path.as_posix())
+                if not (target := self._mirrored(self.top / file)).exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    self._dvc.get_file(f"/{file}", str(target))
+                if not wanted.fits(target):
+                    raise RobustgateError(f"what DVC gave for {file} does not have its hash")
+        return bool(files)
+
+    @property
+    def _has_dvc(self) -> bool:
+        return (self._mirrored(self.top) / ".dvc").is_dir() or (self.root / ".dvc").is_dir()
+
+    @cached_property
+    def _dvc(self) -> "DVCFileSystem":
+        return open_dvc(self.top, self.commit)
+
+    @cached_property
+    def _untracked(self) -> list[str]:
+        return git_paths(self.top, "ls-files", "--others", "--directory")
+
+    @property
+    def _own_index(self) -> dict[str, str]:
+        return {"GIT_INDEX_FILE": str(self.scratch / "index")}
+
+    def _write_out(self, options: list[str], feed: str = "", **env: str) -> None:
+        tree = self._mirrored(self.top)
+        place = {"GIT_DIR": git(self.top, "rev-parse", "--absolute-git-dir")}
+        place["GIT_WORK_TREE"] = str(tree)
+        git(tree, "checkout-index", *options, env=self._own_index | place | env, feed=feed)
+
+    def _mirrored(self, path: Path) -> Path:
+        return self.scratch / "tree" / path.relative_to(path.anchor)
+
+    def _link(self, real: Path) -> None:
+        link = self._mirrored(real)
+        if real.exists() and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(real, target_is_directory=real.is_dir())

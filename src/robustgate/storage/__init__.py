@@ -1,0 +1,1 @@
+"""Files on this machine: atomic writes, the cache, downloads and the hiding of credentials."""

@@ -1,0 +1,138 @@
+"""Telling other processes which entries this one needs.
+
+Using an entry sets its time of modification. A running job holds a lease: an empty file that dates
+its start, and a lock that the system drops if the job is killed. Whatever has been used since the
+oldest live lease began may be in use, so it is never pruned.
+"""
+
+import atexit
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from robustgate.storage.files import cache_home
+
+logger = logging.getLogger(__name__)
+
+_LEASES = "leases"
+
+
+@dataclass
+class _Lease:
+    start: Path
+    lock: BaseFileLock
+    entries: set[Path] = field(default_factory=set)
+
+
+_leases: dict[Path, _Lease] = {}
+_inherited: list[_Lease] = []
+_unwritable: set[Path] = set()
+_jobs: list[object] = []
+_threads = threading.RLock()
+
+
+def cache_entry(kind: str, name: str, home: Path | None = None) -> Path:
+    """Where an entry is or will be. No one prunes it until this job, or this process, ends."""
+    home = (home or cache_home()).absolute()
+    path = home / kind / name
+    with _threads:
+        lease = _lease(home)
+        if lease and path not in lease.entries:
+            # It may not exist yet, or be another user's.
+            with suppress(OSError), turn(home):
+                os.utime(path)
+            lease.entries.add(path)
+    return path
+
+
+def cache_folder(kind: str, home: Path | None = None) -> Path:
+    """For scratch work towards an entry whose name is not yet known. That is spared too."""
+    home = (home or cache_home()).absolute()
+    with _threads:
+        _lease(home)
+    return home / kind
+
+
+@contextmanager
+def job() -> Iterator[None]:
+    """For a process that outlives its work, such as a notebook: give up the leases afterwards."""
+    with _threads:
+        _jobs.append(token := object())
+    try:
+        yield
+    finally:
+        with _threads:
+            _jobs.remove(token)
+            if not _jobs:
+                _release()
+
+
+def turn(home: Path) -> BaseFileLock:
+    """Held for a moment to claim an entry or to remove one, so that the two never cross."""
+    return FileLock(home / _LEASES / "turn.lock")
+
+
+def in_use_since(home: Path) -> int | None:
+    """When the oldest running job began, in the file system's nanoseconds. Clears dead leases."""
+    starts = []
+    with turn(home):
+        for start in (home / _LEASES).glob("*.start"):
+            try:
+                with FileLock(start.with_suffix(".lock"), timeout=0):
+                    pass
+            except (Timeout, PermissionError):
+                with suppress(FileNotFoundError):  # it has just ended
+                    starts.append(start.stat().st_mtime_ns)
+            else:
+                _remove(start)
+    return min(starts, default=None)
+
+
+def _lease(home: Path) -> _Lease | None:
+    if home in _unwritable:
+        return None
+    if home not in _leases or not _leases[home].start.exists():
+        start = home / _LEASES / f"{uuid.uuid4().hex}.start"
+        lock = FileLock(start.with_suffix(".lock"), thread_local=False)
+        try:
+            start.parent.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            start.touch()
+        except OSError as error:  # reading needs no lease, and a write will raise for itself
+            logger.warning("The cache at %s cannot be written to (%s).", home, error.strerror)
+            _unwritable.add(home)
+            return None
+        _leases[home] = _Lease(start, lock)
+    return _leases[home]
+
+
+@atexit.register
+def _release() -> None:
+    _unwritable.clear()
+    while _leases:
+        _, lease = _leases.popitem()
+        lease.lock.release()
+        _remove(lease.start)
+
+
+def _remove(start: Path) -> None:
+    for path in (start, start.with_suffix(".lock")):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _disown() -> None:
+    """A forked child shares its parent's locks, and must neither release nor drop them."""
+    _inherited.extend(_leases.values())
+    _leases.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

@@ -1,0 +1,68 @@
+"""The processes that train together under torchrun. Without it, there is a team of one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from robustgate.errors import RobustgateError
+from robustgate.models.transfer import require_torch_on
+from robustgate.spec.params import Device
+from robustgate.spec.recipes import Recipe
+
+T = TypeVar("T")
+
+
+class ProcessGroup(NamedTuple):
+    device: Device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def part(self, recipe: Recipe) -> slice:
+        if recipe.batch_size % (multiple := self.size * (2 if recipe.mixes else 1)):
+            raise RobustgateError(
+                f"A batch_size of {recipe.batch_size} cannot be shared among {self.size} "
+                f"processes. Make it a multiple of {multiple}."
+            )
+        return slice(self.rank, None, self.size)
+
+    def from_leader(self, make: Callable[[], T]) -> T:
+        """Only the leader need have the files."""
+        box: list[Any] = [make() if self.leads else None]
+        if self.size > 1:
+            distributed.broadcast_object_list(box)
+        made: T = box[0]
+        return made
+
+    def mean(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values / self.size
+
+    def in_step(self, network: nn.Module) -> nn.Module:
+        if self.size == 1:
+            return network
+        # A second head, as in DeiT, may get no gradient.
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
+
+
+@contextmanager
+def join_team(device: Device) -> Iterator[ProcessGroup]:
+    require_torch_on(device)
+    if not distributed.is_torchelastic_launched():
+        yield ProcessGroup(device)
+        return
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+    try:
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

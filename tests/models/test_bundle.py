@@ -1,0 +1,88 @@
+"""A bundle gives the same model again, after its project has gone and it has been moved."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from robustgate.evaluation.keys import torch_identities
+from robustgate.evaluation.plan import plan_suite
+from robustgate.models import export
+from robustgate.models.bundle import write_bundle
+from robustgate.models.predictor import Predictor
+from tests.models.support import IMAGES, PREPROCESS, exported, rebuilt
+from tests.support import refused, write, write_colour_onnx
+
+FACTORY = """
+from importlib import import_module
+import torch
+from parts.pooling import pool
+
+def make():
+    return torch.nn.Sequential(pool(), torch.nn.Flatten(), import_module("heads").head())
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (folder := tmp_path / "project").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_a_timm_model_comes_back_with_its_gradients_and_its_cached_attacks(
+    tiny, tmp_path, monkeypatch
+):
+    original = exported(tiny / "good.yaml")
+    monkeypatch.delattr(export, "export_onnx")
+    again = rebuilt(original, tmp_path)
+    assert again.onnx.read_bytes() == original.onnx.read_bytes()
+    ours, theirs = (Predictor(files, "onnx", "cpu").network for files in (original, again))
+    assert np.array_equal(ours.score(IMAGES), theirs.score(IMAGES))
+    plans = plan_suite(str(tiny / "suite.yaml"))
+    assert torch_identities(again, plans, "onnx") == torch_identities(original, plans, "onnx")
+
+
+def test_a_factory_brings_the_modules_it_imports_and_no_others(project, tmp_path, monkeypatch):
+    write(project / "src/net.py", FACTORY)
+    write(project / "parts/pooling.py", "import torch\npool = lambda: torch.nn.AvgPool2d(32)")
+    write(project / "heads.py", "import torch\nhead = lambda: torch.nn.Linear(3, 3)")
+    write(project / "secrets_of_ours.py", "")
+    names = "name: naïve 1\nclasses: ['no', '1e3', 'ü: #🐈']\n"
+    original = exported(
+        write(project / "card.yaml", f"source: python:net:make\n{names}{PREPROCESS}")
+    )
+    expected = Predictor(original, "onnx", "cpu").network.score(IMAGES)
+    card = write_bundle(original, tmp_path / "bundle")
+    code = {path.name for path in card.parent.rglob("*.py*")}
+    assert code == {"net.py", "pooling.py", "heads.py"}
+
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(project)
+    write(tmp_path / "heads.py", "raise ImportError('this is a later version')")
+    again = exported(card)
+    assert (again.info.fingerprint, again.info.name) == (original.info.fingerprint, "naïve 1")
+    assert np.array_equal(Predictor(again, "onnx", "cpu").network.score(IMAGES), expected)
+
+
+def test_a_factory_that_reads_a_file_is_stored_with_a_warning(project, tmp_path, caplog):
+    write(project / "side.txt", "32")
+    pool = "torch.nn.AvgPool2d(int(open('side.txt').read()))"
+    write(project / "net.py", f"import torch\nmake = lambda: {pool}")
+    card = write(
+        project / "card.yaml", f"source: python:net:make\nclasses: [r, g, b]\n{PREPROCESS}"
+    )
+    rebuilt(exported(card), tmp_path)
+    assert "cannot be attacked" in caplog.text
+    assert "side.txt" in caplog.text
+
+
+@pytest.mark.parametrize("more", ["", ", mean: [0.5, 0.5, 0.5]"])
+def test_a_bare_onnx_file_stays_bare(project, tmp_path, more):
+    write_colour_onnx(project / "colour.onnx")
+    text = f"source: onnx:colour.onnx\nclasses: [r, g, b]\n{PREPROCESS.replace('}', more + '}')}"
+    original = exported(write(project / "card.yaml", text))
+    assert not rebuilt(original, tmp_path).info.has_gradients
+    write(original.onnx, "damaged")
+    with refused("not the file that was evaluated"):
+        write_bundle(original, tmp_path / "other")
