@@ -62,11 +62,11 @@ class Place(NamedTuple):
     own_labels: Callable[[], LabelFile | None] = lambda: None  # an archive may bring its own
 
 
-def locate(text: str, elsewhere: Path | None, offline: bool) -> Location:
-    """A missing path is also tried from `elsewhere`."""
+def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> Location:
+    """A relative path starts from `root`, or from `elsewhere` if it is missing there."""
     if text.lower().startswith("file://"):
         literal = Path(re.sub("(?i)^file://(localhost)?", "", text))
-        return literal if _is_there(literal) else Path(url2pathname(literal.as_posix()))
+        return root / (literal if _is_there(root / literal) else url2pathname(literal.as_posix()))
     if is_url(text):
         if "::" in text.partition("://")[0] or re.search(r"::\w+://", text):
             raise RobustgateError(
@@ -76,9 +76,9 @@ def locate(text: str, elsewhere: Path | None, offline: bool) -> Location:
         address, mark, query = text.partition("?")
         return Url(address, mark + query, offline)
     path = as_path(text)
-    if not _is_there(path) and elsewhere and _is_there(elsewhere / path):
-        return elsewhere / path
-    return path
+    if not _is_there(root / path) and elsewhere and _is_there(elsewhere / path):
+        return elsewhere.absolute() / path
+    return root / path
 
 
 def is_missing(location: Location) -> bool:

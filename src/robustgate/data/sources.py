@@ -64,7 +64,7 @@ class Source:
     @cached_property
     def label_file(self) -> LabelFile | None:
         labels = self.find_labels()
-        if labels and labels.shown not in self.text:
+        if labels and labels.name not in self.text:
             logger.info("%s: labels from %s", self.text, labels.shown)
         return labels
 
@@ -118,12 +118,15 @@ def source_name(text: str) -> str | None:
     return name if name in _NAMES else None
 
 
-def open_source(text: str, elsewhere: Path | None = None, *, offline: bool = False) -> Source:
-    """Nothing is downloaded or listed yet. A missing path is also tried from `elsewhere`.
+def open_source(
+    text: str, elsewhere: Path | None = None, *, root: Path = Path(), offline: bool = False
+) -> Source:
+    """Nothing is downloaded or listed yet, and nothing later depends on the current folder.
 
-    With `offline`, the user's own URLs are answered from the cache alone.
+    A relative path starts from `root`, or from `elsewhere` if it is missing there. With `offline`,
+    the user's own URLs are answered from the cache alone.
     """
-    find = partial(locate, elsewhere=elsewhere, offline=offline)
+    find = partial(locate, root=root.absolute(), elsewhere=elsewhere, offline=offline)
     shown = hide_credentials(text)
     if shown != text:
         _AS_TYPED[shown] = text
@@ -140,14 +143,14 @@ def open_source(text: str, elsewhere: Path | None = None, *, offline: bool = Fal
         return Source(text, name, Folder(package_folder("foolbox") / "data"))
     if name in PUBLISHED:
         location, _, checksums = location.partition("#")
-        found = _existing(find(location)) if location else None
+        found = _existing(find(location), shown) if location else None
         where = found if isinstance(found, Path) else location
         return Source(shown, name, open_published(name, where, dict(parse_qsl(checksums))))
     if not location or name == SAMPLE:
         raise RobustgateError(f"'{shown}' is not a source. Write sample, or {name}:PATH to a copy.")
     if name == "imagenet":
         return _imagenet(shown, *_photos_and_labels(location, find, any_suffix=True))
-    if not isinstance(folder := _existing(find(location)), Path):
+    if not isinstance(folder := _existing(find(location), shown), Path):
         raise RobustgateError(f"{shown} must be a folder on this machine. Download it first.")
     return Source(shown, name, Folder(folder, VIDEOS))
 
@@ -174,7 +177,7 @@ def _photos_and_labels(
 def _own(text: str, photos: Location | None, labels: Location | None) -> Source:
     if labels is None:
         assert photos is not None
-        return Source(text, None, *open_place(_existing(photos)))
+        return Source(text, None, *open_place(_existing(photos, text)))
     label_file = open_label_file(labels)
     files = label_file.files if photos is None else open_place(photos).files
     return Source(
@@ -185,7 +188,7 @@ def _own(text: str, photos: Location | None, labels: Location | None) -> Source:
 def _imagenet(text: str, photos: Location | None, labels: Location | None) -> Source:
     if photos is None:
         raise RobustgateError(f"{text} names no photos. Write imagenet:PHOTOS,LABEL_FILE.")
-    files, own_labels = open_place(_existing(photos))
+    files, own_labels = open_place(_existing(photos, text))
 
     def find_labels() -> LabelFile | None:
         if labels is not None:
@@ -201,12 +204,12 @@ def _imagenet(text: str, photos: Location | None, labels: Location | None) -> So
     return Source(text, "imagenet", files, find_labels)
 
 
-def _existing(location: Location) -> Location:
+def _existing(location: Location, text: str) -> Location:
     if is_missing(location):
-        text = hide_credentials(str(location))
-        hint = f" Did you mean '{name}'?" if (name := nearest(text, _NAMES)) else ""
+        name = nearest(text, _NAMES)
+        hint = f" Did you mean '{name}'?" if name else ""
         raise RobustgateError(
-            f"The data {text} does not exist. Give a folder that has a subfolder of photos for "
-            f"each class, an archive of one, or a label file.{hint}"
+            f"The data {text} does not exist (looked for {location}). Give a folder that has a "
+            f"subfolder of photos for each class, an archive of one, or a label file.{hint}"
         )
     return location

@@ -75,8 +75,10 @@ def provide_data(revision: Revision, source: str) -> None:
     opened = open_source(source)
     if opened.name is None and opened.labels and opened.files.root == opened.labels.parent:
         # The photos are beside the label file. In the project's root, so is everything else.
-        if opened.files.root != Path():
-            revision.provide(opened.files.root)
+        photos = opened.files.root
+        photos = photos.relative_to(Path.cwd()) if photos.is_relative_to(Path.cwd()) else photos
+        if photos != Path():
+            revision.provide(photos)
         paths = (PurePosixPath(file.path) for file in open_source(source).everything)
         for place in sorted({path.parent if path.parent.name else path for path in paths}):
-            revision.provide(opened.files.root / place)
+            revision.provide(photos / place)
