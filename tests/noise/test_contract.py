@@ -1,9 +1,12 @@
 """One contract for every noise that the full suite generates.
 
 What reaches the model has its shape and lies in [0, 1]; the photo is untouched; a repeat is
-identical; and the photo's neighbours in the batch make no difference.
+identical; the photo's neighbours in the batch make no difference; and the random draws are those
+of `NOISE_VERSION`.
 """
 
+import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,9 +18,12 @@ from robustgate.evaluation import inputs
 from robustgate.evaluation.arena import Arena, Target
 from robustgate.evaluation.attacking import Attacker
 from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.rotation import conditions_for
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
+from robustgate.storage.files import digest
+from robustgate.versions import NOISE_VERSION
 from tests.support import describe_model, encode, tinted
 
 MODEL = describe_model(classes=tuple("abcd"))
@@ -29,6 +35,8 @@ CONDITIONS = [
 ]
 JUDGE = Arena.judge
 PHOTOS = [tinted(np.random.default_rng(seed), 0) for seed in range(3)]
+DRAWS = Path(__file__).with_name(f"draws-{NOISE_VERSION}.json")
+CHANGED = "The noise has changed. Raise NOISE_VERSION, and record the new draws under that number."
 
 
 class Linear(torch.nn.Module):
@@ -41,7 +49,7 @@ class Linear(torch.nn.Module):
         return torch.stack([0 * shift + 1e-5, shift, -shift, 0 * shift - 1], dim=1)
 
 
-def made_from_pixels(condition, batch_size, monkeypatch):
+def made_from_pixels(condition, batch_size, monkeypatch, seed=0):
     decode, decoded = inputs.decode_pillow, []
 
     def remembering(content):
@@ -50,7 +58,7 @@ def made_from_pixels(condition, batch_size, monkeypatch):
 
     monkeypatch.setattr(inputs, "decode_pillow", remembering)
     others = [c for c in CONDITIONS if c.name in ("clean", "corruption/snow/1")][: batch_size - 1]
-    made = inputs.make_inputs(encode(PHOTOS[0]), [*others, condition], MODEL.preprocess, seed=0)
+    made = inputs.make_inputs(encode(PHOTOS[0]), [*others, condition], MODEL.preprocess, seed)
     assert all(np.array_equal(pixels, PHOTOS[0]) for pixels in decoded)
     return to_batch([made.images[index] for index in made.frames[condition.name]])
 
@@ -85,3 +93,30 @@ def test_contract(condition, monkeypatch):
     assert 0 <= first.min() < first.max() <= 1
     assert np.array_equal(first, again)
     assert np.abs(first - rebatched).max() <= (1e-6 if condition.family == "attack" else 0)
+
+
+def signature(condition, monkeypatch):
+    """Projections of the noise alone. Other draws move them by about 1, and rounding far less."""
+    if condition.family == "attack":
+        clean = to_batch([np.tile(photo[:32, :8], (1, 4, 1)) for photo in PHOTOS])
+        noise = crafted(condition, 3, monkeypatch) - clean
+    else:
+        made = made_from_pixels(condition, 1, monkeypatch)
+        noise = made - made_from_pixels(condition, 1, monkeypatch, seed=1)
+    directions = np.random.RandomState(0).standard_normal((3, noise.size))
+    return directions @ noise.ravel() / (np.linalg.norm(noise) or 1)
+
+
+@pytest.mark.parametrize("condition", CONDITIONS, ids=lambda condition: condition.name)
+def test_the_draws_are_those_of_this_noise_version(condition, monkeypatch):
+    recorded = json.loads(DRAWS.read_text())[condition.name]
+    assert signature(condition, monkeypatch) == pytest.approx(recorded, abs=0.1), CHANGED
+
+
+def rotation():
+    plans = plan_suite("pr")
+    return digest([[c.name for c in conditions_for(p, at, 0)] for p in plans for at in range(300)])
+
+
+def test_the_rotation_is_that_of_this_noise_version():
+    assert rotation() == json.loads(DRAWS.read_text())["rotation"], CHANGED
