@@ -18,6 +18,7 @@ from robustgate.spec.params import load_params
 from robustgate.spec.recipes import Training
 from robustgate.spec.studies import Study
 from robustgate.training.variants import recipe_for, variants_of
+from tests.project.support import run
 
 
 @pytest.fixture
@@ -61,6 +62,13 @@ def test_results_policy_and_verdict(stored):
     assert robustgate.gate("candidate", "baseline", "policy.yaml") == verdict
 
 
+def test_the_gate_command_gives_the_stored_verdict(stored, tmp_path):
+    result = run("gate", "candidate", "baseline", "--policy", "policy.yaml", "--out", tmp_path)
+    assert result.exit_code == 0, result.output
+    again, verdict = (Verdict.read(folder / "verdict.json", "") for folder in (tmp_path, stored))
+    assert again.model_copy(update={"command": verdict.command}) == verdict
+
+
 def test_mlflow_store(stored, tmp_path):
     with tarfile.open("store.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -69,9 +77,9 @@ def test_mlflow_store(stored, tmp_path):
     files = Model(bare, stored / "model.onnx", None)
     with open_store(tmp_path) as store:
         entry = register(store, results, files, {})
-        (run,) = store.client.search_runs([store.experiment_id])
+        (logged,) = store.client.search_runs([store.experiment_id])
         (version,) = store.client.search_model_versions()
         model = mlflow.pyfunc.load_model("models:/classifier/1")
-    assert (entry.version, entry.run_id) == (1, run.info.run_id)
+    assert (entry.version, entry.run_id) == (1, logged.info.run_id)
     assert version.tags["robustgate.verdict"] == "pass"
     assert model.predict(np.ones((1, 3, 32, 32), np.float32))["logits"].tolist() == [[1, 1, 1]]

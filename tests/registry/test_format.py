@@ -1,11 +1,13 @@
 """A release history that was written in format 1 must open, and go on, in every later release."""
 
+import json
 import tarfile
 
 import pytest
 
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.registry.fetching import declare_version
+from tests.project.support import run
 from tests.registry.support import NAME, ProcessGroup
 
 
@@ -38,3 +40,21 @@ def test_its_bundles_and_verdicts_are_still_accepted(stored):
     assert [stored.rollback().version for _ in range(2)] == [3, 1]
     assert stored.promote(2, reason="It was the camera").verdict == "pass"
     assert (stored.served(), stored.registered_models()) == (2, [NAME])
+
+
+def test_the_commands_go_on_from_it(stored, monkeypatch):
+    monkeypatch.chdir(stored.home)
+    listed = json.loads(run("history", "--json", "--name", NAME).stdout)
+    assert (listed["champion"], len(listed["versions"]), len(listed["changes"])) == (4, 4, 5)
+    for words, code, said, served in [
+        (["history"], 0, "version 4 is the champion", 3),
+        (["promote", 4], 0, "already the champion", 4),
+        (["rollback"], 0, "classifier/3 is the champion again", 3),
+        (["rollback"], 0, "classifier/1 is the champion again", 1),
+        (["promote", 3, "--reason", "Again"], 1, "did not pass the gate", 1),
+        (["promote", 2], 2, "rolled back by bob", 1),
+        (["promote", 2, "--reason", "It was the camera"], 0, "in place of version 1", 2),
+    ]:
+        result = run(*words, "--name", NAME)
+        assert said in result.output
+        assert (result.exit_code, stored.served()) == (code, served)
