@@ -9,7 +9,7 @@ import pytest
 
 import robustgate
 from robustgate.models.declarations import declare, local_files
-from robustgate.spec.urls import public
+from robustgate.storage.credentials import strip_credentials
 from tests.models.support import PREPROCESS, pulled, serving
 from tests.support import edit, refused, write, write_colour_onnx
 
@@ -103,7 +103,7 @@ def test_a_failed_download_names_the_cause_but_not_the_secrets(tmp_path):
     ],
 )
 def test_what_is_shown_of_a_url(url, shown):
-    assert public(url) == shown
+    assert strip_credentials(url) == shown
 
 
 def test_a_file_on_the_hub_needs_no_network_once_it_is_pinned(tmp_path, monkeypatch):

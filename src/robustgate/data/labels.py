@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.spec.imagenet import imagenet_classes, imagenet_words
-from robustgate.spec.source_urls import hide_credentials
+from robustgate.storage.credentials import hide_credentials
 
 
 def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> dict[str, int]:

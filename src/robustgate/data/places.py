@@ -19,9 +19,9 @@ from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.data.remotes import Remote
 from robustgate.errors import RobustgateError
 from robustgate.spec.config import as_path
-from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.urls import is_url
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
+from robustgate.storage.credentials import hide_credentials
 from robustgate.storage.files import digest
 
 _SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))

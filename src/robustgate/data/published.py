@@ -10,7 +10,7 @@ from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import PHOTOS, Folder, has_suffix
 from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.errors import RobustgateError, suggest
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.files import digest
 
 _MIRROR = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[^?]*)?")

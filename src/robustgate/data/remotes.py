@@ -18,9 +18,9 @@ from robustgate.data import limits
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden
 from robustgate.errors import RobustgateError, gist
 from robustgate.progress import Advance
-from robustgate.spec.source_urls import HIDDEN, hide_credentials, ready_to_open
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import with_receipt
+from robustgate.storage.credentials import HIDDEN, hide_credentials, ready_to_open
 from robustgate.storage.files import digest, write_json
 
 T = TypeVar("T")

@@ -29,8 +29,8 @@ from robustgate.data.published import PUBLISHED, open_published
 from robustgate.data.tables import read_table
 from robustgate.errors import RobustgateError, listing, nearest
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.source_urls import hide_credentials, quote_users
 from robustgate.spec.urls import is_url
+from robustgate.storage.credentials import hide_credentials, quote_users
 from robustgate.storage.files import package_folder
 
 logger = logging.getLogger(__name__)

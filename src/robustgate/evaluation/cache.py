@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from robustgate.errors import RobustgateError
 from robustgate.results.table import read_seal, read_table, write_table
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import writing_to
 
 logger = logging.getLogger(__name__)

@@ -16,8 +16,9 @@ from robustgate.spec.config import as_path, load_yaml, validate
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Code
 from robustgate.spec.records import Record
-from robustgate.spec.urls import is_url, public
+from robustgate.spec.urls import is_url
 from robustgate.storage import files
+from robustgate.storage.credentials import strip_credentials
 
 # A scheme of two letters or more, so that C:\cards\model.yaml stays a path.
 _SCHEME = re.compile(r"[A-Za-z]\w+:")
@@ -78,7 +79,7 @@ class Declaration(Record):
 
 def declare(model: str) -> Declaration:
     """Resolve a card's path, or a bare source such as `timm:resnet18.a1_in1k`."""
-    return _declare(public(model), *_read_card(model, Path()))
+    return _declare(strip_credentials(model), *_read_card(model, Path()))
 
 
 def local_files(model: str) -> list[Path]:
@@ -110,7 +111,7 @@ def _read_card(model: str, base: Path) -> tuple[Card, Path]:
 
 def _read_twin(card: Card, folder: Path) -> tuple[str, Card, Path]:
     name = str(card.twin)
-    origin = public(name) if _SCHEME.match(name) else (folder / as_path(name)).as_posix()
+    origin = strip_credentials(name) if _SCHEME.match(name) else (folder / as_path(name)).as_posix()
     twin, twin_folder = _read_card(name, folder)
     if twin.kind == "onnx":
         raise RobustgateError(

@@ -13,7 +13,7 @@ from pathlib import Path
 from robustgate.models.declarations import Declaration
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.sources import Description
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.files import digest, sha256_of, write_json
 
 LIBRARIES = ("timm", "torchvision")

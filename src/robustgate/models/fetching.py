@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.models.declarations import Declaration
-from robustgate.spec.source_urls import ready_to_open
-from robustgate.spec.urls import is_url, public
-from robustgate.storage.cache.leases import cache_entry, cache_folder
+from robustgate.spec.urls import is_url
+from robustgate.storage.cache.in_use import cache_entry, cache_folder
+from robustgate.storage.credentials import ready_to_open, strip_credentials
 from robustgate.storage.files import sha256_of
 
 logger = logging.getLogger(__name__)
@@ -32,11 +32,11 @@ def named_weights(declared: Declaration) -> Path | None:
 
 def fetch(url: str, sha256: str | None, origin: str) -> Path:
     """Only a file that is pinned can be known to be current, so any other is fetched each time."""
-    folder, suffix = cache_folder("weights"), PurePosixPath(public(url)).suffix
+    folder, suffix = cache_folder("weights"), PurePosixPath(strip_credentials(url)).suffix
     kept = cache_entry("weights", f"{sha256}{suffix}") if sha256 else None
     if kept and kept.is_file() and sha256_of(kept) == sha256:
         return kept
-    logger.info("Downloading %s", public(url))
+    logger.info("Downloading %s", strip_credentials(url))
     if url.startswith("hf://"):
         path = _from_hub(url, sha256, origin)
     else:
@@ -47,7 +47,7 @@ def fetch(url: str, sha256: str | None, origin: str) -> Path:
     if sha256 is None:
         logger.warning(
             "%s is not pinned, so it may change. Add `sha256: %s` to its card.",
-            public(url),
+            strip_credentials(url),
             sha256_of(path),
         )
     return path
@@ -76,13 +76,13 @@ def _from_hub(url: str, sha256: str | None, origin: str) -> Path:
 
     if not (parts := _HUB_FILE.fullmatch(url)):
         raise RobustgateError(
-            f"{origin}: {public(url)} names no file. Write hf://OWNER/REPOSITORY/FILE, or "
-            "hf://OWNER/REPOSITORY@REVISION/FILE. A token goes in HF_TOKEN."
+            f"{origin}: {strip_credentials(url)} names no file. Write hf://OWNER/REPOSITORY/FILE, "
+            "or hf://OWNER/REPOSITORY@REVISION/FILE. A token goes in HF_TOKEN."
         )
     repository, revision, name = (
         parts[1],
         parts[2] and unquote(parts[2]),
-        public(url)[parts.start(3) :],
+        strip_credentials(url)[parts.start(3) :],
     )
     if (kept := _kept(repository, revision, name)) and sha256_of(kept) == sha256:
         return kept
@@ -117,12 +117,15 @@ def _download(url: str, path: Path, origin: str) -> None:
         with _unlogged("fsspec.http"):
             system.get_file(place, str(path))
     except ImportError as error:
-        raise RobustgateError(f"{origin}: cannot read {public(url)}. {gist(error)}.") from None
+        raise RobustgateError(
+            f"{origin}: cannot read {strip_credentials(url)}. {gist(error)}."
+        ) from None
     except Exception as error:  # each file system has its own, and they quote the whole URL
         status = getattr(error, "status", None)
         cause = "not found" if isinstance(error, FileNotFoundError) else type(error).__name__
         raise RobustgateError(
-            f"{origin}: could not download {public(url)} ({f'HTTP {status}' if status else cause})"
+            f"{origin}: could not download {strip_credentials(url)} "
+            f"({f'HTTP {status}' if status else cause})"
             ". Check the address, its credentials and the connection."
         ) from None
 

@@ -14,7 +14,7 @@ from robustgate.models.checkpoints import CheckpointFiles, Weights
 from robustgate.models.preprocess import clean_input, to_batch
 from robustgate.spec.arrays import Batch
 from robustgate.spec.models import Checkpoint, ModelInfo
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import writing_to
 from robustgate.storage.files import digest, sha256_of, write_text
 from robustgate.versions import export_version

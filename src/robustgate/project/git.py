@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from robustgate.errors import RobustgateError
+from robustgate.storage.credentials import hide_in_message
 
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, feed: str = "") -> str:
@@ -26,7 +27,7 @@ def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, fee
     if done.returncode:
         lines = os.fsdecode(done.stderr).strip().splitlines() or ["no message"]
         cause = next((line for line in lines if line.startswith("fatal: ")), lines[0])
-        cause = re.sub(r"://\S*@", "://", cause.removeprefix("fatal: ").rstrip("."))
+        cause = hide_in_message(cause.removeprefix("fatal: ").rstrip("."))
         raise RobustgateError(f"git failed: {cause}.")
     return os.fsdecode(done.stdout).removesuffix("\n")
 

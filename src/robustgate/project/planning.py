@@ -25,7 +25,7 @@ from robustgate.spec.config import as_path, validate
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.params import Device, Params, Precision, Runtime, load_params
 from robustgate.spec.records import Document
-from robustgate.spec.source_urls import hide_credentials
+from robustgate.storage.credentials import hide_credentials
 from robustgate.versions import code_version, export_version, family_version
 
 logger = logging.getLogger(__name__)

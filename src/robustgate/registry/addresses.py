@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from robustgate.errors import RobustgateError
-from robustgate.spec.source_urls import hide_credentials
+from robustgate.storage.credentials import hide_credentials
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 DATABASE = "mlflow.db"
@@ -44,11 +44,6 @@ def find_store(home: Path) -> Server | Path:
             f"{_SQLITE}PATH, or unset it to use the project's {DATABASE}."
         )
     return _server(uri) if uri.lower().startswith("http") else Server(uri, {})
-
-
-def without_credentials(text: str) -> str:
-    """For messages from elsewhere. A server's error can quote the address of its database."""
-    return re.sub(r"://[^\s/]\S*[^\s/]@", "://", text)
 
 
 def _server(uri: str) -> Server:

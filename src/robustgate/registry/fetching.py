@@ -12,7 +12,7 @@ from robustgate.registry import contents
 from robustgate.registry.ledger import CHAMPION
 from robustgate.registry.references import Reference, parse_uri, resolve
 from robustgate.registry.store import Store, open_store
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 
 
 def declare_version(baseline: str, name: str, home: Path) -> Declaration:

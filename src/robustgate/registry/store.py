@@ -21,9 +21,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.registry import embedded
-from robustgate.registry.addresses import URI_VARIABLE, Server, find_store, without_credentials
+from robustgate.registry.addresses import URI_VARIABLE, Server, find_store
 from robustgate.registry.calls import TAKEN, ignoring
 from robustgate.spec.records import FORMAT_VERSION
+from robustgate.storage.credentials import hide_in_message
 
 EXPERIMENT = "robustgate"
 FORMAT_TAG = "robustgate.format_version"
@@ -168,7 +169,7 @@ def _empty(place: Server | Path) -> EmptyStoreError:
 
 
 def _failure(place: Server | Path, error: Exception) -> RobustgateError:
-    text = without_credentials(gist(error))
+    text = hide_in_message(gist(error))  # a server's error can quote its database's address
     fault = f"failed: {text[:300]}"
     remedy = f"Check {URI_VARIABLE}, and that the server is up and can reach its database"
     if "database schema" in text:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 
 from robustgate.spec.numbers import Number, Rate, Whole
 from robustgate.spec.records import Document, Record
-from robustgate.spec.urls import public
+from robustgate.storage.credentials import strip_credentials
 
 
 def _height_and_width(size: object) -> object:
@@ -117,7 +117,9 @@ class Card(Document):
 
     def without_credentials(self) -> Self:
         named = {"source": self.source, "weights": self.weights, "twin": self.twin}
-        return self.model_copy(update={key: text and public(text) for key, text in named.items()})
+        return self.model_copy(
+            update={key: text and strip_credentials(text) for key, text in named.items()}
+        )
 
     @field_validator("name")
     @classmethod
@@ -135,8 +137,9 @@ class Card(Document):
     def _known_kind(cls, source: str) -> str:
         if not _SOURCE.fullmatch(source):
             raise ValueError(
-                f"is '{public(source)}'. Write timm:NAME, torchvision:NAME, transformers:NAME, "
-                "python:MODULE:FACTORY or onnx:PATH. zoo:NAME stands in for a whole card."
+                f"is '{strip_credentials(source)}'. Write timm:NAME, torchvision:NAME, "
+                "transformers:NAME, python:MODULE:FACTORY or onnx:PATH. zoo:NAME stands in for a "
+                "whole card."
             )
         return source
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from robustgate.spec.config import load_yaml
 from robustgate.spec.numbers import Whole
 from robustgate.spec.records import Document
-from robustgate.spec.source_urls import SourceText
+from robustgate.spec.urls import SourceText
 
 CHAMPION = "champion"
 

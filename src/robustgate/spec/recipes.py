@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from robustgate.spec.numbers import LinfBudget, Number, Rate, Whole
 from robustgate.spec.records import Document, Record
-from robustgate.spec.source_urls import SourceText
 from robustgate.spec.suites import Count
+from robustgate.spec.urls import SourceText
 
 # For `true`, and for an optimiser whose rates are left out.
 _LEARNING_RATES = {"adamw": 1e-3, "sgd": 0.1}

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from robustgate.spec.numbers import Whole
 from robustgate.spec.recipes import Seed
 from robustgate.spec.records import Document, Record
-from robustgate.spec.source_urls import SourceText
 from robustgate.spec.suites import Count, Segment
+from robustgate.spec.urls import SourceText
 
 RESOLUTION = "resolution"
 MOST_RUNS = 10_000

@@ -1,15 +1,25 @@
-"""The URLs that a card may give in place of a path."""
+"""The URLs that a config file may give in place of a path."""
 
-import re
+from typing import Annotated
 
-# The second form is a password with a slash in it, as opposed to a port.
-_USER = re.compile(r"(?<=://)(?:[^/]*@|[^/:\[]*:(?!\d+(?:/|$)).*@)")
+from pydantic import AfterValidator, Field
+
+from robustgate.storage.credentials import hide_credentials
 
 
 def is_url(text: str) -> bool:
     return "://" in text
 
 
-def public(text: str) -> str:
-    """A URL without its user, password and query, any of which may be a secret."""
-    return re.sub(r"[?#].*", "", _USER.sub("", text), flags=re.DOTALL) if is_url(text) else text
+def _refuse_credentials(text: str) -> str:
+    if (shown := hide_credentials(text)) != text:
+        raise ValueError(
+            f"has credentials in its URL ({shown}), which git, DVC and the results would keep. Put "
+            "them in an environment variable, and write https://user:$PASSWORD@host/path or "
+            "https://host/path?$QUERY."
+        )
+    return text
+
+
+# A source of data or weights, in a file that is committed.
+SourceText = Annotated[str, Field(min_length=1), AfterValidator(_refuse_credentials)]

@@ -13,8 +13,8 @@ from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.cards import Card
 from robustgate.spec.config import as_path, load_yaml, validate
 from robustgate.spec.recipes import Recipe
-from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.studies import RESOLUTION, Search, Study
+from robustgate.storage.credentials import hide_credentials
 from robustgate.storage.files import digest
 
 

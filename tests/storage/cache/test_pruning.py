@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from robustgate.cli.main import app
 from robustgate.storage.cache.entries import list_entries
-from robustgate.storage.cache.leases import cache_entry, job
+from robustgate.storage.cache.in_use import cache_entry, job
 from robustgate.storage.cache.pruning import prune
 from robustgate.storage.cache.sizes import cache_limit
 from tests.support import refused, write
@@ -45,7 +45,7 @@ def test_the_least_recently_used_goes_first(home):
 
 def test_another_process_keeps_its_entry_until_it_is_killed(home):
     code = (
-        "from robustgate.storage.cache.leases import cache_entry\n"
+        "from robustgate.storage.cache.in_use import cache_entry\n"
         f"print(cache_entry('data', 'archive-{'b' * 16}'), flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

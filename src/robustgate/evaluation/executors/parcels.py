@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import writing_to
 from robustgate.storage.files import cache_home, digest, replacing, sha256_of
 

@@ -22,7 +22,7 @@ from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard, Task
 from robustgate.models.bundle import CARD, ONNX
 from robustgate.models.declarations import declare
-from robustgate.storage.cache.leases import job
+from robustgate.storage.cache.in_use import job
 from robustgate.storage.cache.pruning import within_limit
 from robustgate.storage.files import cache_home
 from robustgate.versions import measuring_versions

@@ -15,9 +15,9 @@ from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.cards import Card, Preprocess
 from robustgate.spec.config import as_path, validate
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.suites import BUILT_IN
-from robustgate.spec.urls import is_url, public
+from robustgate.spec.urls import is_url
+from robustgate.storage.credentials import hide_credentials, strip_credentials
 
 CARD = Path("registry/model.yaml")
 _PR_IMAGES = 1000  # what the margins of gates/pr.yaml are set for
@@ -111,8 +111,8 @@ def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -
         return Path(_portable(model))
     if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
         raise RobustgateError(
-            f"{public(model)} has weights, but does not say what network they are for. Give it "
-            "as --weights, with a --model such as timm:resnet18 or python:MODULE:FACTORY."
+            f"{strip_credentials(model)} has weights, but does not say what network they are for. "
+            "Give it as --weights, with a --model such as timm:resnet18 or python:MODULE:FACTORY."
         )
     if suffix == ".onnx" and not model.startswith("onnx:"):
         model = f"onnx:{model}"

@@ -10,7 +10,7 @@ from robustgate.project.git import find_commit
 from robustgate.project.revision.base_files import provide_model
 from robustgate.project.revision.checkout import open_revision
 from robustgate.spec.params import CHAMPION, load_params
-from robustgate.storage.cache.leases import cache_entry
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import is_intact, sign_folder
 from robustgate.storage.files import cache_home, digest, write_text
 from robustgate.versions import export_version

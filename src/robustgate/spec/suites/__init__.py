@@ -10,7 +10,7 @@ from robustgate.errors import RobustgateError, suggest
 from robustgate.spec.config import as_path, load_yaml
 from robustgate.spec.numbers import LinfBudget, Number, Whole
 from robustgate.spec.records import Document, Record
-from robustgate.spec.source_urls import SourceText
+from robustgate.spec.urls import SourceText
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 STANDARD_CANVAS = 224

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustgate.storage.cache.entries import Entry, list_entries
-from robustgate.storage.cache.leases import in_use_since, job, turn
+from robustgate.storage.cache.in_use import entries_lock, in_use_since, job
 from robustgate.storage.cache.sizes import LIMIT, cache_limit, show_size
 from robustgate.storage.files import cache_home
 
@@ -61,7 +61,7 @@ def within_limit(*, grace_seconds: int = 0) -> Iterator[None]:
 def _remove(entry: Entry, home: Path) -> bool:
     """A folder is moved aside first, so that half of one is never taken for an entry."""
     aside = entry.path.with_name(f"{uuid.uuid4().hex}.partial")
-    with turn(home):
+    with entries_lock(home):
         try:
             if entry.path.lstat().st_mtime_ns != entry.used:
                 return False

@@ -1,8 +1,8 @@
-"""Telling other processes which entries this one needs.
+"""Which cache entries running jobs may need, so that pruning leaves those alone.
 
-Using an entry sets its time of modification. A running job holds a lease: an empty file that dates
-its start, and a lock that the system drops if the job is killed. Whatever has been used since the
-oldest live lease began may be in use, so it is never pruned.
+Using an entry sets its time of modification. Each running job keeps a marker: an empty file that
+dates its start, and a lock that the system drops if the job is killed. Pruning skips the entries
+that were used since the oldest running job began.
 """
 
 import atexit
@@ -21,18 +21,18 @@ from robustgate.storage.files import cache_home
 
 logger = logging.getLogger(__name__)
 
-_LEASES = "leases"
+_MARKERS = "leases"  # the folder, which every release that shares the cache must agree on
 
 
 @dataclass
-class _Lease:
+class _Marker:
     start: Path
     lock: BaseFileLock
     entries: set[Path] = field(default_factory=set)
 
 
-_leases: dict[Path, _Lease] = {}
-_inherited: list[_Lease] = []
+_markers: dict[Path, _Marker] = {}
+_inherited: list[_Marker] = []
 _unwritable: set[Path] = set()
 _jobs: list[object] = []
 _threads = threading.RLock()
@@ -43,12 +43,12 @@ def cache_entry(kind: str, name: str, home: Path | None = None) -> Path:
     home = (home or cache_home()).absolute()
     path = home / kind / name
     with _threads:
-        lease = _lease(home)
-        if lease and path not in lease.entries:
+        marker = _marker(home)
+        if marker and path not in marker.entries:
             # It may not exist yet, or be another user's.
-            with suppress(OSError), turn(home):
+            with suppress(OSError), entries_lock(home):
                 os.utime(path)
-            lease.entries.add(path)
+            marker.entries.add(path)
     return path
 
 
@@ -56,13 +56,13 @@ def cache_folder(kind: str, home: Path | None = None) -> Path:
     """For scratch work towards an entry whose name is not yet known. That is spared too."""
     home = (home or cache_home()).absolute()
     with _threads:
-        _lease(home)
+        _marker(home)
     return home / kind
 
 
 @contextmanager
 def job() -> Iterator[None]:
-    """For a process that outlives its work, such as a notebook: give up the leases afterwards."""
+    """For a process that outlives its work, such as a notebook: give up the markers afterwards."""
     with _threads:
         _jobs.append(token := object())
     try:
@@ -74,16 +74,16 @@ def job() -> Iterator[None]:
                 _release()
 
 
-def turn(home: Path) -> BaseFileLock:
+def entries_lock(home: Path) -> BaseFileLock:
     """Held for a moment to claim an entry or to remove one, so that the two never cross."""
-    return FileLock(home / _LEASES / "turn.lock")
+    return FileLock(home / _MARKERS / "turn.lock")
 
 
 def in_use_since(home: Path) -> int | None:
-    """When the oldest running job began, in the file system's nanoseconds. Clears dead leases."""
+    """When the oldest running job began, in the file system's nanoseconds. Clears dead markers."""
     starts = []
-    with turn(home):
-        for start in (home / _LEASES).glob("*.start"):
+    with entries_lock(home):
+        for start in (home / _MARKERS).glob("*.start"):
             try:
                 with FileLock(start.with_suffix(".lock"), timeout=0):
                     pass
@@ -95,31 +95,31 @@ def in_use_since(home: Path) -> int | None:
     return min(starts, default=None)
 
 
-def _lease(home: Path) -> _Lease | None:
+def _marker(home: Path) -> _Marker | None:
     if home in _unwritable:
         return None
-    if home not in _leases or not _leases[home].start.exists():
-        start = home / _LEASES / f"{uuid.uuid4().hex}.start"
+    if home not in _markers or not _markers[home].start.exists():
+        start = home / _MARKERS / f"{uuid.uuid4().hex}.start"
         lock = FileLock(start.with_suffix(".lock"), thread_local=False)
         try:
             start.parent.mkdir(parents=True, exist_ok=True)
             lock.acquire()
             start.touch()
-        except OSError as error:  # reading needs no lease, and a write will raise for itself
+        except OSError as error:  # reading needs no marker, and a write will raise for itself
             logger.warning("The cache at %s cannot be written to (%s).", home, error.strerror)
             _unwritable.add(home)
             return None
-        _leases[home] = _Lease(start, lock)
-    return _leases[home]
+        _markers[home] = _Marker(start, lock)
+    return _markers[home]
 
 
 @atexit.register
 def _release() -> None:
     _unwritable.clear()
-    while _leases:
-        _, lease = _leases.popitem()
-        lease.lock.release()
-        _remove(lease.start)
+    while _markers:
+        _, marker = _markers.popitem()
+        marker.lock.release()
+        _remove(marker.start)
 
 
 def _remove(start: Path) -> None:
@@ -130,8 +130,8 @@ def _remove(start: Path) -> None:
 
 def _disown() -> None:
     """A forked child shares its parent's locks, and must neither release nor drop them."""
-    _inherited.extend(_leases.values())
-    _leases.clear()
+    _inherited.extend(_markers.values())
+    _markers.clear()
 
 
 if hasattr(os, "register_at_fork"):

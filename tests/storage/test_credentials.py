@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robustgate.spec.params import load_params
-from robustgate.spec.source_urls import hide_credentials
 from robustgate.spec.suites import load_suite
+from robustgate.storage.credentials import hide_credentials, hide_in_message
 from tests.support import refused, write
 
 
@@ -57,3 +57,8 @@ def test_files_that_are_committed_may_not_hold_them(tmp_path):
     with refused("dataset.sources.night has credentials") as second:
         load_suite(str(write(tmp_path / "suite.yaml", f"dataset:\n  sources:\n    night: {url}\n")))
     assert "hunter2" not in f"{first.value} {second.value}"
+
+
+def test_a_message_keeps_its_words():
+    said = "GET http://ann:secret@host:80/a?key=secret gave 403, so write to admin@host"
+    assert hide_in_message(said) == "GET http://***@host:80/a?*** gave 403, so write to admin@host"

@@ -1,4 +1,4 @@
-"""URLs in a data source, and the credentials that they may carry.
+"""Keeping the credentials in URLs out of logs, errors and stored files.
 
 Credentials can be in two places: before the `@`, and in the query. Either may be `$NAME`, for the
 value of an environment variable; a URL written so is safe to store, and still opens later.
@@ -6,10 +6,7 @@ value of an environment variable; a URL written so is safe to store, and still o
 
 import os
 import re
-from typing import Annotated
 from urllib.parse import quote
-
-from pydantic import AfterValidator, Field
 
 from robustgate.errors import RobustgateError
 
@@ -32,8 +29,18 @@ _PUBLIC_KEYS = frozenset({"dl", "download", "generation", "raw", "ref", "version
 
 
 def hide_credentials(text: str) -> str:
-    """`text` as it may be shown and stored."""
+    """A URL, or a source made of several, as it may be shown and stored."""
     return _QUERY.sub(_hide_query, _USER.sub(_hide_user, text))
+
+
+def hide_in_message(message: str) -> str:
+    """For another program's message, in which a space ends a URL."""
+    return " ".join(map(hide_credentials, message.split(" ")))
+
+
+def strip_credentials(url: str) -> str:
+    """With no user and no query at all, so that it names the same file whoever fetches it."""
+    return re.split("[?#]", _USER.sub(r"\1", url))[0] if "://" in url else url
 
 
 def ready_to_open(url: str) -> str:
@@ -81,17 +88,3 @@ def _hide_query(match: re.Match[str]) -> str:
         return key.lower() in _PUBLIC_KEYS or _VARIABLE.fullmatch(value or key) is not None
 
     return match[0] if all(map(is_harmless, match[2].split("&"))) else match[1] + HIDDEN
-
-
-def _without_credentials(text: str) -> str:
-    if (shown := hide_credentials(text)) != text:
-        raise ValueError(
-            f"has credentials in its URL ({shown}), which git, DVC and the results would keep. Put "
-            "them in an environment variable, and write https://user:$PASSWORD@host/path or "
-            "https://host/path?$QUERY."
-        )
-    return text
-
-
-# A source of data or weights, in a file that is committed.
-SourceText = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
