@@ -11,8 +11,8 @@ from robustgate import Results, Verdict
 from robustgate.evaluation.plan import plan_suite
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model
+from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
-from robustgate.registry.versions import register
 from robustgate.spec.config import load_yaml
 from robustgate.spec.params import load_params
 from robustgate.spec.recipes import Training

@@ -74,8 +74,8 @@ def measure(rig: Rig) -> Iterator[Figure]:
 
 def _register(results: Results, files: Model, folder: Path) -> None:
     from robustgate.registry.addresses import URI_VARIABLE
+    from robustgate.registry.registration import register
     from robustgate.registry.store import open_store
-    from robustgate.registry.versions import register
 
     os.environ.pop(URI_VARIABLE, None)  # made-up results must not reach the user's server
     with chdir(folder), open_store(folder) as store:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from robustgate.evaluation.plan import plan_suite
 from robustgate.models.declarations import declare
-from robustgate.project.init import requirements
+from robustgate.project.init import workflows as requirements
 from robustgate.project.init.scaffold import init
 from robustgate.project.planning import read_params, read_request
 from tests.project.support import git, run, write_model

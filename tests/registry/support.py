@@ -15,9 +15,9 @@ from robustgate.registry import promotion
 from robustgate.registry.history import read_history
 from robustgate.registry.promotion import Request
 from robustgate.registry.references import Reference, resolve
+from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
-from robustgate.registry.versions import register
 from robustgate.reports import write_reports
 from tests.support import make_results, write_colour_onnx
 

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.registry.fetching import declare_version
+from robustgate.registry.baseline import declare_version
 from tests.project.support import run
 from tests.registry.support import NAME, ProcessGroup
 

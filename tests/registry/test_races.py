@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 
 from robustgate import RobustgateError
-from robustgate.registry.contents import download
-from robustgate.registry.ledger import Change, append, read_ledger, settle
+from robustgate.registry.champion import Change, append, read_ledger, settle
+from robustgate.registry.model_files import download
 from robustgate.registry.references import find_version
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import stored_verdict

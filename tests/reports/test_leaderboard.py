@@ -4,8 +4,8 @@ import pytest
 
 from robustgate.models.model import Model
 from robustgate.project.leaderboards import leaderboard
+from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
-from robustgate.registry.versions import register
 from robustgate.results.table import Prediction, Row
 from robustgate.spec.cards import About
 from tests.project.support import run

@@ -64,11 +64,11 @@ def promote(
       robustgate promote 3 --force --reason "Fixes the outage; fog can wait"
     """
     with command():
-        from robustgate.project import promoting
+        from robustgate.project import releases
         from robustgate.registry.promotion import NotPassedError
 
         try:
-            print(promoting.promote(version, name, reason, first=first, force=force))
+            print(releases.promote(version, name, reason, first=first, force=force))
         except NotPassedError as refusal:
             print(refusal, file=sys.stderr)
             sys.exit(OUTCOMES[refusal.outcome])
@@ -85,9 +85,9 @@ def rollback(reason: Reason = None, name: Name = None) -> None:
       robustgate rollback --reason "Too many misses at night"
     """
     with command():
-        from robustgate.project import promoting
+        from robustgate.project import releases
 
-        print(promoting.rollback(name, reason))
+        print(releases.rollback(name, reason))
 
 
 @app.command()
@@ -103,8 +103,8 @@ def history(
       robustgate history --json | jq .champion
     """
     with command():
-        from robustgate.project import promoting
-        from robustgate.project.history import render_history
+        from robustgate.project import releases
+        from robustgate.project.history_table import render_history
 
-        found = promoting.history(name)
+        found = releases.history(name)
         print(found.model_dump_json(indent=2) if as_json else render_history(found))

@@ -54,7 +54,7 @@ def _within(folder: Path) -> list[Path]:
 
 
 def _from_mlflow() -> list[tuple[str, Results]]:
-    from robustgate.registry.measured import registered_results
+    from robustgate.registry.result_runs import registered_results
     from robustgate.registry.store import EmptyStoreError, open_store
 
     with suppress(EmptyStoreError), open_store(layout.home(), create=False) as store:

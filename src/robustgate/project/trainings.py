@@ -158,7 +158,7 @@ class _Logbook:
     def write(self, folder: Path, record: Training | None) -> None:
         if self.home and record:
             from robustgate.registry.store import open_store
-            from robustgate.registry.trainings import log_training
+            from robustgate.registry.training_runs import log_training
 
             with open_store(self.home) as store:
                 log_training(store, record, folder.relative_to(self.root).as_posix(), folder / CARD)

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 from mlflow.entities.model_registry import ModelVersion
 
-from robustgate.registry.calls import MISSING, ignoring
-from robustgate.registry.contents import FINGERPRINT_TAG
-from robustgate.registry.ledger import Change, read_ledger
+from robustgate.registry.champion import Change, read_ledger
+from robustgate.registry.mlflow_helpers import MISSING, ignoring
+from robustgate.registry.model_files import FINGERPRINT_TAG
 from robustgate.registry.references import all_versions
+from robustgate.registry.registration import MEASURED_TAG, RUN_TAG
 from robustgate.registry.store import Store
 from robustgate.registry.verdicts import REPORTS_TAG, VERDICT_TAG
-from robustgate.registry.versions import MEASURED_TAG, RUN_TAG
 from robustgate.results.metrics import headlines
 from robustgate.spec.records import Document, Record
 

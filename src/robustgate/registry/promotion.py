@@ -12,8 +12,8 @@ from mlflow.entities.model_registry import ModelVersion
 from robustgate.errors import RobustgateError, listing
 from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Verdict
-from robustgate.registry import contents
-from robustgate.registry.ledger import Action, Change, Ledger, append, read_ledger, settle
+from robustgate.registry import model_files
+from robustgate.registry.champion import Action, Change, Ledger, append, read_ledger, settle
 from robustgate.registry.references import find_version, uri_of
 from robustgate.registry.store import Store
 from robustgate.registry.verdicts import REPORTS_TAG, stored_verdict
@@ -111,7 +111,7 @@ def rollback(store: Store, name: str, request: Request) -> Change:
             f"{name} has no earlier champion to restore. To choose a version yourself, run "
             "robustgate promote VERSION --force --reason TEXT."
         )
-    if contents.is_ours(store, version):
+    if model_files.is_ours(store, version):
         _verify(store, version)
     winner = append(store, ledger, _change(ledger, "rollback", number, request))
     if winner.version != number:
@@ -171,13 +171,13 @@ def _require_the_champion_as_baseline(
     if ledger.champion is None:
         return
     champion = store.client.get_model_version(ledger.name, str(ledger.champion))
-    if not contents.is_ours(store, champion):
+    if not model_files.is_ours(store, champion):
         raise RobustgateError(
             f"The champion, {uri_of(champion)}, was not registered by robustgate, so no verdict is "
             "known to be against it. To replace it, add --force --reason TEXT."
         )
     baseline = verdict.baseline
-    if baseline is None or baseline.fingerprint != contents.fingerprint_of(store, champion):
+    if baseline is None or baseline.fingerprint != model_files.fingerprint_of(store, champion):
         against = f"against {baseline.title}" if baseline else "without a baseline"
         raise RobustgateError(
             f"{uri_of(version)} passed {against}, but the champion is now another model, "
@@ -188,7 +188,7 @@ def _require_the_champion_as_baseline(
 def _verify(store: Store, version: ModelVersion) -> None:
     """Never from the cache: what matters is what a server would load."""
     with TemporaryDirectory() as scratch:
-        contents.download(store, version, Path(scratch, "bundle"))
+        model_files.download(store, version, Path(scratch, "bundle"))
 
 
 def _change(ledger: Ledger, action: Action, version: int, request: Request) -> Change:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError, listing
-from robustgate.registry.calls import MISSING, every, ignoring
-from robustgate.registry.ledger import CHAMPION, read_ledger
+from robustgate.registry.champion import CHAMPION, read_ledger
+from robustgate.registry.mlflow_helpers import MISSING, every, ignoring
 from robustgate.registry.store import TO_BEGIN, Store
 from robustgate.spec.records import Record
 

@@ -20,9 +20,9 @@ from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.registry import embedded
+from robustgate.registry import sqlite
 from robustgate.registry.addresses import URI_VARIABLE, Server, find_store
-from robustgate.registry.calls import TAKEN, ignoring
+from robustgate.registry.mlflow_helpers import TAKEN, ignoring
 from robustgate.spec.records import FORMAT_VERSION
 from robustgate.storage.credentials import hide_in_message
 
@@ -77,7 +77,7 @@ def open_store(home: Path, *, create: bool = True) -> Iterator[Store]:
                 uri, artifacts = place.uri, None
             else:
                 stack.enter_context(_locked(place, create))
-                uri, artifacts = embedded.database_uri(place), embedded.artifacts_uri(place)
+                uri, artifacts = sqlite.database_uri(place), sqlite.artifacts_uri(place)
             stack.enter_context(_as_global(uri))
             client = MlflowClient(uri, uri)
             with _environment(first_call):
@@ -93,14 +93,14 @@ def open_store(home: Path, *, create: bool = True) -> Iterator[Store]:
 @contextmanager
 def _locked(database: Path, create: bool) -> Iterator[None]:
     """SQLite has one writer at a time, so processes wait for their turn here, with no timeout."""
-    if not (create or embedded.exists(database)):
+    if not (create or sqlite.exists(database)):
         raise _empty(database)
     with FileLock(f"{database}.lock"):
-        if embedded.exists(database):
-            embedded.require_no_upgrade(database, EXPERIMENT)
-            embedded.follow_move(database, EXPERIMENT)
+        if sqlite.exists(database):
+            sqlite.require_no_upgrade(database, EXPERIMENT)
+            sqlite.follow_move(database, EXPERIMENT)
         else:
-            embedded.create(database)
+            sqlite.create(database)
         yield
 
 

@@ -9,9 +9,9 @@ from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
-from robustgate.registry.calls import MISSING, ignoring, repeated_on_collision
-from robustgate.registry.contents import fingerprint_of
-from robustgate.registry.ledger import read_ledger
+from robustgate.registry.champion import read_ledger
+from robustgate.registry.mlflow_helpers import MISSING, ignoring, repeated_on_collision
+from robustgate.registry.model_files import fingerprint_of
 from robustgate.registry.references import Registration, uri_of
 from robustgate.registry.store import Store
 from robustgate.reports import VERDICT

@@ -10,8 +10,8 @@ from pathlib import Path
 from robustgate.errors import RobustgateError, gist
 from robustgate.project import layout
 from robustgate.project.git import git
-from robustgate.project.init.drafts import Draft, draft, quoted
-from robustgate.project.init.requirements import requirements
+from robustgate.project.init.card_and_params import Draft, draft, quoted
+from robustgate.project.init.workflows import requirements
 from robustgate.storage.files import write_text
 
 TEMPLATES = Path(__file__).parent / "templates"

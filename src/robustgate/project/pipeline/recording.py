@@ -6,14 +6,14 @@ import os
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
 from robustgate.project import layout
-from robustgate.project.identity import git_tags
+from robustgate.project.authorship import git_tags
 from robustgate.project.layout import REPRO, Role
 from robustgate.project.pipeline.freshness import current_verdict
 from robustgate.project.pipeline.model_stages import model_files
 from robustgate.project.pipeline.stages import collected_results
-from robustgate.project.promoting import measured_model
-from robustgate.registry import versions
-from robustgate.registry.ledger import read_ledger
+from robustgate.project.releases import measured_model
+from robustgate.registry import registration
+from robustgate.registry.champion import read_ledger
 from robustgate.registry.references import Registration
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
@@ -34,8 +34,8 @@ def register() -> None:
     models = {}
     with open_store(layout.home()) as store:
         for role in sorted(results):  # the baseline is the older model, so it goes first
-            purpose: versions.Purpose = "trial" if _is_experiment() else role
-            entry = versions.register(store, results[role], model_files(role), tags, purpose)
+            purpose: registration.Purpose = "trial" if _is_experiment() else role
+            entry = registration.register(store, results[role], model_files(role), tags, purpose)
             models[role] = entry
             title = results[role].provenance.model.title
             logger.info("%s is models:/%s/%d", title, entry.name, entry.version)

@@ -20,7 +20,7 @@ _TITLE = "title.txt"
 
 def declare_baseline(baseline: str, candidate: Declaration) -> Declaration:
     if baseline == CHAMPION or baseline.startswith("models:"):
-        from robustgate.registry.fetching import declare_version
+        from robustgate.registry.baseline import declare_version
 
         return declare_version(baseline, candidate.card.name, layout.home())
     if baseline.startswith("git:"):

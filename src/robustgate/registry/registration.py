@@ -14,9 +14,9 @@ from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
 from robustgate.models.model import Model
-from robustgate.registry import contents
-from robustgate.registry.calls import TAKEN, ignoring, repeated_on_collision
-from robustgate.registry.contents import FINGERPRINT_TAG
+from robustgate.registry import model_files
+from robustgate.registry.mlflow_helpers import TAKEN, ignoring, repeated_on_collision
+from robustgate.registry.model_files import FINGERPRINT_TAG
 from robustgate.registry.references import Registration, all_versions
 from robustgate.registry.store import FORMAT_TAG, Store
 from robustgate.registry.verdicts import clear_verdict
@@ -49,8 +49,8 @@ def register(
     run = _find_run(store, results) or _create_run(store, results, tags)
     run_id = run.info.run_id
     version = version_of(store, model) or _create_version(store, files, run_id)
-    logged = contents.logged_model(store, version)
-    contents.upload(store, logged, files)
+    logged = model_files.logged_model(store, version)
+    model_files.upload(store, logged, files)
     _log_results(store, run, results, logged.model_id)
     _show_results(store, version, results, run_id, purpose)
     return Registration(
@@ -63,8 +63,8 @@ def version_of(store: Store, model: ModelInfo) -> ModelVersion | None:
     for version in all_versions(
         store, model.name, f"tags.`{FINGERPRINT_TAG}` = '{model.fingerprint}'"
     ):
-        ours = contents.is_ours(store, version)
-        if ours and contents.fingerprint_of(store, version) == model.fingerprint:
+        ours = model_files.is_ours(store, version)
+        if ours and model_files.fingerprint_of(store, version) == model.fingerprint:
             return version
     return None
 
@@ -125,7 +125,7 @@ def _create_version(store: Store, files: Model, run_id: str) -> ModelVersion:
     logged = client.create_logged_model(
         store.experiment_id, name, source_run_id=run_id, params=_model_params(model)
     )
-    contents.upload(store, logged, files)
+    model_files.upload(store, logged, files)
     client.finalize_logged_model(logged.model_id, "READY")
     # Another machine may have registered the same model during the upload, or do so right now.
     # Numbers are given in order, so the later of two always sees the earlier, and withdraws.
@@ -182,7 +182,7 @@ def _log_results(store: Store, run: Run, results: Results, model_id: str) -> Non
 
 def _model_params(model: ModelInfo) -> dict[str, str]:
     return {
-        contents.FINGERPRINT_PARAM: model.fingerprint,
+        model_files.FINGERPRINT_PARAM: model.fingerprint,
         "source": model.source,
         "weights_sha256": model.weights_sha256,
         "onnx_sha256": model.onnx_sha256,

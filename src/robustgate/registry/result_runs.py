@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
-from robustgate.registry.calls import every
-from robustgate.registry.contents import FINGERPRINT_TAG
+from robustgate.registry.mlflow_helpers import every
+from robustgate.registry.model_files import FINGERPRINT_TAG
+from robustgate.registry.registration import RESULTS_TAG
 from robustgate.registry.store import Store
-from robustgate.registry.versions import RESULTS_TAG
 from robustgate.results.results import Results
 
 

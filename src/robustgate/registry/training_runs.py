@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mlflow.entities import Metric, Param
 
-from robustgate.registry.calls import repeated_on_collision
+from robustgate.registry.mlflow_helpers import repeated_on_collision
 from robustgate.registry.store import FORMAT_TAG, Store
 from robustgate.spec.recipes import Training
 from robustgate.spec.records import FORMAT_VERSION

@@ -5,14 +5,14 @@ import re
 from robustgate.errors import RobustgateError
 from robustgate.models.declarations import declare
 from robustgate.project import layout
-from robustgate.project.identity import actor
+from robustgate.project.authorship import actor
 from robustgate.registry import promotion
+from robustgate.registry.champion import Change
 from robustgate.registry.history import History, read_history
-from robustgate.registry.ledger import Change
 from robustgate.registry.promotion import Request
 from robustgate.registry.references import Reference, parse_uri, resolve, uri_of
+from robustgate.registry.registration import version_of
 from robustgate.registry.store import open_store
-from robustgate.registry.versions import version_of
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import PROVENANCE
 from robustgate.spec.cards import Card

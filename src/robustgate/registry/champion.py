@@ -23,7 +23,13 @@ from pydantic import ValidationError
 
 from robustgate.errors import RobustgateError, suggest
 from robustgate.gates.statistics import Outcome
-from robustgate.registry.calls import MISSING, TAKEN, every, ignoring, repeated_on_collision
+from robustgate.registry.mlflow_helpers import (
+    MISSING,
+    TAKEN,
+    every,
+    ignoring,
+    repeated_on_collision,
+)
 from robustgate.registry.store import TO_BEGIN, Store
 from robustgate.spec.records import Document, explain
 from robustgate.storage.files import digest

@@ -2,7 +2,7 @@
 
 import pytest
 
-from robustgate.registry.fetching import declare_version
+from robustgate.registry.baseline import declare_version
 from robustgate.storage.files import sha256_of
 from tests.registry.support import NAME
 from tests.support import refused, write, write_colour_onnx

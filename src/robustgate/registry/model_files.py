@@ -19,8 +19,8 @@ from pydantic import Field, ValidationError
 from robustgate.errors import RobustgateError
 from robustgate.models.bundle import write_bundle
 from robustgate.models.model import Model
-from robustgate.registry.calls import MISSING, ignoring
 from robustgate.registry.flavor import MLMODEL, ONNX, describes, save_flavor
+from robustgate.registry.mlflow_helpers import MISSING, ignoring
 from robustgate.registry.references import uri_of
 from robustgate.registry.store import Store
 from robustgate.spec.models import ModelInfo

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from robustgate.registry.champion import Action, Change
 from robustgate.registry.history import History, Version
-from robustgate.registry.ledger import Action, Change
 from robustgate.reports.cells import figure, printable, shorten
 
 _ACTIONS: dict[Action, str] = {

@@ -7,10 +7,10 @@ import mlflow
 import pytest
 
 from robustgate import Results
-from robustgate.registry.calls import every
+from robustgate.registry.mlflow_helpers import every
+from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
-from robustgate.registry.versions import register
 from robustgate.reports import VERDICT
 from robustgate.storage.files import sha256_of
 from tests.registry.support import NAME, measured

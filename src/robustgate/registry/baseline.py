@@ -8,8 +8,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.models.bundle import CARD
 from robustgate.models.declarations import Declaration, declare
-from robustgate.registry import contents
-from robustgate.registry.ledger import CHAMPION
+from robustgate.registry import model_files
+from robustgate.registry.champion import CHAMPION
 from robustgate.registry.references import Reference, parse_uri, resolve
 from robustgate.registry.store import Store, open_store
 from robustgate.storage.cache.in_use import cache_entry
@@ -32,13 +32,13 @@ def declare_version(baseline: str, name: str, home: Path) -> Declaration:
 
 
 def _cached_bundle(store: Store, version: ModelVersion) -> Path:
-    sha256 = contents.contents_of(store, version).sha256
+    sha256 = model_files.contents_of(store, version).sha256
     bundle = cache_entry("versions", sha256)
     bundle.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{bundle}.lock"):
-        intact = contents.bundle_sha256(bundle) == sha256
-        fingerprint = contents.read_model(bundle).fingerprint if intact else None
-        if fingerprint != contents.fingerprint_of(store, version):
+        intact = model_files.bundle_sha256(bundle) == sha256
+        fingerprint = model_files.read_model(bundle).fingerprint if intact else None
+        if fingerprint != model_files.fingerprint_of(store, version):
             shutil.rmtree(bundle, ignore_errors=True)
-            contents.download(store, version, bundle)
+            model_files.download(store, version, bundle)
     return bundle
