@@ -25,11 +25,11 @@ def main() -> None:
     results = robustgate.evaluate(card, data, images=100, suite=HERE / "attacks.yaml")
     clean = results.to_dataframe().query("condition == 'clean'")
 
-    checkpoint, pulled = pull_checkpoint(declare(card))
+    checkpoint, torch_model, _ = pull_checkpoint(declare(card))
     photos = (np.asarray(Image.open(data / name).convert("RGB")) for name in clean["image"])
     images = torch.from_numpy(to_batch([clean_input(p, checkpoint.preprocess) for p in photos]))
     labels = torch.tensor(clean["label"].tolist())
-    model = foolbox.PyTorchModel(build_network(checkpoint, pulled.weights), (0, 1), "cpu")
+    model = foolbox.PyTorchModel(build_network(torch_model), (0, 1), "cpu")
     torch.manual_seed(0)
     attack = foolbox.attacks.LinfPGD(rel_stepsize=3 / 40, steps=20)
     *_, broken = attack(model, images, labels, epsilons=BUDGET)

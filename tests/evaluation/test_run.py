@@ -32,7 +32,7 @@ def measure(tmp_path, monkeypatch):
         model = write_colour_onnx(tmp_path / "model.onnx", scale).model_copy(update=change)
         settings = replace(Settings(0, "cpu", tmp_path / "cache"), **settings)
         evidence = Evidence(pull_manifest(open_source(str(photos)), images, 0), defaultdict(tuple))
-        files = Model(model, tmp_path / "model.onnx", tmp_path / "unused")
+        files = Model(model, tmp_path / "model.onnx", None)
         return run_evaluation(files, evidence, plan_suite(suite, only), settings)
 
     return measure

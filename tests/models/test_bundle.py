@@ -67,12 +67,12 @@ def test_a_factory_brings_the_modules_it_imports_and_no_others(project, tmp_path
 
 def test_a_factory_that_reads_a_file_is_stored_with_a_warning(project, tmp_path, caplog):
     write(project / "side.txt", "32")
-    pool = "torch.nn.AvgPool2d(int(open('side.txt').read()))"
+    pool = "torch.nn.AvgPool2d(int(open(__file__.replace('net.py', 'side.txt')).read()))"
     write(project / "net.py", f"import torch\nmake = lambda: {pool}")
     card = write(
         project / "card.yaml", f"source: python:net:make\nclasses: [r, g, b]\n{PREPROCESS}"
     )
-    rebuilt(exported(card), tmp_path)
+    write_bundle(exported(card), tmp_path / "bundle")
     assert "cannot be attacked" in caplog.text
     assert "side.txt" in caplog.text
 

@@ -65,12 +65,12 @@ def test_timm_is_built_with_the_one_channel_and_one_output_that_its_weights_have
     own = timm.create_model("test_resnet", in_chans=1, num_classes=1).eval()
     torch.save(own.state_dict(), tmp_path / "w.pt")
     text = "source: timm:test_resnet\nweights: w.pt\nclasses: [well, ill]\npreprocess: "
-    checkpoint, files = pulled(write(tmp_path / "card.yaml", text + "{mean: 0.25, std: 0.5}"))
+    _, torch_model, _ = pulled(write(tmp_path / "card.yaml", text + "{mean: 0.25, std: 0.5}"))
     grey = 0.299 * 0.9 + 0.587 * 0.5 + 0.114 * 0.1
     expected = own(torch.full((1, 1, 8, 8), (grey - 0.25) / 0.5)).item()
-    logits = build_network(checkpoint, files.weights)(COLOUR)
+    logits = build_network(torch_model)(COLOUR)
     assert logits[0].tolist() == pytest.approx([0, expected], abs=1e-6)
 
-    checkpoint, files = pulled(write(tmp_path / "card.yaml", text + "{mean: [0.1, 0.2, 0.3]}"))
+    _, torch_model, _ = pulled(write(tmp_path / "card.yaml", text + "{mean: [0.1, 0.2, 0.3]}"))
     with refused("takes one channel", "one number each"):
-        build_network(checkpoint, files.weights)
+        build_network(torch_model)

@@ -43,7 +43,7 @@ def test_the_card_and_its_weights_are_read_afresh(pull, tiny, tmp_path):
 
 def test_published_weights_are_looked_up_afresh_and_still_checked(pull, tmp_path, monkeypatch):
     card = write(tmp_path / "card.yaml", f"source: {PUBLISHED}\n")
-    (checkpoint, _), _ = pull(card)
+    (checkpoint, _, _), _ = pull(card)
     newer = write(tmp_path / "model.safetensors", "a later revision")
     monkeypatch.setattr(descriptions, "published_on_hub", lambda *place: newer)
     assert pull(card)[0][1].weights == newer

@@ -36,8 +36,8 @@ def checkout(folder, value, home):
 
 def network_in(folder):
     with chdir(folder):
-        checkpoint, files = pulled("registry/card.yaml")
-        return build_network(checkpoint, files.weights)
+        _checkpoint, torch_model, _ = pulled("registry/card.yaml")
+        return build_network(torch_model)
 
 
 def values(network):

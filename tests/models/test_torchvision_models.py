@@ -30,11 +30,11 @@ def lively(name, **options):
 
 
 def assert_predicts_as(network, transform, card, photo):
-    checkpoint, files = pulled(card)
+    checkpoint, torch_model, _ = pulled(card)
     batch = to_batch([clean_input(photo, checkpoint.preprocess)])
     with torch.no_grad():
         expected = network(transform(Image.fromarray(photo))[None]).numpy()
-    actual = place_network(checkpoint, files.weights, "cpu").score(batch)
+    actual = place_network(torch_model, "cpu").score(batch)
     assert np.abs(actual - expected).max() < 1e-3 * np.ptp(expected)
 
 
@@ -71,9 +71,9 @@ def test_own_weights_get_their_recipes_preprocessing(tmp_path, sample_photos, so
     text = f"source: torchvision:{source}\nweights: w.pt\nclasses: [a, b, c]"
     transform = models.get_model_weights(name)[tag].transforms()
     assert_predicts_as(network, transform, write(tmp_path / "card.yaml", text), sample_photos[1])
-    checkpoint, files = pulled(write(tmp_path / "card.yaml", text.replace(", c", "")))
+    _checkpoint, torch_model, _ = pulled(write(tmp_path / "card.yaml", text.replace(", c", "")))
     with refused("misshapen", "[3"):
-        build_network(checkpoint, files.weights)
+        build_network(torch_model)
 
 
 def test_a_crop_gives_back_exactly_the_side_that_it_was_made_from():

@@ -82,8 +82,8 @@ def test_imagenets_labels_become_wordnet_ids(saved, tmp_path):
 def test_a_cards_own_weights_are_loaded_strictly(saved, tmp_path):
     def network(state):
         torch.save({"state_dict": state}, tmp_path / "tuned.ckpt")
-        checkpoint, files = pulled(card)
-        return build_network(checkpoint, files.weights)
+        _checkpoint, torch_model, _ = pulled(card)
+        return build_network(torch_model)
 
     card = write(saved[1], "source: transformers:vit\nweights: tuned.ckpt\nclasses: [no, yes]")
     state = {f"model.{key}": value for key, value in tiny_vit("ab").state_dict().items()}

@@ -100,8 +100,8 @@ def test_it_builds_exports_with_parity_and_takes_an_attack_step(name, sample_pho
 
 
 def test_a_zoo_name_stands_for_its_card():
-    checkpoint, _ = pull_checkpoint(declare("zoo:resnet18"))
-    bare, _ = pull_checkpoint(declare("timm:resnet18.a1_in1k"))
+    checkpoint, _, _ = pull_checkpoint(declare("zoo:resnet18"))
+    bare, _, _ = pull_checkpoint(declare("timm:resnet18.a1_in1k"))
     assert checkpoint.weights_sha256 == bare.weights_sha256
     assert zoo.about(bare) == checkpoint.about
     assert zoo.about(describe_model(twin=bare)) == About(family="ResNet", parameters=11_689_512)

@@ -35,7 +35,7 @@ def test_the_history_means_the_same(stored):
 
 
 def test_its_bundles_and_verdicts_are_still_accepted(stored):
-    champion, _ = pull_checkpoint(declare_version("champion", NAME, stored.home))
+    champion, _, _ = pull_checkpoint(declare_version("champion", NAME, stored.home))
     assert (champion.title, champion.preprocess.size) == ("classifier v4 (champion)", (32, 32))
     assert [stored.rollback().version for _ in range(2)] == [3, 1]
     assert stored.promote(2, reason="It was the camera").verdict == "pass"

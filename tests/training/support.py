@@ -51,8 +51,8 @@ def weights(folder):
 
 
 def network(folder):
-    checkpoint, pulled = pull_checkpoint(declare(str(folder / "card.yaml")))
-    return build_network(checkpoint, pulled.weights)
+    _, torch_model, _ = pull_checkpoint(declare(str(folder / "card.yaml")))
+    return build_network(torch_model)
 
 
 def same(one, other, **tolerance):

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
-from robustgate.models.checkpoints import Weights, pull_checkpoint
-from robustgate.models.declarations import declare
-from robustgate.models.model import Model
+from robustgate.models.model import Model, load_torch_model
 from robustgate.spec.conditions import FamilyPlan
-from robustgate.spec.models import Checkpoint, ModelInfo
+from robustgate.spec.models import ModelInfo
 from robustgate.spec.params import Runtime
 from robustgate.storage.files import digest
 from robustgate.versions import family_version
@@ -18,25 +16,10 @@ def torch_identities(files: Model, plans: Sequence[FamilyPlan], runtime: Runtime
     """A hash of the torch models that have a say: through gradients, or as the runtime."""
     attacks = [c for plan in plans if plan.family == "attack" for c in plan.conditions]
     surrogates = sorted({c.surrogate or "" for c in attacks} - {""})
-    pulls = [pull_checkpoint(declare(card)) for card in surrogates]
-    used = [(checkpoint, pulled.weights) for checkpoint, pulled in pulls]
+    used: list[str | None] = [load_torch_model(card).sha256 for card in surrogates]
     if attacks or runtime == "torch":
-        used.append((files.info, files.weights))
-    return digest([_identity(model.torch_model, weights) for model, weights in used])
-
-
-def _identity(checkpoint: Checkpoint | None, weights: Weights) -> str | None:
-    if checkpoint is None:
-        return None
-    facts = {"source", "weights_sha256", "weights_key", "preprocess", "config", "options"}
-    hashed = checkpoint.model_dump(mode="json", include=facts)
-    if not checkpoint.runs_own_code:
-        return digest(hashed)
-    from robustgate.models.network import behaviour_hash
-
-    return digest(
-        hashed, checkpoint.code and checkpoint.code.sha256, behaviour_hash(checkpoint, weights)
-    )
+        used.append(files.torch_sha256)
+    return digest(used)
 
 
 def shard_key(shard: Shard, model: ModelInfo, torch_models: str, settings: Settings) -> str:

@@ -1,68 +1,82 @@
 """A model as one folder that needs no network and no project, such as a registry keeps."""
 
 import logging
+import pickle
 import shutil
 from collections.abc import Mapping
-from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
 from robustgate.errors import RobustgateError
-from robustgate.models.checkpoints import Weights, pull_checkpoint
-from robustgate.models.declarations import SAVED_CONFIG, declare
-from robustgate.models.model import Model
+from robustgate.models.declarations import SAVED_CONFIG
+from robustgate.models.model import Model, load_torch_model
+from robustgate.models.torch_model import TorchModel
 from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import sha256_of, write_json
 
 logger = logging.getLogger(__name__)
 
 CARD, ONNX, WEIGHTS = "card.yaml", "model.onnx", "weights.safetensors"
-_TWIN = "twin"
+_TWIN, _PICKLE = "twin", "module.pickle"
 
 
-def write_bundle(files: Model, folder: Path) -> Path:
+def write_bundle(model: Model, folder: Path) -> Path:
     """Write the judged ONNX file, with its torch model as its twin, and return their card.
 
-    The card gives the same fingerprint as `files.info`, wherever the folder is moved to.
+    The card gives the same fingerprint as `model.info`, wherever the folder is moved to.
     """
-    model = files.info
-    if sha256_of(files.onnx) != model.onnx_sha256:
-        raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run again.")
-    card = {"name": model.name, "source": f"onnx:{ONNX}", "sha256": model.onnx_sha256}
+    info = model.info
+    if sha256_of(model.onnx) != info.onnx_sha256:
+        raise RobustgateError(f"{model.onnx} is not the file that was evaluated. Run again.")
+    card = {"name": info.name, "source": f"onnx:{ONNX}", "sha256": info.onnx_sha256}
     folder.mkdir(parents=True, exist_ok=True)
-    if model.torch_model is not None:
-        write_twin(model.torch_model, files.weights, folder / _TWIN)
+    if info.kind == "live":
+        raise RobustgateError(
+            f"{info.title} exists only in this process, so it cannot be stored. "
+            "Save its weights, and declare it in a card."
+        )
+    if model.torch is not None:
+        write_twin(model.torch, folder / _TWIN)
         card["twin"] = f"{_TWIN}/{CARD}"
-    shutil.copyfile(files.onnx, folder / ONNX)
-    _write_card(folder / CARD, card, model)
+    shutil.copyfile(model.onnx, folder / ONNX)
+    _write_card(folder / CARD, card, info)
     return folder / CARD
 
 
-def write_twin(checkpoint: Checkpoint, weights: Weights, folder: Path) -> None:
+def write_twin(model: TorchModel, folder: Path) -> None:
+    """A torch model alone, for `read_twin`. A live module has no card, so it is pickled."""
     from robustgate.models.network import build_body
     from robustgate.models.sources.factories import own_module
     from robustgate.models.weights import save_weights
 
+    checkpoint = model.checkpoint
+    folder.mkdir(parents=True, exist_ok=True)
     if checkpoint.kind == "live":
-        raise RobustgateError(
-            f"{checkpoint.title} exists only in this process, so it cannot be stored. "
-            "Save its weights, and declare it in a card."
-        )
-    folder.mkdir(exist_ok=True)
-    module = own_module(build_body(checkpoint, weights))
+        (folder / _PICKLE).write_bytes(pickle.dumps(model))
+        return
+    module = own_module(build_body(model))
     if has_state := bool(module.state_dict()):
-        save_weights(module, folder / WEIGHTS, weights)
-    write_torch_card(checkpoint, folder, WEIGHTS if has_state else None, code_of(checkpoint))
+        save_weights(module, folder / WEIGHTS, model.weights)
+    code = code_of(checkpoint, model.root)
+    write_torch_card(checkpoint, folder, WEIGHTS if has_state else None, code)
     if checkpoint.code is not None:
         _warn_unless_self_contained(folder, checkpoint.title)
 
 
-def code_of(checkpoint: Checkpoint) -> dict[Path, bytes]:
+def read_twin(folder: Path) -> TorchModel:
+    """For a worker of this run. A folder from a registry is read by its card, never unpickled."""
+    if not (folder / _PICKLE).is_file():
+        return load_torch_model(CARD, folder)
+    model: TorchModel = pickle.loads((folder / _PICKLE).read_bytes())
+    return model
+
+
+def code_of(checkpoint: Checkpoint, root: Path) -> dict[Path, bytes]:
     from robustgate.models.sources.factories import code_files
 
-    files = code_files(checkpoint) if checkpoint.code else {}
+    files = code_files(checkpoint, root) if checkpoint.code else {}
     return {place: file.read_bytes() for place, file in files.items()}
 
 
@@ -93,9 +107,7 @@ def _warn_unless_self_contained(folder: Path, title: str) -> None:
     from robustgate.models.network import build_body
 
     try:
-        with chdir(folder):
-            twin, pulled = pull_checkpoint(declare(CARD))
-            build_body(twin, pulled.weights)
+        build_body(read_twin(folder))
     except RobustgateError as error:
         logger.warning(
             "The stored copy of %s cannot be attacked, since its factory needs more than its own "

@@ -3,13 +3,14 @@
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.models.declarations import Declaration
 from robustgate.models.descriptions import LIBRARIES, remembered
 from robustgate.models.fetching import named_weights
 from robustgate.models.sources import Description
+from robustgate.models.torch_model import TorchModel
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.config import validate
 from robustgate.spec.imagenet import imagenet_classes
@@ -17,12 +18,7 @@ from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import sha256_of
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from robustgate.models.weights import StateDict
-
-# A torch model's weights: in a file, in a live module, or made by its factory.
-Weights: TypeAlias = "Path | nn.Module | None"
 
 _SOURCES = {
     "timm": "timm_models",
@@ -35,11 +31,6 @@ _SOURCES = {
 _UNREAD = Path("unread")  # for weights that a source need only know not to download
 
 
-class CheckpointFiles(NamedTuple):
-    weights: Weights  # of the torch model, which for an ONNX file is its twin
-    onnx: Path | None = None  # the file that an `onnx:` source names
-
-
 def source_module(kind: str) -> ModuleType:
     """Imported on demand, so that an ONNX file is pulled without torch."""
     return import_module(f"robustgate.models.sources.{_SOURCES[kind]}")
@@ -47,8 +38,11 @@ def source_module(kind: str) -> ModuleType:
 
 def pull_checkpoint(
     declared: Declaration, cache: Path | None = None
-) -> tuple[Checkpoint, CheckpointFiles]:
-    """With `cache`, a later pull of a timm or torchvision model imports no torch."""
+) -> tuple[Checkpoint, TorchModel | None, Path | None]:
+    """The checkpoint, its torch model, and the file that an `onnx:` source names.
+
+    With `cache`, a later pull of a timm or torchvision model imports no torch.
+    """
     card = declared.card
     if (own := named_weights(declared)) is not None:
         _check_pin(declared, sha256 := declared.weights_sha256 or sha256_of(own))
@@ -56,10 +50,11 @@ def pull_checkpoint(
     if own is None:
         _check_pin(declared, sha256 := _sha256(known))
     if card.kind != "onnx":
-        return _checkpoint(declared, known, sha256), CheckpointFiles(known.weights)
+        checkpoint = _checkpoint(declared, known, sha256)
+        return checkpoint, TorchModel(checkpoint, known.weights, declared.root), None
     if declared.twin is None:
-        return _checkpoint(declared, known, sha256), CheckpointFiles(None, own)
-    twin, twin_files = pull_checkpoint(declared.twin, cache)
+        return _checkpoint(declared, known, sha256), None, own
+    twin, torch_model, _ = pull_checkpoint(declared.twin, cache)
     # Not mean and std: only the file, or its card, can say whether its graph has them.
     geometry = twin.preprocess.model_dump(exclude={"mean", "std"})
     known = known._replace(
@@ -67,7 +62,7 @@ def pull_checkpoint(
     )
     checkpoint = _checkpoint(declared, known, sha256).model_copy(update={"twin": twin})
     _check_twin(checkpoint, twin, declared.origin)
-    return checkpoint, CheckpointFiles(twin_files.weights, own)
+    return checkpoint, torch_model, own
 
 
 def sketch(declared: Declaration) -> Checkpoint:

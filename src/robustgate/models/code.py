@@ -19,11 +19,12 @@ from robustgate.storage import files
 RESERVED = stdlib_module_names | {"robustgate"}
 
 
-def find_code(source: str, folder: Path) -> Code:
+def find_code(source: str, folder: Path, root: Path) -> Code:
     """Look beside the card, in the current folder, in its `src`, then among installed packages."""
     module = source.split(":")[1]
-    home = next((root for root in _roots(folder) if _locate(module, root)), None)
-    found = project_modules(module, _roots(home)) if home else installed_module(source)
+    home = next((place for place in _roots(folder) if _locate(module, root / place)), None)
+    roots = [root / place for place in _roots(home or folder)]
+    found = project_modules(module, roots) if home else installed_module(source)
     hashes = {
         path.relative_to(place.parent).as_posix(): files.sha256_of(path)
         for place in found

@@ -39,8 +39,9 @@ class Declaration(Record):
     saved_sha256: str | None = None
     twin: "Declaration | None" = None
     label: str | None = None  # what to call a stored copy, whose source says nothing
-    # With its credentials, so it is never written, and is gone from a declaration that was read.
+    # With its credentials, so it is never written.
     url: str | None = Field(default=None, exclude=True, repr=False)
+    root: Path = Field(default_factory=Path.cwd, exclude=True)  # absolute; the paths start from it
 
     @property
     def has_gradients(self) -> bool:
@@ -77,42 +78,42 @@ class Declaration(Record):
         )
 
 
-def declare(model: str) -> Declaration:
-    """Resolve a card's path, or a bare source such as `timm:resnet18.a1_in1k`."""
-    return _declare(strip_credentials(model), *_read_card(model, Path()))
+def declare(model: str, root: Path = Path()) -> Declaration:
+    """Resolve a card's path from `root`, or a bare source such as `timm:resnet18.a1_in1k`."""
+    return _declare(strip_credentials(model), *_read_card(model, Path(), root), root)
 
 
-def local_files(model: str) -> list[Path]:
-    """The local files that a card or source names, whether or not they exist.
+def local_files(model: str, root: Path = Path()) -> list[Path]:
+    """The local files that a card or source names, from `root`, whether or not they exist.
 
     An ONNX file names its own external data, so ask again once a missing one has been fetched.
     """
-    return _local_files(*_read_card(model, Path()))
+    return _local_files(*_read_card(model, Path(), root), root)
 
 
-def _read_card(model: str, base: Path) -> tuple[Card, Path]:
+def _read_card(model: str, base: Path, root: Path) -> tuple[Card, Path]:
     """The card, and the folder that its paths start from."""
     if model.startswith(zoo.PREFIX):
         return zoo.card(model.removeprefix(zoo.PREFIX)), base
     if _SCHEME.match(model):
         return validate({"source": model}, Card, "The model"), base
     path = base / as_path(model)
-    if not path.suffix and not path.is_file():
+    if not path.suffix and not (root / path).is_file():
         raise RobustgateError(
             f"'{model}' is neither a card nor a source. Write a card's path, such as "
             f"registry/{path.name}.yaml, or a source, such as timm:{path.name}."
         )
-    card = load_yaml(path, Card, "model card")
+    card = load_yaml(root / path, Card, "model card")
     # A blank `weights:` would otherwise have the published weights judged in place of the user's.
     if blank := sorted(key for key in card.model_fields_set if getattr(card, key) in (None, "")):
         raise RobustgateError(f"{path}: {blank[0]} is empty. Give it a value, or remove the line.")
     return card, path.parent
 
 
-def _read_twin(card: Card, folder: Path) -> tuple[str, Card, Path]:
+def _read_twin(card: Card, folder: Path, root: Path) -> tuple[str, Card, Path]:
     name = str(card.twin)
     origin = strip_credentials(name) if _SCHEME.match(name) else (folder / as_path(name)).as_posix()
-    twin, twin_folder = _read_card(name, folder)
+    twin, twin_folder = _read_card(name, folder, root)
     if twin.kind == "onnx":
         raise RobustgateError(
             f"The twin {origin} is an ONNX file, which has no gradients to lend. "
@@ -121,65 +122,67 @@ def _read_twin(card: Card, folder: Path) -> tuple[str, Card, Path]:
     return origin, twin, twin_folder
 
 
-def _declare(origin: str, card: Card, folder: Path) -> Declaration:
-    weights, saved = _weights_files(card, folder), _saved_folder(card, folder)
+def _declare(origin: str, card: Card, folder: Path, root: Path) -> Declaration:
+    weights, saved = _weights_files(card, folder, root), _saved_folder(card, folder, root)
     for path in weights:
-        _require(path, origin)
-    configs = [saved / SAVED_CONFIG, saved / SAVED_PROCESSOR] if saved else []
+        _require(path, origin, root)
+    configs = [root / saved / name for name in (SAVED_CONFIG, SAVED_PROCESSOR)] if saved else []
     return Declaration(
         origin=origin,
         card=card.without_credentials(),
-        classes=read_classes(card, folder),
+        classes=read_classes(card, folder, root),
         weights_path=weights[0].as_posix() if weights else None,
-        weights_sha256=_joint_sha256(weights),
-        code=find_code(card.source, folder) if card.kind == "python" else None,
+        weights_sha256=_joint_sha256([root / path for path in weights]),
+        code=find_code(card.source, folder, root) if card.kind == "python" else None,
         saved_folder=saved and saved.as_posix(),
         saved_sha256=_joint_sha256([path for path in configs if path.is_file()]),
-        twin=_declare(*_read_twin(card, folder)) if card.twin else None,
+        twin=_declare(*_read_twin(card, folder, root), root) if card.twin else None,
         url=card.file if card.file and is_url(card.file) else None,
+        root=root.absolute(),
     )
 
 
-def _local_files(card: Card, folder: Path) -> list[Path]:
-    found = _weights_files(card, folder)
-    if saved := _saved_folder(card, folder):
+def _local_files(card: Card, folder: Path, root: Path) -> list[Path]:
+    found = _weights_files(card, folder, root)
+    if saved := _saved_folder(card, folder, root):
         found.append(saved / SAVED_CONFIG)
     if isinstance(card.classes, str):
         found.append(folder / as_path(card.classes))
     if card.twin:
-        found += _local_files(*_read_twin(card, folder)[1:])
+        found += _local_files(*_read_twin(card, folder, root)[1:], root)
     return found
 
 
-def _weights_files(card: Card, folder: Path) -> list[Path]:
+def _weights_files(card: Card, folder: Path, root: Path) -> list[Path]:
     if card.file is None:
-        saved = _saved_folder(card, folder)
+        saved = _saved_folder(card, folder, root)
         choices = [saved / name for name in SAVED_WEIGHTS] if saved else []
-        return [path for path in choices if path.is_file()][:1] or choices[:1]
+        return [path for path in choices if (root / path).is_file()][:1] or choices[:1]
     if is_url(card.file):
         return []
     path = folder / as_path(card.file)
-    return [path, *data_files(path)] if card.kind == "onnx" else [path]
+    return [path, *data_files(path, root)] if card.kind == "onnx" else [path]
 
 
-def _saved_folder(card: Card, folder: Path) -> Path | None:
+def _saved_folder(card: Card, folder: Path, root: Path) -> Path | None:
     """As in transformers, a folder that exists is preferred to a repository of the same name."""
     if card.kind != "transformers":
         return None
     path = folder / as_path(card.address)
-    return path if path.is_dir() or card.address.startswith((".", "/", "~")) else None
+    return path if (root / path).is_dir() or card.address.startswith((".", "/", "~")) else None
 
 
-def _require(path: Path, origin: str) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
+def _require(path: Path, origin: str, root: Path) -> None:
+    if (root / path).is_file():
+        with (root / path).open("rb") as file:
             if file.read(64).startswith(b"version https://git-lfs"):
                 raise RobustgateError(
                     f"{origin}: {path} is a Git LFS pointer, not weights. Run git lfs pull."
                 )
         return
     pointers = (Path(f"{tracked}.dvc") for tracked in (path, *path.parents) if tracked.name)
-    if pointer := next((pointer for pointer in pointers if pointer.is_file()), None):
+    pointer = next((pointer for pointer in pointers if (root / pointer).is_file()), None)
+    if pointer:
         remedy = f"DVC tracks it: run dvc pull {pointer}"
     else:
         remedy = "Give its path from the card's folder, or fetch it first (dvc pull, git lfs pull)."
@@ -195,10 +198,12 @@ def _joint_sha256(paths: list[Path]) -> str | None:
     return sha256.hexdigest() if paths else None
 
 
-def read_classes(card: Card, folder: Path) -> tuple[str, ...] | None:
+def read_classes(card: Card, folder: Path, root: Path) -> tuple[str, ...] | None:
     if not isinstance(card.classes, str):
         return card.classes
     path = folder / as_path(card.classes)
-    listed = validate({"source": card.source, "classes": read_class_file(path)}, Card, str(path))
+    listed = validate(
+        {"source": card.source, "classes": read_class_file(root / path)}, Card, str(path)
+    )
     assert isinstance(listed.classes, tuple)
     return listed.classes

@@ -26,7 +26,7 @@ def named_weights(declared: Declaration) -> Path | None:
     """The file that the card names, fetched if it is elsewhere."""
     card = declared.card
     if not (card.file and is_url(card.file)):
-        return Path(declared.weights_path).absolute() if declared.weights_path else None
+        return declared.root / declared.weights_path if declared.weights_path else None
     return fetch(ready_to_open(declared.url or card.file), card.sha256, declared.origin)
 
 

@@ -6,34 +6,72 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from robustgate.data.decoding import decode_pillow
 from robustgate.data.sources import SAMPLE, open_source
-from robustgate.models.checkpoints import CheckpointFiles, Weights
+from robustgate.errors import RobustgateError
+from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.declarations import Declaration, declare
 from robustgate.models.preprocess import clean_input, to_batch
+from robustgate.models.torch_model import TorchModel
 from robustgate.spec.arrays import Batch
 from robustgate.spec.models import Checkpoint, ModelInfo
 from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import writing_to
-from robustgate.storage.files import digest, sha256_of, write_text
+from robustgate.storage.files import cache_home, digest, sha256_of, write_text
 from robustgate.versions import export_version
-
-if TYPE_CHECKING:
-    pass
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Model:
+    """It can be pickled, and used from any folder."""
+
     info: ModelInfo
     onnx: Path
-    weights: Weights  # of the torch model, which for an ONNX file is its twin
+    torch: TorchModel | None  # for an ONNX file, its twin
+
+    @property
+    def torch_sha256(self) -> str | None:
+        """What attacks and the torch runtime depend on, beside the fingerprint. Made once."""
+        return self.torch.sha256 if self.torch else None
 
 
-def export_model(checkpoint: Checkpoint, pulled: CheckpointFiles, cache: Path) -> Model:
-    """Export into the cache, unless an intact export of the same checkpoint is there."""
+def load_model(card: str | Declaration, root: Path = Path(), cache: Path | None = None) -> Model:
+    """Pull and export a model.
+
+    Args:
+        card: a card's path, a source such as `timm:resnet18.a1_in1k`, or what `declare` gave.
+        root: the folder that a card's path starts from. A declaration knows its own.
+        cache: where exports are kept. The user's cache by default.
+    """
+    declared = declare(card, root) if isinstance(card, str) else card
+    cache = cache or cache_home()
+    return export_model(*pull_checkpoint(declared, cache), cache)
+
+
+def load_torch_model(
+    card: str | Declaration, root: Path = Path(), cache: Path | None = None
+) -> TorchModel:
+    """As `load_model`, for a surrogate or a teacher, which is never exported."""
+    declared = declare(card, root) if isinstance(card, str) else card
+    _, torch_model, _ = pull_checkpoint(declared, cache)
+    if torch_model is None:
+        raise RobustgateError(
+            f"{declared.origin} is an ONNX file, which has no gradients. "
+            "Name the torch model that it was made from."
+        )
+    return torch_model
+
+
+def export_model(
+    checkpoint: Checkpoint, torch_model: TorchModel | None, given: Path | None, cache: Path
+) -> Model:
+    """Export into the cache, unless an intact export of the same checkpoint is there.
+
+    The first three arguments are what `pull_checkpoint` returns.
+    """
     unused = {"name", "card_sha256", "weights", "twin", "label", "about"}
     inputs = checkpoint.model_dump(mode="json", exclude=unused)
     receipt = cache_entry("onnx", f"{digest(inputs, export_version())}.sha256", cache)
@@ -43,13 +81,13 @@ def export_model(checkpoint: Checkpoint, pulled: CheckpointFiles, cache: Path) -
         fresh = receipt.with_name(f"{uuid.uuid4().hex}.onnx.partial")
         with writing_to(cache):
             try:
-                _export(checkpoint, pulled, fresh)
+                _export(checkpoint, torch_model, given, fresh)
                 onnx = fresh.replace(cache_entry("onnx", f"{sha256_of(fresh)}.onnx", cache))
             finally:
                 with suppress(OSError):
                     fresh.unlink()
             write_text(receipt, onnx.stem)
-    return Model(ModelInfo(**dict(checkpoint), onnx_sha256=onnx.stem), onnx, pulled.weights)
+    return Model(ModelInfo(**dict(checkpoint), onnx_sha256=onnx.stem), onnx, torch_model)
 
 
 def _kept_export(receipt: Path, cache: Path) -> Path | None:
@@ -62,17 +100,18 @@ def _kept_export(receipt: Path, cache: Path) -> Path | None:
     return None
 
 
-def _export(checkpoint: Checkpoint, pulled: CheckpointFiles, onnx: Path) -> None:
-    if pulled.onnx is not None:
+def _export(
+    checkpoint: Checkpoint, torch_model: TorchModel | None, given: Path | None, onnx: Path
+) -> None:
+    if given is not None:
         from robustgate.models.sources.onnx_files import adopt
 
-        adopt(checkpoint, pulled.onnx, onnx)
+        adopt(checkpoint, given, onnx)
         return
     from robustgate.models.export import export_onnx
-    from robustgate.models.network import build_network
 
-    network = build_network(checkpoint, pulled.weights)
-    export_onnx(network, sample_batch(checkpoint), onnx, checkpoint)
+    assert torch_model is not None
+    torch_model.apply(export_onnx, sample_batch(checkpoint), onnx, checkpoint)
 
 
 def sample_batch(checkpoint: Checkpoint) -> Batch:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
-from robustgate.models.checkpoints import Weights, source_module
+from robustgate.models.checkpoints import source_module
 from robustgate.models.classifier import Classifier, wrap
 from robustgate.models.folding import fold_batch_norms
+from robustgate.models.torch_model import TorchModel
 from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
@@ -19,34 +20,36 @@ from robustgate.spec.params import Device, Precision
 from robustgate.storage.files import digest, sha256_of
 
 
-def build_body(checkpoint: Checkpoint, weights: Weights) -> nn.Module:
+def build_body(model: TorchModel) -> nn.Module:
     """The source's own module, with its weights loaded."""
+    checkpoint, weights = model.checkpoint, model.weights
+    where = [model.root] if checkpoint.code else []
     if isinstance(weights, Path) and sha256_of(weights) != checkpoint.weights_sha256:
         raise RobustgateError(f"{weights} has changed since it was pulled. Run again.")
     # Initialising layers draws random numbers, which are not ours to take from the caller.
     with torch.random.fork_rng(devices=[]):
-        body: nn.Module = source_module(checkpoint.kind).build(checkpoint, weights)
+        body: nn.Module = source_module(checkpoint.kind).build(checkpoint, weights, *where)
     return body
 
 
-def blank_body(checkpoint: Checkpoint, seed: int) -> nn.Module:
+def blank_body(checkpoint: Checkpoint, seed: int, root: Path) -> nn.Module:
     """The source's own module, as it is before training."""
     source = source_module(checkpoint.kind)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        body: nn.Module = source.blank(checkpoint)
+        body: nn.Module = source.blank(checkpoint, *([root] if checkpoint.code else []))
     return body
 
 
-def build_network(checkpoint: Checkpoint, weights: Weights) -> Classifier:
+def build_network(model: TorchModel) -> Classifier:
     """On the CPU, in evaluation mode, with its weights frozen."""
-    return wrap(build_body(checkpoint, weights), checkpoint.preprocess, checkpoint.title)
+    return wrap(build_body(model), model.checkpoint.preprocess, model.checkpoint.title)
 
 
-def behaviour_hash(checkpoint: Checkpoint, weights: Weights) -> str:
+def behaviour_hash(network: Classifier, checkpoint: Checkpoint) -> str:
     """A hash of the network's output and gradient on one fixed input."""
     image = _fixed_image(checkpoint).requires_grad_()
-    logits = build_network(checkpoint, weights)(image)
+    logits = network(image)
     if logits.requires_grad:
         (logits.max() - logits.min()).backward()
     return digest(logits.tolist(), None if image.grad is None else image.grad.tolist())
@@ -74,8 +77,8 @@ class PlacedNetwork:
             return self(torch.as_tensor(batch, device=self.device)).float().cpu().numpy()
 
 
-def place_network(checkpoint: Checkpoint, weights: Weights, device: Device) -> PlacedNetwork:
-    network = build_network(checkpoint, weights)
+def place_network(model: TorchModel, device: Device) -> PlacedNetwork:
+    network, checkpoint = build_network(model), model.checkpoint
     if checkpoint.kind not in ("timm", "torchvision"):
         # Users' own modules may branch on their input, which one traced pass would miss, and
         # often flatten with view(), which fails on the faster layout.

@@ -22,9 +22,9 @@ def read_graph(path: Path) -> "onnx.ModelProto | None":
     return proto if proto.graph.output else None
 
 
-def data_files(path: Path) -> list[Path]:
+def data_files(path: Path, root: Path = Path()) -> list[Path]:
     """The files that the graph at `path` keeps weights in, whether or not they exist."""
-    proto = read_graph(path) if path.is_file() else None
+    proto = read_graph(root / path) if (root / path).is_file() else None
     return [path.parent / name for name in data_names(proto, str(path))] if proto else []
 
 

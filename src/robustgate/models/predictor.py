@@ -64,10 +64,8 @@ class Predictor:
 
     @cached_property
     def network(self) -> "PlacedNetwork":
-        from robustgate.models.network import place_network
-
-        assert self.info.torch_model is not None
-        network = place_network(self.info.torch_model, self._model.weights, self.device)
+        assert self._model.torch is not None
+        network = self._model.torch.on(self.device)
         if self.info.twin is not None:
             self._require_likeness(network, self.info.twin)
         return network

@@ -33,6 +33,8 @@ def describe(model: str) -> str:
 
     declared = declare(model)
     checkpoint = sketch(declared.twin or declared)
-    network = wrap(blank_body(checkpoint, seed=0), checkpoint.preprocess, checkpoint.title)
+    network = wrap(
+        blank_body(checkpoint, 0, declared.root), checkpoint.preprocess, checkpoint.title
+    )
     about = count(network, checkpoint.model_copy(update={"about": zoo.about(checkpoint)}))
     return f"about: {json.dumps(about.model_dump(exclude_none=True))}"

@@ -18,9 +18,10 @@ from robustgate.evaluation.plan import plan_suite
 from robustgate.evaluation.run import Evidence, run_evaluation
 from robustgate.evaluation.sets import Pull, pull_sets
 from robustgate.evaluation.settings import Settings
-from robustgate.models.checkpoints import CheckpointFiles, pull_checkpoint
+from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.model import export_model
+from robustgate.models.torch_model import TorchModel
 from robustgate.results.results import Results
 from robustgate.spec.config import validate
 from robustgate.spec.models import Checkpoint
@@ -100,7 +101,9 @@ def evaluate(
     plans = plan_suite(suite, patterns)
     resolved_device = choose_device(options.device, options.executor)
     photos = open_source(source)
-    checkpoint, pulled = _pull(model, classes, preprocess, cache_home() if cache else None)
+    checkpoint, torch_model, onnx = _pull(
+        model, classes, preprocess, cache_home() if cache else None
+    )
     manifest = pull_manifest(photos, options.images, options.seed, skip_unreadable=skip_unreadable)
     match_labels((photo.label for photo in manifest.photos), checkpoint.classes, source)
     pull = Pull(options.images, options.seed, skip_unreadable=skip_unreadable)
@@ -119,7 +122,7 @@ def evaluate(
             workers=options.workers,
             executor=options.executor,
         )
-        files = export_model(checkpoint, pulled, settings.cache)
+        files = export_model(checkpoint, torch_model, onnx, settings.cache)
         results = run_evaluation(files, evidence, plans, settings, suite=suite, only=patterns)
     if out is not None:
         results.save(out)
@@ -128,7 +131,7 @@ def evaluate(
 
 def _pull(
     model: object, classes: object, preprocess: Mapping[str, Any] | None, cache: Path | None
-) -> tuple[Checkpoint, CheckpointFiles]:
+) -> tuple[Checkpoint, TorchModel | None, Path | None]:
     if not isinstance(model, str | os.PathLike):
         from robustgate.models.sources.live_modules import pull_module
 

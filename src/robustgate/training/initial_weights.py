@@ -18,9 +18,9 @@ logger = logging.getLogger(__name__)
 def start_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
     """Pre-trained weights load strictly, but for a head that was made for other classes."""
     if not job.pretrained:
-        return blank_body(checkpoint, job.recipe.seed)
+        return blank_body(checkpoint, job.recipe.seed, job.model.root)
     state = pull_backbone(job.model, checkpoint)
-    body = blank_body(_with_channels_of(state, checkpoint), job.recipe.seed)
+    body = blank_body(_with_channels_of(state, checkpoint), job.recipe.seed, job.model.root)
     module, classes = own_module(body), checkpoint.classes
     fresh = module.state_dict()
     state = unwrapped(state, fresh)

@@ -49,7 +49,9 @@ def fit(
         fresh = job.start.model_copy(update={"started": _now()})
         start = record = team.from_leader(lambda: job.progress_in(folder) or fresh)
         if not team.from_leader(lambda: is_finished(start, folder)):
-            code = code_of(checkpoint)  # now, since it may be edited while the run lasts
+            code = code_of(
+                checkpoint, job.model.root
+            )  # now, since it may be edited while the run lasts
             with _explained(folder):
                 learner = Trainer(job, checkpoint, team, len(batches))
                 for record in _epochs(job, start, learner, batches, folder, team, workers):

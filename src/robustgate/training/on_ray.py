@@ -4,7 +4,7 @@ import logging
 import os
 import pickle
 from collections.abc import Mapping
-from contextlib import chdir, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,9 +17,10 @@ from robustgate.evaluation.executors.parcels import Contents, contents_of
 from robustgate.evaluation.executors.ray_cluster import connect, share_for
 from robustgate.evaluation.executors.ray_driver import RETRIES, collect
 from robustgate.models.bundle import CARD, WEIGHTS, code_of, write_torch_card, write_twin
-from robustgate.models.checkpoints import pull_checkpoint, sketch
+from robustgate.models.checkpoints import sketch
 from robustgate.models.declarations import declare
 from robustgate.models.devices import THREADS
+from robustgate.models.model import load_torch_model
 from robustgate.models.sources.factories import own_module
 from robustgate.spec.params import Device
 from robustgate.spec.recipes import Training
@@ -72,12 +73,14 @@ def _models(job: Job) -> Contents:
         if sent := job.pretrained or checkpoint.kind == "transformers":
             save_file(folded_state(own_module(start_body(job, checkpoint))), folder / WEIGHTS)
         write_torch_card(
-            checkpoint, folder, WEIGHTS if sent else None, code_of(checkpoint), name=checkpoint.name
+            checkpoint,
+            folder,
+            WEIGHTS if sent else None,
+            code_of(checkpoint, job.model.root),
+            name=checkpoint.name,
         )
         if job.teacher:
-            teacher, pulled = pull_checkpoint(job.teacher)
-            assert teacher.torch_model is not None
-            write_twin(teacher.torch_model, pulled.weights, Path(scratch, "teacher"))
+            write_twin(load_torch_model(job.teacher), Path(scratch, "teacher"))
         return contents_of(Path(scratch))
 
 
@@ -96,16 +99,13 @@ def _fit(
         )
     os.environ[THREADS] = str(threads)
     torch.set_num_threads(threads)
-    with TemporaryDirectory() as scratch, chdir(scratch), join_team(device) as team:
+    with TemporaryDirectory() as scratch, join_team(device) as team:
+        root = Path(scratch)
         for name, content in models.items():
-            with replacing(Path(name)) as partial:
+            with replacing(root / name) as partial:
                 partial.write_bytes(content)
-        teacher = declare(f"teacher/{CARD}") if Path("teacher").exists() else None
-        record = Training.model_validate_json(start)
-        model = declare(f"model/{CARD}")
-        fit(
-            Job(record, model, model.classes or (), teacher, pickle.loads(photos)),
-            Path("out"),
-            team,
-        )
-        return contents_of(Path("out"))
+        teacher = declare(CARD, root / "teacher") if (root / "teacher").exists() else None
+        record, model = Training.model_validate_json(start), declare(CARD, root / "model")
+        job = Job(record, model, model.classes or (), teacher, pickle.loads(photos))
+        fit(job, root / "out", team)
+        return contents_of(root / "out")

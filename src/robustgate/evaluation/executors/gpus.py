@@ -95,7 +95,11 @@ class GpuExecutor:
 
     @cached_property
     def _recipe(self) -> Recipe:
-        model, onnx, weights = self._files.info, self._files.onnx, self._files.weights
+        model, onnx, weights = (
+            self._files.info,
+            self._files.onnx,
+            self._files.torch.weights if self._files.torch else None,
+        )
         if weights is None or isinstance(weights, Path):
             return Recipe(model.model_dump_json(), onnx, weights)
         self._scratch = TemporaryDirectory()

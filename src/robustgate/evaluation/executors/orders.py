@@ -12,6 +12,7 @@ from robustgate.evaluation.shards import Shard
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model
+from robustgate.models.torch_model import TorchModel
 from robustgate.spec.models import ModelInfo
 
 if TYPE_CHECKING:
@@ -31,12 +32,15 @@ class Recipe:
     def files(self) -> Model:
         model = ModelInfo.model_validate_json(self.model)
         if self.module:
-            return Model(model, self.onnx, _load_module(self.module, model.title))
+            return Model(
+                model, self.onnx, TorchModel(model, _load_module(self.module, model.title))
+            )
         if self.card is None:
-            return Model(model, self.onnx, self.weights)
-        stored, pulled = pull_checkpoint(declare(str(self.card)))
+            own = model.torch_model
+            return Model(model, self.onnx, TorchModel(own, self.weights) if own else None)
+        stored, torch_model, _ = pull_checkpoint(declare(str(self.card)))
         changes = {"twin": stored} if model.kind == "onnx" else dict(stored)
-        return Model(model.model_copy(update=changes), self.onnx, pulled.weights)
+        return Model(model.model_copy(update=changes), self.onnx, torch_model)
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,10 @@ from robustgate.evaluation.executors.worker import WorkerLostError
 from robustgate.evaluation.settings import Settings
 from robustgate.evaluation.shards import Shard
 from robustgate.models.bundle import ONNX, write_twin
-from robustgate.models.checkpoints import Weights, pull_checkpoint
-from robustgate.models.model import Model
+from robustgate.models.model import Model, load_torch_model
+from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
 from robustgate.spec.conditions import Condition
-from robustgate.spec.models import Checkpoint
 from robustgate.versions import measuring_versions
 
 logger = logging.getLogger(__name__)
@@ -85,10 +84,8 @@ class RayExecutor:
         attacks = [c for task in tasks for c in task.conditions if c.family == "attack"]
         torch = self._parcels.get("torch")  # once sent, always: a worker then loads one model
         needs_torch = self._settings.runtime == "torch" or any(not c.black_box for c in attacks)
-        if needs_torch and (own := model.torch_model):
-            torch = self._parcel(
-                "torch", f"{title} for torch", lambda: stored(own, self._files.weights)
-            )
+        if needs_torch and (own := self._files.torch):
+            torch = self._parcel("torch", f"{title} for torch", lambda: stored(own))
         return Consignment(
             model=model.model_dump_json(),
             settings=self._settings,
@@ -104,9 +101,7 @@ class RayExecutor:
         def contents() -> Contents:
             from robustgate.models.surrogates import declare_surrogate
 
-            checkpoint, pulled = pull_checkpoint(declare_surrogate(attack))
-            assert checkpoint.torch_model is not None
-            return stored(checkpoint.torch_model, pulled.weights)
+            return stored(load_torch_model(declare_surrogate(attack)))
 
         name = f"the surrogate {attack.surrogate}"
         return self._parcel(name, name, contents)
@@ -119,10 +114,11 @@ class RayExecutor:
         return self._parcels[purpose]
 
 
-def stored(checkpoint: Checkpoint, weights: Weights) -> Contents:
+def stored(model: TorchModel) -> Contents:
+    checkpoint, weights = model.checkpoint, model.weights
     with TemporaryDirectory() as scratch:
         if weights is None or isinstance(weights, Path):
-            write_twin(checkpoint, weights, Path(scratch))
+            write_twin(model, Path(scratch))
         else:
             dump_module(weights, Path(scratch, MODULE), checkpoint.title)
         return contents_of(Path(scratch))

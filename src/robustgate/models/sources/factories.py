@@ -37,12 +37,12 @@ class InProject(nn.Module):
 def describe(declared: Declaration, own: Path | None) -> Description:
     if own:
         return Description(own, UNNORMALISED)
-    module, _ = _call(declared.card.source, declared.code, declared.card.options)
+    module, _ = _call(declared.card.source, declared.code, declared.card.options, declared.root)
     return Description(None, UNNORMALISED, state_sha256=state_hash(module))
 
 
-def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
-    module, imports = _call(checkpoint.source, checkpoint.code, checkpoint.options)
+def build(checkpoint: Checkpoint, weights: Path | None, root: Path) -> nn.Module:
+    module, imports = _call(checkpoint.source, checkpoint.code, checkpoint.options, root)
     if weights is not None:
         load_weights(module, weights, checkpoint.weights_key, str(checkpoint.weights))
     elif state_hash(module) != checkpoint.weights_sha256:
@@ -53,8 +53,8 @@ def build(checkpoint: Checkpoint, weights: Path | None) -> nn.Module:
     return InProject(module, imports)
 
 
-def blank(checkpoint: Checkpoint) -> nn.Module:
-    named = checkpoint.source, checkpoint.code, checkpoint.options
+def blank(checkpoint: Checkpoint, root: Path) -> nn.Module:
+    named = checkpoint.source, checkpoint.code, checkpoint.options, root
     return InProject(*_call(*named, seed=torch.initial_seed()))
 
 
@@ -67,15 +67,15 @@ def own_module(body: nn.Module) -> nn.Module:
     return body.module if isinstance(body, InProject) else body
 
 
-def code_files(checkpoint: Checkpoint) -> dict[Path, Path]:
+def code_files(checkpoint: Checkpoint, root: Path) -> dict[Path, Path]:
     """The user's own files that the factory needs, by their paths from where they are imported."""
     assert checkpoint.code is not None
-    roots = [root.absolute() for root in checkpoint.code.roots] or [
+    roots = [root / place for place in checkpoint.code.roots] or [
         place.parent for place in installed_module(checkpoint.source) if not is_library(place)
     ]
     places = project_modules(checkpoint.source.split(":")[1], roots)
     # Some imports cannot be read from the source, such as import_module(name).
-    _, imports = _call(checkpoint.source, checkpoint.code, checkpoint.options)
+    _, imports = _call(checkpoint.source, checkpoint.code, checkpoint.options, root)
     loaded = [Path(file) for m in imports.modules.values() if (file := vars(m).get("__file__"))]
     deepest_first = sorted(roots, key=lambda root: -len(root.parts))
     return {
@@ -86,13 +86,13 @@ def code_files(checkpoint: Checkpoint) -> dict[Path, Path]:
 
 
 def _call(
-    source: str, code: Code | None, options: Mapping[str, object], seed: int = 0
+    source: str, code: Code | None, options: Mapping[str, object], root: Path, seed: int = 0
 ) -> tuple[nn.Module, ProjectImports]:
     assert code is not None
     _, module_name, factory_name = source.split(":")
-    if find_code(source, Path(code.folder or ".")).sha256 != code.sha256:
+    if find_code(source, Path(code.folder or "."), root).sha256 != code.sha256:
         raise RobustgateError(f"The code of {source} has changed since it was pulled. Run again.")
-    imports = ProjectImports(module_name, code.roots)
+    imports = ProjectImports(module_name, [root / place for place in code.roots])
     try:
         with imports, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

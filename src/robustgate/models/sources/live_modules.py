@@ -9,10 +9,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError, gist, listing
-from robustgate.models.checkpoints import CheckpointFiles
 from robustgate.models.declarations import read_classes
 from robustgate.models.sources import UNNORMALISED
 from robustgate.models.sources.timm_models import preprocess_of
+from robustgate.models.torch_model import TorchModel
 from robustgate.models.weights import state_hash
 from robustgate.spec.cards import Card, Preprocess
 from robustgate.spec.config import validate
@@ -23,8 +23,8 @@ from robustgate.storage.files import digest
 
 def pull_module(
     module: object, classes: object, preprocess: Mapping[str, Any] | None
-) -> tuple[Checkpoint, CheckpointFiles]:
-    """`classes` and `preprocess` are as in a card."""
+) -> tuple[Checkpoint, TorchModel, None]:
+    """`classes` and `preprocess` are as in a card, and the result is as `pull_checkpoint`'s."""
     if not isinstance(module, nn.Module):
         raise RobustgateError(
             f"The model is a {type(module).__name__}. Give a card's path, a source or a torch "
@@ -46,7 +46,7 @@ def pull_module(
             f"{listing(missing)}, such as "
             "preprocess={'size': 224, 'crop': 0.875, 'interpolation': 'bilinear'}."
         )
-    names = read_classes(card, Path()) or imagenet_classes()
+    names = read_classes(card, Path(), Path()) or imagenet_classes()
     sha256 = state_hash(snapshot)
     checkpoint = Checkpoint(
         name=card.name,
@@ -59,7 +59,7 @@ def pull_module(
         preprocess=validate(values, Preprocess, "evaluate: preprocess"),
         classes=names,
     )
-    return checkpoint, CheckpointFiles(snapshot)
+    return checkpoint, TorchModel(checkpoint, snapshot), None
 
 
 def build(checkpoint: Checkpoint, weights: nn.Module) -> nn.Module:

@@ -185,12 +185,13 @@ def _file(declared: Declaration, *names: str) -> Path:
     if declared.saved_folder is None:
         repository, _, revision = declared.card.address.partition("@")
         return published_on_hub(repository, revision or None, names, declared.origin)
-    if not (path := Path(declared.saved_folder, names[0])).is_file():
+    path = Path(declared.saved_folder, names[0])
+    if not (declared.root / path).is_file():
         raise RobustgateError(
             f"{declared.origin}: there is no {path}. Call save_pretrained on both the model and "
             "its image processor."
         )
-    return path
+    return declared.root / path
 
 
 @contextmanager

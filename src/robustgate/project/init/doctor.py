@@ -165,7 +165,7 @@ def _scripts() -> Path:
 
 
 def _model(declared: Declaration) -> str:
-    checkpoint, _ = pull_checkpoint(declared)
+    checkpoint, _, _ = pull_checkpoint(declared)
     height, width = checkpoint.preprocess.size
     return f"{checkpoint.title}: {len(checkpoint.classes):,} classes, {height} x {width} pixels"
 
@@ -198,7 +198,7 @@ def _data(params: Params, *, match: bool) -> str:
         return f"{source.text}, which is fetched and checked on first use"
     manifest = pull_for(params).manifest(source)
     if match:
-        checkpoint, _ = pull_checkpoint(declare(params.model))
+        checkpoint, _, _ = pull_checkpoint(declare(params.model))
         match_labels(manifest.labels, checkpoint.classes, source.text)
     available = counted(manifest.available, "photo")
     labels = counted(len(manifest.labels), "label")
