@@ -1,3 +1,5 @@
+import pytest
+
 from robustgate.data.labels import match_labels
 from robustgate.spec.imagenet import imagenet_classes
 from tests.support import refused
@@ -15,6 +17,19 @@ def test_numbers_are_names_if_the_model_has_them_and_else_indices():
 def test_numbers_that_are_only_partly_names_are_not_guessed():
     with refused("'0'"):
         match_labels(["0", "1", "2"], ["1", "2", "3"], "data")
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"), [(["1", "2"], ["001", "002", "003"]), (["01", "02"], ["1", "2", "3"])]
+)
+def test_names_that_lost_or_gained_zeros_are_not_taken_for_indices(labels, classes):
+    with refused(f"label {labels[0]}", f"class '{classes[0]}'"):
+        match_labels(labels, classes, "data")
+
+
+def test_numbers_that_can_only_be_indices_or_mean_the_same_either_way():
+    assert match_labels(["0", "1"], ["001", "002"], "data") == {"0": 0, "1": 1}
+    assert match_labels(["0", "1"], ["00", "01"], "data") == {"0": 0, "1": 1}
 
 
 def test_accents_from_macos():

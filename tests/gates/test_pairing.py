@@ -10,7 +10,7 @@ from robustgate import Results
 from robustgate.results.table import Prediction, Row, table_digest
 from tests.gates.support import judge
 from tests.project.support import run, write_policy
-from tests.support import edit, make_results, refused, results_of, write
+from tests.support import describe_model, edit, make_results, refused, results_of, write
 
 RIGHT = {"clean": [1] * 99 + [0], "corruption/fog/1": [1] * 99 + [0]}
 
@@ -86,3 +86,17 @@ def test_a_table_changed_in_memory_is_refused():
 def test_a_photo_that_got_no_answer_counts_as_wrong():
     rows = [Row("a.jpg", "clean", 0, Prediction([0], 1)), Row("b.jpg", "clean", 0, None)]
     assert judge(results_of(rows), None, {"min": 0.6}).outcome == "regressed"
+
+
+def test_an_index_means_one_class_to_both_models():
+    """Every label is the index 0. A class may be renamed or added, but not moved."""
+
+    def against(*classes):
+        new = make_results(RIGHT, describe_model(onnx_sha256="new", classes=classes))
+        return judge(new, make_results(RIGHT), {"min": 0.5})
+
+    assert against("crimson", "green", "blue").passed
+    assert against("red", "green", "blue", "pink").passed
+    for classes in (("pink", "red", "green", "blue"), ("green", "blue", "pink")):
+        with refused(f"is {classes[0]} to one and red to the other"):
+            against(*classes)

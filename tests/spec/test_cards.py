@@ -1,6 +1,8 @@
 import pytest
 
 from robustgate.models.declarations import declare
+from robustgate.spec.cards import Card
+from robustgate.spec.config import load_yaml
 from tests.support import refused, write
 
 
@@ -39,6 +41,25 @@ def test_classes_are_yaml_1_2_text(tmp_path):
     assert declare(card(tmp_path, "classes: [no, yes, 10]")).classes == ("no", "yes", "10")
 
 
+LIKE_VALUES = ("001", "1.10", "1e3", "0x10", "0o7", "1_000", "+5", "true", "null", "2024-01-02")
+
+
+@pytest.mark.parametrize(("start", "between", "end"), [(" [", ", ", "]"), ("\n- ", "\n- ", "")])
+def test_classes_stay_as_they_were_typed(tmp_path, start, between, end):
+    text = f"classes:{start}{between.join(LIKE_VALUES)}{end}"
+    assert declare(card(tmp_path, text)).classes == LIKE_VALUES
+
+
+def test_a_factorys_options_stay_values(tmp_path):
+    path = write(tmp_path / "card.yaml", "source: python:a:b\noptions: {classes: [01, true]}")
+    assert load_yaml(path, Card, "card").options == {"classes": [1, True]}
+
+
+def test_a_card_may_hold_a_long_class_list(tmp_path):
+    names = tuple(f"{number} {'species ' * 300}x" for number in range(1000))
+    assert declare(card(tmp_path, f"classes: [{', '.join(names)}]")).classes == names
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -50,6 +71,7 @@ def test_classes_are_yaml_1_2_text(tmp_path):
         ("name: it's/mine", "cannot use in a model URI"),
         ("classes: [cat, cat]", "'cat' 2 times"),
         ("classes: [cat]", "fewer than two"),
+        ("classes:\n- cat\n-\n- dog", "list of names"),
         ("classes: 10", "list of names"),
         ("preprocess: {interpolation: cubic}", "preprocess.interpolation is 'cubic'"),
         ("preprocess: {mean: [124, 116, 104]}", "Divide each by 255"),

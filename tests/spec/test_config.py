@@ -16,6 +16,7 @@ POLICY = "confidence: 0.9\nchecks:\n  - {metric: clean/top1, max_drop: 2%}\n"
     [
         POLICY.encode("utf-8-sig"),
         POLICY.encode("utf-16"),
+        POLICY.encode("utf-16-le"),
         POLICY.replace("\n", "\r\n"),
         POLICY.replace("\n", "  \n\n"),
         POLICY.replace(" ", "\N{NO-BREAK SPACE}"),
@@ -83,6 +84,12 @@ def test_a_percentage_is_exactly_its_fraction(tenths):
 def test_a_fault_is_named_with_its_file_and_place(tmp_path, old, new, message):
     with refused("policy.yaml", message):
         load_policy(write(tmp_path / "policy.yaml", POLICY.replace(old, new)))
+
+
+@pytest.mark.parametrize("value", ["007", "1.10", "1e3", "0x10", "true", "null", "2024-01-02"])
+def test_a_slice_stays_as_it_was_typed(tmp_path, value):
+    text = POLICY.replace("2%", f"2%, slice: {{lot: {value}}}")
+    assert load_policy(write(tmp_path / "policy.yaml", text)).checks[0].slice == {"lot": value}
 
 
 def test_a_missing_file_suggests_its_neighbour(tmp_path):

@@ -1,12 +1,11 @@
 """A label file: a table with a photo and its label in each row, and perhaps more columns."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from robustgate.data.folders import PHOTOS, has_suffix
-from robustgate.data.tables import Row
+from robustgate.data.tables import Row, find_column
 from robustgate.errors import RobustgateError, listing
 
 LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
@@ -52,7 +51,7 @@ def read_listing(rows: Sequence[Row], origin: str) -> list[Listed]:
         for position, heading in enumerate(columns.headings)
         if heading and position not in (columns.path, columns.label)
     }
-    boxes = _bare(columns.headings[columns.label]) == _KAGGLE_LABEL
+    boxes = find_column([_KAGGLE_LABEL], columns.headings) == columns.label
     listed = []
     for row in body:
         if header and row.cells == header.cells:  # files that were joined end to end
@@ -70,19 +69,20 @@ def _header_and_body(rows: Sequence[Row]) -> tuple[Row | None, Sequence[Row]]:
         if _photo_cells(row):
             above = rows[position - 1] if position else None
             return above if above and len(above.cells) > 1 else None, rows[position:]
-        if _find(_PATH_HEADINGS, row) is not None and _find(_LABEL_HEADINGS, row) is not None:
+        named = (find_column(known, row.cells) for known in (_PATH_HEADINGS, _LABEL_HEADINGS))
+        if None not in named:
             return row, rows[position + 1 :]
     first = next((position for position, row in enumerate(rows) if len(row.cells) > 1), len(rows))
-    if first < len(rows) and _find(_PATH_HEADINGS, rows[first]) is not None:
+    if first < len(rows) and find_column(_PATH_HEADINGS, rows[first].cells) is not None:
         return rows[first], rows[first + 1 :]
     return None, rows[first:]
 
 
 def _columns(header: Row | None, first: Row, origin: str) -> _Columns:
-    label = _find(_LABEL_HEADINGS, header) if header else None
+    label = find_column(_LABEL_HEADINGS, header.cells) if header else None
     if header is None or label is None:
         return _two_columns(header, first, origin)
-    photos, named = _photo_cells(first), _find(_PATH_HEADINGS, header)
+    photos, named = _photo_cells(first), find_column(_PATH_HEADINGS, header.cells)
     headings = [cell.casefold() for cell in header.cells]
     if twice := [name for name, count in Counter(headings).items() if name and count > 1]:
         raise RobustgateError(
@@ -105,7 +105,7 @@ def _two_columns(header: Row | None, first: Row, origin: str) -> _Columns:
             f"{origin}, line {first.line}: there are {len(first.cells)} cells, and no header "
             "says which is the label. Start the file with one, such as path,label,camera."
         )
-    named = _find(_PATH_HEADINGS, header) if header else None
+    named = find_column(_PATH_HEADINGS, header.cells) if header else None
     path = int(_photo_cells(first) == [1] or named == 1)
     # Words are checked against the model's classes, but a fold or a count would pass as an index.
     if header and named is not None and first.cells[0 if path else -1].isdecimal():
@@ -134,12 +134,3 @@ def _whole(row: Row, columns: _Columns, origin: str) -> list[str]:
 
 def _photo_cells(row: Row) -> list[int]:
     return [position for position, cell in enumerate(row.cells) if has_suffix(cell, PHOTOS)]
-
-
-def _find(headings: Sequence[str], row: Row) -> int | None:
-    bare = [_bare(cell) for cell in row.cells]
-    return next((bare.index(heading) for heading in headings if heading in bare), None)
-
-
-def _bare(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())

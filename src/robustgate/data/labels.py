@@ -17,7 +17,7 @@ def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> 
     if not unknown:
         return {label: index[_composed(label)] for label in distinct}
     if unknown == distinct and all(label.isdecimal() for label in distinct):
-        return _as_indices(distinct, len(classes), source)
+        return _as_indices(distinct, classes, source)
     others = f" The same goes for {listing(unknown[1:])}." if unknown[1:] else ""
     raise RobustgateError(
         f"{source} has photos labelled '{unknown[0]}', but the model has no such class; "
@@ -31,18 +31,27 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _as_indices(labels: Sequence[str], classes: int, source: str) -> dict[str, int]:
+def _as_indices(labels: Sequence[str], classes: Sequence[str], source: str) -> dict[str, int]:
     indices = {label: int(label) for label in labels}
+    # A spreadsheet turns 001 into 1, which would then pass for the index of the class after it.
+    by_number = {int(name): name for name in classes if name.isdecimal()}
+    if by_number.keys() >= set(indices.values()):
+        for label, index in indices.items():
+            if index >= len(classes) or classes[index] != by_number[index]:
+                raise RobustgateError(
+                    f"{source} has the label {label}, which could be an index or the model's class "
+                    f"'{by_number[index]}'. Spell the labels like the classes, zeros included."
+                )
     low, high = min(indices.values()), max(indices.values())
-    if high >= classes:
+    if high >= len(classes):
         remedy = (
             "They seem to count from 1: subtract 1 from each."
-            if low >= 1 and high == classes
+            if low >= 1 and high == len(classes)
             else "Check that this data belongs to this model."
         )
         raise RobustgateError(
             f"{source} has labels from {low} to {high}, "
-            f"but the model's classes run from 0 to {classes - 1}. {remedy}"
+            f"but the model's classes run from 0 to {len(classes) - 1}. {remedy}"
         )
     return indices
 

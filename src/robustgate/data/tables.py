@@ -15,7 +15,7 @@ from robustgate.spec.config import read_text
 MAX_TABLE_MIB = 64
 
 # Ties go to the earlier one: a comma is the likeliest of them to be part of a cell.
-_SEPARATORS = "\t;|,"
+SEPARATORS = "\t;|,"
 _LINES_SAMPLED = 200
 _LEADING_PATH = re.compile(
     rf"""^([^"\s][^"]*?(?:{"|".join(map(re.escape, sorted(PHOTOS)))}))(?= )""", re.IGNORECASE
@@ -32,22 +32,32 @@ def read_table(path: Path, origin: str) -> list[Row]:
     lines = [
         line.strip(" ") for line in StringIO(read_text(path, "label file", MAX_TABLE_MIB), None)
     ]
-    separator = _separator([line for line in lines if line.strip()][:_LINES_SAMPLED])
+    separator = find_separator([line for line in lines if line.strip()]) or " "
     if separator == " ":  # such files never quote a path, even one that has spaces
         lines = [_LEADING_PATH.sub(r'"\1"', line.replace("\t", " ")) for line in lines]
     return list(_rows(lines, separator, origin))
 
 
-def _separator(lines: Sequence[str]) -> str:
-    """The one that cuts the most lines alike. `csv.Sniffer` is misled by a title row."""
+def find_separator(lines: Sequence[str]) -> str | None:
+    """The one that cuts the most lines alike, or None if most lines have none.
+
+    `csv.Sniffer` gives up on a title row, on Excel's `sep=;` line and on rows of unequal length.
+    """
+    lines = lines[:_LINES_SAMPLED]
 
     def agreement(separator: str) -> tuple[int, int]:
         unquoted = (re.sub('"[^"]*"', "", line) for line in lines)
         counts = Counter(line.count(separator) for line in unquoted if separator in line)
         return counts.total(), max(counts.values(), default=0)
 
-    best = max(_SEPARATORS, key=agreement)
-    return best if 2 * agreement(best)[0] >= len(lines) else " "
+    best = max(SEPARATORS, key=agreement)
+    return best if 2 * agreement(best)[0] >= len(lines) else None
+
+
+def find_column(headings: Sequence[str], header: Sequence[str]) -> int | None:
+    """The place of the first of `headings` that it has, whatever its case and punctuation."""
+    bare = [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
+    return next((bare.index(heading) for heading in headings if heading in bare), None)
 
 
 def _rows(lines: Sequence[str], separator: str, origin: str) -> Iterator[Row]:

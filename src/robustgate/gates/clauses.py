@@ -1,6 +1,6 @@
 """Clauses: a policy's checks, spelt out to one rule on one metric, slice and reference each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from robustgate.errors import RobustgateError, suggest
@@ -31,6 +31,8 @@ def spell_out(
     """Only the candidate's photos, labels and conditions are read, never its answers."""
     fingerprint = candidate.provenance.model.fingerprint
     waivers = [w for w in policy.waivers if w.fingerprint == fingerprint and not w.expired]
+    # While the anchor is still the baseline, asking twice would only weaken each test.
+    has_own_anchor = len({model.fingerprint for model in references.values()}) > 1
     clauses, names = [], []
     expanded = policy.expand(candidate.catalogue, origin, has_baseline="baseline" in references)
     for metric, check in expanded:
@@ -40,12 +42,13 @@ def spell_out(
         if check.slice:
             pieces = [*cut_slices(check.slice, candidate.catalogue[metric], candidate, place)]
         for piece in pieces:
-            names += (own := [check.metric, metric, f"{metric}[{piece.name}]" if piece else metric])
+            own = [check.metric, metric, f"{metric}[{piece.name}]" if piece else metric]
+            names += own
             waiver = next((waiver for waiver in waivers if waiver.check in own), None)
             clauses += [
                 Clause(metric, piece, rule, limit, against, strict, waiver)
                 for rule, limit in check.rules.items()
-                for against in _references(check, rule, references)
+                for against in _references(check, rule, has_own_anchor)
             ]
     for waiver in waivers:
         if waiver.check not in names:
@@ -56,13 +59,7 @@ def spell_out(
     return clauses
 
 
-def _references(
-    check: Check, rule: Rule, models: Mapping[Reference, ModelInfo]
-) -> Iterator[Reference]:
+def _references(check: Check, rule: Rule, has_own_anchor: bool) -> list[Reference]:
     if rule in MARGINS and check.against:
-        yield check.against
-        return
-    yield "baseline"
-    # While the anchor is still the baseline, asking twice would only weaken each test.
-    if rule in MARGINS and len({model.fingerprint for model in models.values()}) > 1:
-        yield "anchor"
+        return [check.against]
+    return ["baseline", "anchor"] if rule in MARGINS and has_own_anchor else ["baseline"]

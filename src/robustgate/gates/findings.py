@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robustgate.errors import RobustgateError
 from robustgate.gates.clauses import Clause
 from robustgate.gates.policy import Reference
+from robustgate.gates.slices import Slice
 from robustgate.gates.statistics import Outcome, PairedTest, bootstrap_test, paired_test
 from robustgate.gates.verdict import Finding
 from robustgate.results.aggregates import Aggregate
 from robustgate.results.metrics import Reading, ceiling, lower_is_better
-from robustgate.results.outcomes import Outcomes, Scores
+from robustgate.results.outcomes import Integers, Outcomes, Scores
 from robustgate.results.results import Results
 from robustgate.spec.conditions import CLEAN
 
@@ -37,7 +37,7 @@ class Judge:
             theirs = (self._require if clause.is_margin else self.reading)(reference, clause)
             if theirs.photos and self.candidate.catalogue[clause.metric].is_accuracy:
                 flips = self._flips(clause)
-            if clause.is_margin and not self._unchanged(reference):
+            if clause.is_margin and clause.against not in self._unchanged:
                 test = self._test(clause, reference, confidence)
         baseline = theirs.value if theirs and theirs.photos else None
         photos = min(ours.photos, theirs.photos) if theirs and test else ours.photos
@@ -74,8 +74,12 @@ class Judge:
             raise not_measured(side, clause)
         return reading
 
-    def _unchanged(self, reference: Results) -> bool:
-        return reference.provenance.model.fingerprint == self.candidate.provenance.model.fingerprint
+    @cached_property
+    def _unchanged(self) -> set[Reference]:
+        """Kept, since a fingerprint hashes every class's name."""
+        ours = self.candidate.provenance.model.fingerprint
+        references = self.references.items()
+        return {role for role, side in references if side.provenance.model.fingerprint == ours}
 
     def _test(self, clause: Clause, reference: Results, confidence: float) -> PairedTest:
         """The tests take drops in [0, 1], so a rise is turned over and a distance is scaled."""
@@ -91,12 +95,13 @@ class Judge:
             scores = [_measured(self._scores(side, clause)) / scale for side in sides][::sign]
             test = paired_test(*scores, **rules, checks=self.margins)
         else:
-            pair: list[Aggregate] = [metric.of(self._outcomes(side, clause)) for side in sides]
+            outcomes = [self._outcomes(side, clause) for side in sides]
+            pair: list[Aggregate] = [metric.of(side) for side in outcomes]
             test = bootstrap_test(
                 lambda weights: (
                     sign / scale * (pair[0].weighted(weights) - pair[1].weighted(weights))
                 ),
-                len(self.candidate.outcomes.images),
+                len(outcomes[0].images),
                 min(aggregate.photos for aggregate in pair),
                 **rules,
                 checks=self.margins,
@@ -141,14 +146,14 @@ class Judge:
         if clause.slice is None:
             return side.outcomes
         conditions = (CLEAN, *side.catalogue[clause.metric].conditions)
-        chosen = np.zeros(len(side.outcomes.images), bool)
-        chosen[self._photos(clause)] = True
-        return side.outcomes.only(chosen, (condition.name for condition in conditions))
+        photos = np.sort(self._indices(clause.slice))
+        return side.outcomes.only(photos, (condition.name for condition in conditions))
 
-    def _photos(self, clause: Clause) -> slice | NDArray[np.intp]:
-        if clause.slice is None:
-            return slice(None)
-        return np.array([self._index[i] for i in clause.slice.images if i in self._index], np.intp)
+    def _photos(self, clause: Clause) -> slice | Integers:
+        return self._indices(clause.slice) if clause.slice else slice(None)
+
+    def _indices(self, piece: Slice) -> Integers:
+        return np.array([self._index[i] for i in piece.images if i in self._index], np.int32)
 
     @cached_property
     def _index(self) -> dict[str, int]:

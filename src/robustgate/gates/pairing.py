@@ -74,11 +74,12 @@ def difference(candidate: Results, baseline: Results) -> str | None:
 def require_same_labels(candidate: Results, baseline: Results, role: str) -> None:
     """A label that is an index names another class once the classes are in another order."""
     ours, theirs = (side.provenance.model.classes for side in (candidate, baseline))
-    if ours == theirs or set(ours) != set(theirs):
+    if ours == theirs:
         return
-    meant = _labels(baseline)
+    # A class that only has a new name is in neither list at another place.
+    meant, shared = _labels(baseline), set(ours) & set(theirs)
     for photo, label in _labels(candidate).items():
-        if meant.get(photo, label) != label:
+        if meant.get(photo, label) != label and shared & {label, meant[photo]}:
             raise RobustgateError(
                 f"The candidate and the {role} list their classes in different orders, and the "
                 f"labels are indices, so {photo[1]} is {label} to one and {meant[photo]} to the "

@@ -28,16 +28,17 @@ def cut_slices(
         outcomes.images[p] for c in metric.conditions for p in outcomes.answers[c.name].photo
     }
     fitting = {
-        column: _fitting(chosen[column], set(values.values()), f"{place}.{column}")
+        column: _fitting(column, chosen[column], set(values.values()), place)
         for column, values in columns.items()
     }
     members: defaultdict[str, list[str]] = defaultdict(list)
     for image in next(iter(columns.values())):
-        own = {column: values.get(image) for column, values in columns.items()}
-        if all(value in fitting[column] for column, value in own.items()):
+        own = {column: fitting[column].get(values.get(image)) for column, values in columns.items()}
+        if None not in own.values():
             members[", ".join(f"{column}={value}" for column, value in own.items())].append(image)
     slices = [Slice(name, tuple(members[name])) for name in sorted(members)]
-    if not (slices := [piece for piece in slices if not measured.isdisjoint(piece.images)]):
+    slices = [piece for piece in slices if not measured.isdisjoint(piece.images)]
+    if not slices:
         raise RobustgateError(
             f"{place} has none of the photos that its metric was measured on. "
             "Use more photos, or another slice."
@@ -68,16 +69,27 @@ def _values(column: str, metric: Metric, results: Results, place: str) -> Mappin
     return data.columns[column]
 
 
-def _fitting(pattern: str, values: set[str], place: str) -> set[str]:
-    """`*` is any text. Letter case counts only where it tells two values apart."""
-    if pattern in values:
-        return {pattern}
-    wanted = re.compile(".*".join(map(re.escape, _plain(pattern).split("*"))), re.DOTALL)
-    if not (found := {value for value in values if wanted.fullmatch(_plain(value))}):
+def _fitting(column: str, pattern: str, values: set[str], place: str) -> dict[str | None, str]:
+    """The values that fit, each with the name of its slice. `*` is any text.
+
+    A model's classes are distinct however alike they look. A column is typed by hand, so its
+    spellings of one word, such as rear and Rear, are one slice.
+    """
+    if column == CLASS and pattern in values:
+        return {pattern: pattern}
+    wanted = re.compile(".*".join(map(re.escape, _folded(pattern).split("*"))), re.DOTALL)
+    found = sorted(value for value in values if wanted.fullmatch(_folded(value)))
+    if not found:
         hint = suggest(pattern, sorted(values)) if values else "Remove the slice."
-        raise RobustgateError(f"{place} is '{pattern}', which none of the photos has. {hint}")
-    return found
+        raise RobustgateError(
+            f"{place}.{column} is '{pattern}', which none of the photos has. {hint}"
+        )
+    if column == CLASS:
+        return {value: value for value in found}
+    # The last spelling names the slice: the policy's if the photos have it, else the lower case.
+    names = {_folded(value): value for value in (*found, *({pattern} & values))}
+    return {value: names[_folded(value)] for value in found}
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -78,14 +79,23 @@ class Outcomes:
         answers = (self.answers[name] for name in conditions)
         return np.stack([self.per_photo(rows.photo, rows.right) for rows in answers])
 
-    def only(self, photos: NDArray[np.bool_], conditions: Iterable[str]) -> Self:
-        """These conditions' rows for these photos, which keep their indices."""
-        kept = {name: photos[self.answers[name].photo] for name in conditions}
-        answers = {
-            name: Answers._make(column[rows] for column in self.answers[name])
-            for name, rows in kept.items()
-        }
-        return replace(self, answers=answers)
+    def only(self, photos: Integers, conditions: Iterable[str]) -> Self:
+        """These conditions' rows for these photos, which are ascending and are numbered anew.
+
+        It takes time in proportion to the rows kept, since a policy may slice by every class.
+        """
+        answers, bounds = {}, np.stack([photos, photos + 1], axis=1)
+        for name in conditions:
+            rows, order = self.answers[name], self._photo_order[name]
+            spans = np.searchsorted(rows.photo, bounds, sorter=order)
+            kept = sorted(row for start, end in spans for row in order[start:end])
+            part = Answers._make(column[kept] for column in rows)
+            answers[name] = part._replace(photo=photos.searchsorted(part.photo).astype(np.int32))
+        return replace(self, images=[self.images[photo] for photo in photos], answers=answers)
+
+    @cached_property
+    def _photo_order(self) -> dict[str, NDArray[np.intp]]:
+        return {name: np.argsort(rows.photo) for name, rows in self.answers.items()}
 
     def attacked(self, attack: str) -> int:
         """How many of an attack's photos were right when clean. The rest are not attacked."""

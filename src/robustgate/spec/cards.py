@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
@@ -91,6 +91,9 @@ class About(Record):
 
 
 class Card(Document):
+    # A stored card holds a whole class file, with each letter outside ASCII escaped.
+    MAX_MIB: ClassVar[int] = 128
+
     name: str = "classifier"
     source: str
     weights: str | None = None
@@ -176,13 +179,13 @@ class Card(Document):
         if not isinstance(classes, list | tuple) or not all(
             type(name) in (str, int) for name in classes
         ):
-            raise ValueError("should be a list of names or a file. Quote names such as 'true'.")
+            raise ValueError("should be a list of names or a file.")
         names = [str(name) for name in classes]
         if len(names) < 2:
             raise ValueError("has fewer than two names. List a name for each output, in order.")
         if "" in names:
             raise ValueError("has an empty name. Give each output one.")
-        name, count = Counter(names).most_common(1)[0]
+        name, count = Counter(unicodedata.normalize("NFC", n) for n in names).most_common(1)[0]
         if count > 1:
             raise ValueError(f"has '{name}' {count} times. Give each class a name of its own.")
         return names

@@ -1,8 +1,10 @@
 """Reading the files that people write: cards, suites, policies and params."""
 
-import codecs
+import json
 import math
 import re
+from copy import deepcopy
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +12,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from robustgate.errors import RobustgateError, gist, suggest
 from robustgate.spec.records import Record, explain
@@ -18,6 +20,8 @@ from robustgate.spec.records import Record, explain
 R = TypeVar("R", bound=Record)
 
 _MAX_EXPANDED = 2 << 20
+# What these keys list are names, so 001, 1.10, 1e3, true, null and dates stay as they were typed.
+_NAME_LISTS = ("classes", "slice")
 _CORRECT_IT = "Correct the YAML there."
 # By a part of the parser's own words.
 _REMEDIES = {
@@ -29,8 +33,8 @@ _REMEDIES = {
 }
 
 
-def read_text(path: Path, what: str, max_mib: int = 1) -> str:
-    """A small text file, in UTF-8 or the UTF-16 that Windows PowerShell writes."""
+def read_text(path: Path, what: str, max_mib: int) -> str:
+    """A text file in any form of Unicode. Older encodings look alike, so none is guessed."""
     if not path.is_file():
         neighbours = sorted(str(other) for other in path.parent.glob("*") if other.is_file())
         similar = [other for other in neighbours if other.endswith(path.suffix or ".yaml")]
@@ -39,9 +43,8 @@ def read_text(path: Path, what: str, max_mib: int = 1) -> str:
     if path.stat().st_size > max_mib << 20:
         raise RobustgateError(f"{path} is over {max_mib} MiB, too large for a {what}. Check it.")
     raw = path.read_bytes()
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise RobustgateError(f"{path}: line {line} is not UTF-8. Save it as UTF-8.") from None
@@ -49,20 +52,23 @@ def read_text(path: Path, what: str, max_mib: int = 1) -> str:
 
 def load_yaml(path: Path, record: type[R], what: str) -> R:
     """Parse YAML 1.2, as DVC does, and validate it."""
-    return validate(_parse(read_text(path, what), str(path), what), record, str(path))
+    text = read_text(path, what, record.MAX_MIB)
+    return validate(deepcopy(_parse(text, str(path), what)), record, str(path))
 
 
+@lru_cache(maxsize=8)  # a card with 20,000 classes takes seconds, and a command reads it often
 def _parse(text: str, origin: str, what: str) -> object:
     # No-break spaces come with text pasted from web pages, and YAML reads them as letters.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     yaml = YAML(typ="safe", pure=True)
     try:
         tree = yaml.compose(text)
-        if tree and _expanded_size(tree, {}) > _MAX_EXPANDED:
+        if tree and _expanded_size(tree, {}) > max(_MAX_EXPANDED, 2 * len(text)):
             raise RobustgateError(
                 f"{origin} is over {_MAX_EXPANDED >> 20} MiB with its aliases (*name) written "
                 f"out, too large for a {what}. Use fewer, and none inside its own anchor."
             )
+        _keep_names_as_typed(tree)
         values = tree and yaml.constructor.construct_document(tree)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
@@ -89,6 +95,20 @@ def _expanded_size(node: Node, sizes: dict[int, float]) -> float:
             children = chain(*node.value) if isinstance(node, MappingNode) else node.value
             sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
     return sizes[id(node)]
+
+
+def _keep_names_as_typed(node: Node | None, key: object = None) -> None:
+    if key == "options":  # a factory's arguments, which are its own to interpret
+        return
+    children = []
+    if isinstance(node, MappingNode):
+        children = [(name.value, value) for name, value in node.value]
+    elif isinstance(node, SequenceNode):
+        children = [(None, item) for item in node.value]
+    for name, child in children:
+        if key in _NAME_LISTS and isinstance(child, ScalarNode) and child.value:
+            child.tag = "tag:yaml.org,2002:str"
+        _keep_names_as_typed(child, key if name == "<<" else name)
 
 
 def _stray_line(text: str, last: int) -> str | None:

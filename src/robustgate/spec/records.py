@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
@@ -19,6 +19,7 @@ class Record(BaseModel):
     """Frozen, and strict about keys. Validators word their errors to follow the key's name."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    MAX_MIB: ClassVar[int] = 1  # of a YAML file that holds one
 
     @model_validator(mode="before")
     @classmethod
