@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+from robustgate.safe_text import safe_message
+
 # How torch, ONNX Runtime, cuBLAS, cuDNN and C++ word it.
 _OUT_OF_MEMORY = re.compile(
     "out of memory|(to|can't) allocate|smaller than requested bytes|ALLOC(ATION)?_FAILED|bad_alloc"
@@ -12,6 +14,9 @@ _OUT_OF_MEMORY = re.compile(
 
 class RobustgateError(Exception):
     """Something the user can fix. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return safe_message(super().__str__())
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

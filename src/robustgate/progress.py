@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from robustgate.safe_text import printable
+
 Advance = Callable[[int], None]
 
 _SECONDS_BETWEEN_LINES = 15
@@ -15,6 +17,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 @contextmanager
 def show_progress(title: str, total: int, *, transient: bool = False) -> Iterator[Advance]:
+    title = printable(title)
     if not sys.stderr.isatty():
         yield progress_lines(title, total)
         return

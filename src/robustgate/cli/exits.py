@@ -5,12 +5,13 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from robustgate.cli.startup import collect_less
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
 from robustgate.project.layout import reworded
+from robustgate.safe_text import SafeStream, safe_message
 
 if TYPE_CHECKING:
     from robustgate.gates.verdict import Verdict
@@ -19,22 +20,31 @@ COULD_NOT_JUDGE = 2
 OUTCOMES = {"pass": 0, "regressed": 1, "inconclusive": 3}
 
 
+class _LogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """`extra={"annotation": "warning"}` is the one way to write a command for GitHub."""
+        annotation = getattr(record, "annotation", None)
+        return (f"::{annotation}::" if annotation else "") + safe_message(super().format(record))
+
+
 @contextmanager
 def command() -> Iterator[None]:
-    """Show the library's log, and turn any error into one message and exit code 2.
+    """Show the library's log, make all output safe for CI, and turn any error into exit code 2.
 
     Python's own code for a crash is 1, which here means that the model regressed.
     """
     collect_less()
     logger, handler = logging.getLogger("robustgate"), logging.StreamHandler()
+    handler.setFormatter(_LogFormatter())
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        yield
+        with redirect_stdout(SafeStream(sys.stdout)), redirect_stderr(SafeStream(sys.stderr)):
+            yield
     except Exception as error:
         if os.environ.get("ROBUSTGATE_DEBUG"):
-            traceback.print_exc()
-        print(f"Error: {reworded(_message(error))}", file=sys.stderr)
+            print(safe_message(traceback.format_exc().rstrip()), file=sys.stderr)
+        print(safe_message(f"Error: {reworded(_message(error))}"), file=sys.stderr)
         sys.exit(COULD_NOT_JUDGE)
     finally:
         logger.removeHandler(handler)

@@ -120,7 +120,7 @@ def unusable(source: Source, bad: Sequence[Skipped], remedy: str, of: int) -> Ro
             f"The photos that {labels.shown} lists are not there, such as {bad[0].path}. Paths "
             "start from its own folder; to name another, or an archive, write PHOTOS,LABEL_FILE."
         )
-    faults = sorted(f"\n  {file.path}: {file.fault}" for file in bad)
+    faults = sorted(f"\n{file.path}: {file.fault}" for file in bad)
     return RobustgateError(
         f"{counted(len(bad), 'file')} in {source.text} cannot be used. {remedy}:"
         + "".join(faults[:_MOST_FAULTS_SHOWN])

@@ -38,9 +38,10 @@ def announce(folder: Path, *, comment: bool, key: str) -> None:
         refused = isinstance(error, HTTPError) and error.code in (401, 403, 404)
         why = "It needs pull-requests: write, which a fork's token never has. " if refused else ""
         logger.warning(
-            "::warning::The comment was not posted (%s). %sThe job's summary has the report.",
+            "The comment was not posted (%s). %sThe job's summary has the report.",
             gist(error),
             why,
+            extra={"annotation": "warning"},
         )
 
 

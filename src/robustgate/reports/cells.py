@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from robustgate.gates.verdict import Finding
 from robustgate.reports.selection import Standing, standing
+from robustgate.safe_text import printable
 
 RESULTS: dict[Standing, str] = {
     "failed": "FAIL",
@@ -90,13 +91,6 @@ def signed(metric: str, change: float | None) -> str:
 def is_distance(metric: str) -> bool:
     """Every other metric is shown as a percentage."""
     return metric.endswith("/top5_distance")
-
-
-def printable(text: str) -> str:
-    """Names come from users' files. A control character in one must not steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
 def shorten(text: str, most: int) -> str:

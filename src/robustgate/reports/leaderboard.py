@@ -9,10 +9,11 @@ from pathlib import Path
 from robustgate.gates.ranking import Place
 from robustgate.reports import scatter
 from robustgate.reports.boards import Board, Entry
-from robustgate.reports.cells import figure, printable
+from robustgate.reports.cells import figure
 from robustgate.reports.markup import csv_table, escape, markdown_table
 from robustgate.reports.pages import render_page
 from robustgate.results.metrics import lower_is_better
+from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 from robustgate.storage.files import write_text
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
-from robustgate.reports.cells import printable, shorten, tabulate
+from robustgate.reports.cells import shorten, tabulate
 from robustgate.reports.markup import escape, table_row
 from robustgate.reports.selection import excerpt
+from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 
 # GitHub takes 65,536 characters. Bytes are counted here, which errs on the safe side, and the rest

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-from robustgate.reports.cells import printable
+from robustgate.safe_text import printable
 
 # What could start markup, a table cell or a formula.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

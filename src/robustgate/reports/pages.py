@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from robustgate.errors import counted
-from robustgate.reports.cells import printable
+from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustgate.errors import counted
-from robustgate.reports.cells import printable
 from robustgate.reports.markup import csv_table, escape, markdown_table
+from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 from robustgate.storage.files import write_text
 

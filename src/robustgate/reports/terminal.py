@@ -8,11 +8,12 @@ from rich.console import Console
 
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
-from robustgate.reports.cells import figure, printable, shorten, tabulate
+from robustgate.reports.cells import figure, shorten, tabulate
 from robustgate.reports.selection import Standing, excerpt, standing
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import headlines
 from robustgate.results.results import Results
+from robustgate.safe_text import printable
 
 _COLOURS = {"pass": "green", "regressed": "red", "inconclusive": "yellow"}
 _ROW_STYLES: dict[Standing, str] = {

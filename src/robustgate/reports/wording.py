@@ -8,8 +8,9 @@ from typing import NamedTuple
 from robustgate.errors import counted, listing
 from robustgate.gates.policy import MARGINS, Waiver
 from robustgate.gates.verdict import Finding, Party, Verdict, Work
-from robustgate.reports.cells import cells, is_distance, printable, rule
+from robustgate.reports.cells import cells, is_distance, rule
 from robustgate.reports.selection import STANDINGS, Standing, by_urgency, standing
+from robustgate.safe_text import printable
 
 WARNING = "WARNING: "
 
