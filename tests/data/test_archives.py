@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from robustgate.data import limits
+from robustgate.data import size_limits
 from robustgate.data.sources import open_source
 from tests.data.helpers import PHOTOS, below, label_file, pull, write_archive, write_folder
 from tests.support import refused, write
@@ -163,12 +163,12 @@ def test_a_header_that_claims_too_much_is_refused_without_reading_on(tmp_path):
 
 @both_formats
 def test_too_many_members(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "MAX_MEMBERS", 11)
+    monkeypatch.setattr(size_limits, "MAX_MEMBERS", 11)
     with refused("over 11 files"):
         pull(write_archive(tmp_path / name))
 
 
 def test_the_limits_leave_room_for_imagenet_c():
     four_corruptions, largest_tar = 4 * 5 * (50_000 + 1000), 23 * 10**9
-    assert 2 * four_corruptions < limits.MAX_MEMBERS
-    assert 2 * largest_tar < limits.unpacked_limit(largest_tar)
+    assert 2 * four_corruptions < size_limits.MAX_MEMBERS
+    assert 2 * largest_tar < size_limits.unpacked_limit(largest_tar)

@@ -3,6 +3,7 @@
 import hashlib
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -22,7 +23,8 @@ class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
-        server.requests.append((self.path, start))
+        if self.command == "GET":
+            server.requests.append((self.path, start))
         if not (path := server.folder / self.path[1:]).is_file():
             return self.send_error(404)
         if not (rest := path.read_bytes()[start:]):
@@ -30,17 +32,27 @@ class Mirror(BaseHTTPRequestHandler):
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(rest)))
         self.end_headers()
-        return self.wfile.write(rest[: server.cuts.pop(0) if server.cuts else None])
+        if self.command == "HEAD":
+            return None
+        sent = self.wfile.write(rest[: server.cuts.pop(0) if server.cuts else None])
+        # A client may drop what it has not yet read when the connection is cut.
+        for _ in range(1000 if 0 < sent < len(rest) else 0):
+            if any(p.stat().st_size == start + sent for p in server.cache.rglob("*.tar.partial")):
+                break
+            time.sleep(0.01)
+        return None
+
+    do_HEAD = do_GET  # noqa: N815
 
     def log_message(self, *arguments):
         pass
 
 
 @pytest.fixture
-def mirror(tmp_path):
+def mirror(tmp_path, cache):
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.folder, server.requests, server.cuts, server.ranges = tmp_path / "www", [], [], True
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url, server.cache = f"http://127.0.0.1:{server.server_port}", cache
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -102,11 +114,27 @@ def test_a_cut_connection_resumes(imagenet_a, mirror):
 
 
 def test_the_next_run_resumes_one_that_gave_up(imagenet_a, mirror):
-    mirror.cuts += [1000, 0, 0, 0]
-    with refused("connection was cut", "resume from 1,000 bytes"):
+    mirror.cuts += [1000, *[0] * 5]
+    with refused("payload is not completed", "resume from 1,000 bytes"):
         pull(imagenet_a)
     assert len(pull(imagenet_a)) == 12
     assert mirror.requests[-1][1] == 1000
+
+
+def test_a_download_goes_on_for_as_long_as_it_gets_further(imagenet_a, mirror):
+    mirror.cuts += [100] * 10
+    assert len(pull(imagenet_a)) == 12
+
+
+def test_offline_nothing_is_downloaded(imagenet_a, mirror):
+    def offline(images):
+        return pull_manifest(open_source(imagenet_a, offline=True), images, 0).photos
+
+    with refused("not in the cache"):
+        offline(1)
+    assert not mirror.requests
+    pull(imagenet_a, 1)
+    assert (len(offline(12)), len(mirror.requests)) == (12, 1)
 
 
 def test_a_server_that_cannot_resume_starts_again(imagenet_a, mirror):

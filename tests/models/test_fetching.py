@@ -54,6 +54,12 @@ def test_a_file_that_is_not_pinned_is_never_stale(tmp_path, caplog):
             pulled(card(tmp_path, f"http://{host}/latest.pt", ABC[::-1]))
 
 
+def test_a_fragment_is_no_part_of_the_files_name(tmp_path):
+    write(tmp_path / "www/w.pt", "abc")
+    with serving(tmp_path / "www") as (host, _):
+        assert pulled(card(tmp_path, f"http://{host}/w.pt#v2"))[0].weights_sha256 == ABC
+
+
 def test_any_file_system_of_fsspec_will_do(tmp_path):
     url = write(tmp_path / "w.pt", "abc").as_uri()
     assert pulled(card(tmp_path, url, ABC))[0].weights_sha256 == ABC
@@ -81,14 +87,14 @@ def test_credentials_are_used_and_appear_nowhere(tiny, tmp_path, caplog):
 
 def test_a_failed_download_names_the_cause_but_not_the_secrets(tmp_path):
     def fails(url, cause):
-        with refused(f"http://{host}/w.pt ({cause})") as caught:
+        with refused(f"http://***@{host}/w.pt?***", cause) as caught:
             pulled(card(tmp_path, url))
         assert "sesame" not in "".join(traceback.format_exception(caught.value, limit=0))
 
     with serving(tmp_path, knows_the_secrets) as (host, _):
         fails(f"http://bob:sesame@{host}/w.pt{QUERY}", "HTTP 403")
-        fails(f"http://ann:sesame@{host}/w.pt{QUERY}", "not found")
-    fails(f"http://ann:sesame@{host}/w.pt{QUERY}", "ClientConnectorError")
+        fails(f"http://ann:sesame@{host}/w.pt{QUERY}", "there are no weights at")
+    fails(f"http://ann:sesame@{host}/w.pt{QUERY}", "Cannot connect")
 
 
 @pytest.mark.parametrize(

@@ -17,20 +17,19 @@ def prefixed(prefix):
     return {prefix + name: tensor for name, tensor in STATE.items()}
 
 
-def load(folder, content, key=None):
-    path, module = folder / "best.ckpt", nn.Linear(3, 2)
+def load(folder, content, key=None, name="best.ckpt"):
+    path, module = folder / name, nn.Linear(3, 2)
     if isinstance(content, bytes):
         write(path, content)
     else:
         torch.save(content, path)
-    load_weights(module, path, key, "best.ckpt")
+    load_weights(module, path, key, name)
     return module.state_dict()
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        pytest.param(save(STATE), id="safetensors"),
         STATE,
         {"state_dict": STATE, "epoch": 3, "args": argparse.Namespace(lr=0.1)},
         {"model": prefixed("module."), "optimizer": {"state": {}, "param_groups": []}},
@@ -41,6 +40,15 @@ def load(folder, content, key=None):
 )
 def test_the_usual_ways_to_save_give_the_same_weights(tmp_path, content):
     torch.testing.assert_close(load(tmp_path, content), STATE)
+
+
+def test_safetensors_are_known_by_their_name(tmp_path):
+    torch.testing.assert_close(load(tmp_path, save(STATE), name="a.safetensors"), STATE)
+    for content in (save(STATE)[:-4], STATE):
+        with refused("not a whole safetensors file"):
+            load(tmp_path, content, name="a.safetensors")
+    with refused("not a whole torch file", "in .safetensors"):
+        load(tmp_path, save(STATE))
 
 
 def test_the_card_chooses_between_plain_and_averaged_weights(tmp_path):

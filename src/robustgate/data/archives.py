@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from robustgate.data import limits
-from robustgate.data.archive_files import ArchiveFile
+from robustgate.data import size_limits
+from robustgate.data.archive_formats import Member
+from robustgate.data.archive_readers import ArchiveReader
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden, storable
 from robustgate.data.label_files import LABEL_SUFFIXES
-from robustgate.data.packing import Member
 from robustgate.errors import RobustgateError
 from robustgate.progress import show_progress
 from robustgate.storage.cache.writing import is_intact, with_receipt
@@ -27,7 +27,7 @@ _KEPT = PHOTOS | LABEL_SUFFIXES
 
 @dataclass(frozen=True)
 class Archive:
-    file: ArchiveFile
+    file: ArchiveReader
     home: Path  # its index is kept here
     layout: Layout
 
@@ -112,7 +112,7 @@ class Archives:
 
 def _checked(members: Iterable[Member], packed_bytes: int, shown: str) -> Iterator[tuple[str, int]]:
     """Sizes come from the headers, so nothing past a limit is ever unpacked."""
-    total, most = 0, limits.unpacked_limit(packed_bytes)
+    total, most = 0, size_limits.unpacked_limit(packed_bytes)
     for count, member in enumerate(members, start=1):
         name = posixpath.normpath(storable(member.name))
         is_kept = (
@@ -123,13 +123,15 @@ def _checked(members: Iterable[Member], packed_bytes: int, shown: str) -> Iterat
         if fault := _fault(member, is_kept and has_suffix(name, PHOTOS)):
             raise RobustgateError(f"In {shown}, {member.name!r} {fault}.")
         total += member.size
-        if count > limits.MAX_MEMBERS or total > most:
-            excess = limits.in_gib(most) if total > most else f"{limits.MAX_MEMBERS:,} files"
+        if count > size_limits.MAX_MEMBERS or total > most:
+            excess = (
+                size_limits.in_gib(most) if total > most else f"{size_limits.MAX_MEMBERS:,} files"
+            )
             raise RobustgateError(
                 f"{shown} unpacks to over {excess}. Pack only the photos to evaluate, or unpack "
                 "it yourself and give the folder."
             )
-        if is_kept and member.kind == "file" and member.size <= limits.MAX_FILE_BYTES:
+        if is_kept and member.kind == "file" and member.size <= size_limits.MAX_FILE_BYTES:
             yield name, member.offset
 
 
@@ -139,6 +141,8 @@ def _fault(member: Member, is_photo: bool) -> str | None:
         return "could lead outside its folder. Pack it again, with relative paths"
     if is_photo and member.kind != "file":
         return f"is {member.kind}. Pack it again, as a plain file"
-    if is_photo and member.size > limits.MAX_FILE_BYTES:
-        return f"is over {limits.in_gib(limits.MAX_FILE_BYTES)}. Pack it again without that"
+    if is_photo and member.size > size_limits.MAX_FILE_BYTES:
+        return (
+            f"is over {size_limits.in_gib(size_limits.MAX_FILE_BYTES)}. Pack it again without that"
+        )
     return None

@@ -1,12 +1,17 @@
 """A label file: a table with a photo and its label in each row, and perhaps more columns."""
 
-from collections import Counter
-from collections.abc import Sequence
+import os
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from robustgate.data.folders import PHOTOS, has_suffix
-from robustgate.data.tables import Row, find_column
+from robustgate.data.folders import PHOTOS, Files, Folder, has_suffix
+from robustgate.data.remote_folders import UnlistableError
+from robustgate.data.tables import TableRow, find_column, read_table
 from robustgate.errors import RobustgateError, listing
+from robustgate.spec.imagenet import imagenet_classes
 
 LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 
@@ -37,7 +42,29 @@ class _Columns(NamedTuple):
     headings: Sequence[str] = ("", "")  # casefolded; empty for a column that has none
 
 
-def read_listing(rows: Sequence[Row], origin: str) -> list[Listed]:
+def read_label_file(path: Path, origin: str, files: Files) -> dict[str, Listed]:
+    """By path, in order. A photo that is not there yet keeps the name that it was listed by."""
+    listed = _entries(read_table(path, origin), origin)
+    find = _finder([entry.name for entry in listed], files)
+    by_path: dict[str, Listed] = {}
+    for entry in listed:
+        place = f"{origin}, line {entry.line}"
+        found = find(entry.name) or [_relative(entry.name, files, place)]
+        if len(found) > 1:
+            raise RobustgateError(
+                f"{place}: '{entry.name}' could be {listing(found)}. Write its whole path."
+            )
+        first = by_path.setdefault(found[0], entry)
+        if (first.label, first.others) != (entry.label, entry.others):
+            what = "two labels" if first.label != entry.label else "two different rows"
+            raise RobustgateError(
+                f"{origin} gives {entry.name} {what}, on lines {first.line} and {entry.line}. "
+                "Keep one."
+            )
+    return _with_wordnet_ids(dict(sorted(by_path.items())))
+
+
+def _entries(rows: Sequence[TableRow], origin: str) -> list[Listed]:
     rows = [row for row in rows if not row.cells[0].startswith("#") or _photo_cells(row)]
     header, body = _header_and_body(rows)
     if not body:
@@ -63,7 +90,7 @@ def read_listing(rows: Sequence[Row], origin: str) -> list[Listed]:
     return listed
 
 
-def _header_and_body(rows: Sequence[Row]) -> tuple[Row | None, Sequence[Row]]:
+def _header_and_body(rows: Sequence[TableRow]) -> tuple[TableRow | None, Sequence[TableRow]]:
     """What comes before the header, or before the first photo, is a title."""
     for position, row in enumerate(rows):
         if _photo_cells(row):
@@ -78,7 +105,7 @@ def _header_and_body(rows: Sequence[Row]) -> tuple[Row | None, Sequence[Row]]:
     return None, rows[first:]
 
 
-def _columns(header: Row | None, first: Row, origin: str) -> _Columns:
+def _columns(header: TableRow | None, first: TableRow, origin: str) -> _Columns:
     label = find_column(_LABEL_HEADINGS, header.cells) if header else None
     if header is None or label is None:
         return _two_columns(header, first, origin)
@@ -98,7 +125,7 @@ def _columns(header: Row | None, first: Row, origin: str) -> _Columns:
     return _Columns(photos[0], label, headings)
 
 
-def _two_columns(header: Row | None, first: Row, origin: str) -> _Columns:
+def _two_columns(header: TableRow | None, first: TableRow, origin: str) -> _Columns:
     """Where no heading says which is the label, it is the one that is not the photo."""
     if len(first.cells) > 2:
         raise RobustgateError(
@@ -116,7 +143,7 @@ def _two_columns(header: Row | None, first: Row, origin: str) -> _Columns:
     return _Columns(path, 1 - path)
 
 
-def _whole(row: Row, columns: _Columns, origin: str) -> list[str]:
+def _whole(row: TableRow, columns: _Columns, origin: str) -> list[str]:
     width = max(len(columns.headings), columns.path + 1)
     cells = row.cells + [""] * (width - len(row.cells))
     if len(cells) > width:
@@ -132,5 +159,48 @@ def _whole(row: Row, columns: _Columns, origin: str) -> list[str]:
     raise RobustgateError(f"{origin}, line {row.line} {fault}.")
 
 
-def _photo_cells(row: Row) -> list[int]:
+def _photo_cells(row: TableRow) -> list[int]:
     return [position for position, cell in enumerate(row.cells) if has_suffix(cell, PHOTOS)]
+
+
+def _finder(names: Sequence[str], files: Files) -> Callable[[str], list[str]]:
+    """Ids, and file names without their folders, are looked up among the photos."""
+    ids = not any(has_suffix(name, PHOTOS) for name in names)
+    if not ids and any("/" in name for name in names):
+        return lambda _: []
+    known: defaultdict[str, list[str]] = defaultdict(list)
+    try:
+        paths = files.paths()
+    except UnlistableError:
+        if ids:
+            raise
+        paths = []
+    # If some are where the file says, the rest are missing, and namesakes must not stand in.
+    if ids or set(names).isdisjoint(paths):
+        for path in paths:
+            whole = posixpath.splitext(path)[0] if ids else path
+            for key in {whole, posixpath.basename(whole)}:
+                known[key].append(path)
+    return lambda name: known.get(name, [])
+
+
+def _relative(name: str, files: Files, place: str) -> str:
+    path = posixpath.normpath(name)
+    if isinstance(files, Folder) and Path(path).is_absolute():
+        return Path(os.path.relpath(path, files.root)).as_posix()
+    outside = path.split("/")[0] in ("", "..") and not isinstance(files, Folder)
+    if outside or "://" in name or PureWindowsPath(path).drive:
+        raise RobustgateError(
+            f"{place} has a path outside the photos' folder. Write it from there, like cat/1.jpg."
+        )
+    return path
+
+
+def _with_wordnet_ids(by_path: dict[str, Listed]) -> dict[str, Listed]:
+    """Indices that only repeat the WordNet folders become those, and so choose the same subset."""
+    pairs = {(path.split("/")[0], entry.label) for path, entry in by_path.items()}
+    if not all(label.isdecimal() for _, label in pairs):
+        return by_path
+    if not pairs <= {(wnid, str(index)) for index, wnid in enumerate(imagenet_classes())}:
+        return by_path
+    return {path: entry._replace(label=path.split("/")[0]) for path, entry in by_path.items()}

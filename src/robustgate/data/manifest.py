@@ -148,7 +148,7 @@ def _inspect(file: LabelledFile, source: Source, decode: bool) -> Photo | Skippe
     """The photo, or what is wrong with it."""
     root = source.files.root
     try:
-        if decode and source.name == "imagenet_p":
+        if decode and source.videos:
             decode_video((root / file.path).read_bytes())
         elif decode:
             verify(root / file.path)

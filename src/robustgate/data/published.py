@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from robustgate.data.archive_files import LocalFile, PublishedFile
+from robustgate.data.archive_formats import ARCHIVE_SUFFIXES
+from robustgate.data.archive_readers import LocalArchive, PublishedArchive
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import PHOTOS, Folder, has_suffix
-from robustgate.data.packing import ARCHIVE_SUFFIXES
 from robustgate.errors import RobustgateError, suggest
 from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.files import digest
@@ -87,7 +87,9 @@ PUBLISHED = {
 }
 
 
-def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> Folder | Archives:
+def open_published(
+    name: str, where: Path | str, checksums: dict[str, str], offline: bool
+) -> Folder | Archives:
     """`where` is a local copy, a mirror, or empty for the publisher. `checksums` replace ours."""
     known = PUBLISHED[name]
     if isinstance(where, Path):
@@ -104,8 +106,8 @@ def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> F
         if len(known.md5s) > 1:
             raise RobustgateError(f"{name} has several archives. Give the folder that holds them.")
         locations = {first: where}
-        if (own_name := Path(where).name) in checksums:
-            checksums = {first: checksums[own_name]}
+        if Path(where).name in checksums:
+            checksums = {first: checksums[Path(where).name]}
     elif isinstance(where, Path):
         locations = {archive: where / archive for archive in known.md5s}
     else:
@@ -116,9 +118,9 @@ def open_published(name: str, where: Path | str, checksums: dict[str, str]) -> F
     md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
     home = cache_entry("data", f"{name}-{digest(md5s)[:16]}")
     files = {
-        tar: LocalFile(at, md5s[tar])
+        tar: LocalArchive(at, md5s[tar])
         if isinstance(at, Path)
-        else PublishedFile(at, md5s[tar], home / tar)
+        else PublishedArchive(at, md5s[tar], home / tar, offline)
         for tar, at in locations.items()
     }
     archives = {tar: Archive(file, home, known.layout) for tar, file in files.items()}

@@ -1,7 +1,7 @@
 """Data sources: from what a user types to labelled files.
 
-A source is `sample`, `PHOTOS`, `LABEL_FILE`, `PHOTOS,LABEL_FILE`, or
-`NAME[:LOCATION][#ARCHIVE=MD5]` for a published set. Each place is a path or a URL.
+A source is `PHOTOS`, `LABEL_FILE`, `PHOTOS,LABEL_FILE`, or `NAME[:LOCATION]` for an entry of
+`NAMED_SOURCES`. Each location is a path or a URL.
 """
 
 import logging
@@ -15,18 +15,16 @@ from urllib.parse import parse_qsl
 
 from robustgate.data.folders import VIDEOS, Files, Folder, has_suffix
 from robustgate.data.imagenet_labels import find_label_file, read_labels
-from robustgate.data.label_files import LABEL_SUFFIXES, Listed, read_listing
-from robustgate.data.listed_photos import locate_listed
-from robustgate.data.places import (
+from robustgate.data.label_files import LABEL_SUFFIXES, Listed, read_label_file
+from robustgate.data.locations import (
     LabelFile,
     Location,
-    is_missing,
+    exists,
     locate,
     open_label_file,
-    open_place,
+    open_photos,
 )
 from robustgate.data.published import PUBLISHED, open_published
-from robustgate.data.tables import read_table
 from robustgate.errors import RobustgateError, listing, nearest
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.urls import is_url
@@ -36,7 +34,6 @@ from robustgate.storage.files import package_folder
 logger = logging.getLogger(__name__)
 
 SAMPLE = "sample"
-_NAMES = (SAMPLE, "imagenet", "imagenet_p", *PUBLISHED)
 
 # Records have a source's text with its credentials hidden. This lets that text open again, for as
 # long as the process that was given them lasts.
@@ -48,6 +45,16 @@ class LabelledFile(NamedTuple):
     label: str
 
 
+def _folder_labels(source: "Source", paths: list[str]) -> list[str]:
+    if loose := [path for path in paths if "/" not in path]:
+        raise RobustgateError(
+            f"{source.text} has photos outside any class folder: {listing(loose)}. Move each "
+            "into a subfolder named after its class, give a label file as the data, or for "
+            "ImageNet write imagenet:PATH."
+        )
+    return [path.split("/")[0] for path in paths]
+
+
 @dataclass(frozen=True)
 class Source:
     text: str  # without credentials
@@ -55,6 +62,8 @@ class Source:
     files: Files
     find_labels: Callable[[], LabelFile | None] = lambda: None
     labels: Path | None = None  # the label file that was named, if that was by a path
+    label: Callable[["Source", list[str]], list[str]] = _folder_labels  # one for each path
+    videos: bool = False
 
     @cached_property
     def everything(self) -> list[LabelledFile]:
@@ -78,9 +87,6 @@ class Source:
 
     def labelled(self, under: str = "") -> list[LabelledFile]:
         """Every file below `under`, with its path from there. None of them is read."""
-        if self.name == SAMPLE:  # named imagenet_NUMBER_LABEL.jpg
-            paths = sorted(self.files.root.glob("imagenet_*_*.jpg"))
-            return [LabelledFile(p.name, imagenet_classes()[int(p.stem[12:])]) for p in paths]
         if not under and self._listed:
             return [LabelledFile(path, entry.label) for path, entry in self._listed.items()]
         found = [path.removeprefix(under) for path in self.files.paths(under)]
@@ -94,28 +100,38 @@ class Source:
                 f"{self.text} has no photos. "
                 "Put them in a subfolder for each class, such as cat/1.jpg."
             )
-        if self.name == "imagenet" and (labels := self.label_file):
-            wnids = read_labels(labels.fetched(), labels.shown, found)
-            return list(map(LabelledFile, found, wnids))
-        if loose := [path for path in found if "/" not in path]:
-            raise RobustgateError(
-                f"{self.text} has photos outside any class folder: {listing(loose)}. Move each "
-                "into a subfolder named after its class, give a label file as the data, or for "
-                "ImageNet write imagenet:PATH."
-            )
-        return [LabelledFile(path, path.split("/")[0]) for path in found]
+        return list(map(LabelledFile, found, self.label(self, found)))
 
     @cached_property
     def _listed(self) -> dict[str, Listed]:
-        if self.name or not (labels := self.label_file):
+        if self.name or not self.label_file:
             return {}
-        listed = read_listing(read_table(labels.fetched(), labels.shown), labels.shown)
-        return locate_listed(listed, self.files, labels.shown)
+        return read_label_file(self.label_file.fetched(), self.label_file.shown, self.files)
+
+
+class SourceRequest(NamedTuple):
+    """What the user typed, for the function that opens it."""
+
+    text: str  # all of it, without credentials
+    name: str | None
+    location: str  # what follows `NAME:`
+    find: Callable[[str], Location]
+    offline: bool
+
+    def existing(self, location: Location) -> Location:
+        if not exists(location):
+            name = nearest(self.text, NAMED_SOURCES)
+            hint = f" Did you mean '{name}'?" if name else ""
+            raise RobustgateError(
+                f"The data {self.text} does not exist (looked for {location}). Give a folder with "
+                f"a subfolder of photos for each class, an archive of one, or a label file.{hint}"
+            )
+        return location
 
 
 def source_name(text: str) -> str | None:
     name = re.split("[:#]", text)[0]
-    return name if name in _NAMES else None
+    return name if name in NAMED_SOURCES else None
 
 
 def open_source(
@@ -124,71 +140,71 @@ def open_source(
     """Nothing is downloaded or listed yet, and nothing later depends on the current folder.
 
     A relative path starts from `root`, or from `elsewhere` if it is missing there. With `offline`,
-    the user's own URLs are answered from the cache alone.
+    URLs are answered from the cache alone.
     """
     find = partial(locate, root=root.absolute(), elsewhere=elsewhere, offline=offline)
     shown = hide_credentials(text)
     if shown != text:
         _AS_TYPED[shown] = text
     text = quote_users(_AS_TYPED.get(shown, text))
-    if (name := source_name(text)) is None:
-        return _own(shown, *_photos_and_labels(text, find))
-    location = text.removeprefix(name).removeprefix(":")
-    if text == name and isinstance(here := find(text), Path) and here.is_dir():
+    name = source_name(text)
+    if name is None:
+        return _own_photos(SourceRequest(shown, None, text, find, offline))
+    if text == name and Path(str(find(text))).is_dir():
         raise RobustgateError(
             f"'{text}' is both a named source and a folder here. Write ./{text} for the folder, "
             "or rename it."
         )
-    if text == SAMPLE:
-        return Source(text, name, Folder(package_folder("foolbox") / "data"))
-    if name in PUBLISHED:
-        location, _, checksums = location.partition("#")
-        found = _existing(find(location), shown) if location else None
-        where = found if isinstance(found, Path) else location
-        return Source(shown, name, open_published(name, where, dict(parse_qsl(checksums))))
-    if not location or name == SAMPLE:
-        raise RobustgateError(f"'{shown}' is not a source. Write sample, or {name}:PATH to a copy.")
-    if name == "imagenet":
-        return _imagenet(shown, *_photos_and_labels(location, find, any_suffix=True))
-    if not isinstance(folder := _existing(find(location), shown), Path):
-        raise RobustgateError(f"{shown} must be a folder on this machine. Download it first.")
-    return Source(shown, name, Folder(folder, VIDEOS))
+    location = text.removeprefix(name).removeprefix(":")
+    return NAMED_SOURCES[name](SourceRequest(shown, name, location, find, offline))
 
 
 def _photos_and_labels(
-    text: str, find: Callable[[str], Location], *, any_suffix: bool = False
+    request: SourceRequest, *, any_suffix: bool = False
 ) -> tuple[Location | None, Location | None]:
     """Split `PHOTOS,LABEL_FILE`, of which either may come alone. Paths can have commas too."""
 
     def is_label_file(part: str) -> bool:
         return has_suffix(part.partition("?")[0] if is_url(part) else part, LABEL_SUFFIXES)
 
-    whole = find(text)
+    text, whole = request.location, request.find(request.location)
     if isinstance(whole, Path) and whole.is_dir():
         return whole, None
     if "," in text and not (isinstance(whole, Path) and whole.is_file()):
         pair = re.fullmatch(r"(.+?),\s*(\w+://.+)", text) or re.fullmatch(r"(.+),\s*(.+)", text)
-        is_pair = pair and (is_label_file(pair[2]) or (any_suffix and "?" not in pair[1]))
-        if pair and is_pair:
-            return find(pair[1]), find(pair[2])
+        if pair and (is_label_file(pair[2]) or (any_suffix and "?" not in pair[1])):
+            return request.find(pair[1]), request.find(pair[2])
     return (None, whole) if is_label_file(text) else (whole, None)
 
 
-def _own(text: str, photos: Location | None, labels: Location | None) -> Source:
+def _own_photos(request: SourceRequest) -> Source:
+    photos, labels = _photos_and_labels(request)
     if labels is None:
         assert photos is not None
-        return Source(text, None, *open_place(_existing(photos, text)))
+        return Source(request.text, None, *open_photos(request.existing(photos)))
     label_file = open_label_file(labels)
-    files = label_file.files if photos is None else open_place(photos).files
-    return Source(
-        text, None, files, lambda: label_file, labels if isinstance(labels, Path) else None
-    )
+    files = label_file.files if photos is None else open_photos(photos)[0]
+    named = labels if isinstance(labels, Path) else None
+    return Source(request.text, None, files, lambda: label_file, named)
 
 
-def _imagenet(text: str, photos: Location | None, labels: Location | None) -> Source:
-    if photos is None:
-        raise RobustgateError(f"{text} names no photos. Write imagenet:PHOTOS,LABEL_FILE.")
-    files, own_labels = open_place(_existing(photos, text))
+def _sample(request: SourceRequest) -> Source:
+    def label(_: Source, paths: list[str]) -> list[str]:  # imagenet_NUMBER_LABEL.jpg
+        return [imagenet_classes()[int(Path(path).stem.split("_")[2])] for path in paths]
+
+    if request.text != SAMPLE:
+        raise RobustgateError(f"'{request.text}' is not a source. Write {SAMPLE} alone.")
+    return Source(SAMPLE, SAMPLE, Folder(package_folder("foolbox") / "data", {".jpg"}), label=label)
+
+
+def _imagenet(request: SourceRequest) -> Source:
+    photos, labels = _photos_and_labels(request, any_suffix=True)
+    if photos is None or not request.location:
+        raise RobustgateError(
+            f"'{request.text}' names no photos. Write imagenet:PATH to a copy, or "
+            "imagenet:PATH,LABEL_FILE."
+        )
+    files, own_labels = open_photos(request.existing(photos))
 
     def find_labels() -> LabelFile | None:
         if labels is not None:
@@ -198,18 +214,42 @@ def _imagenet(text: str, photos: Location | None, labels: Location | None) -> So
         if packed := own_labels():
             return packed
         if not isinstance(photos, Path):
-            raise RobustgateError(f"{text} has no class folders. Write {text},LABEL_FILE.")
+            raise RobustgateError(
+                f"{request.text} has no class folders. Write {request.text},LABEL_FILE."
+            )
         return open_label_file(find_label_file(photos))
 
-    return Source(text, "imagenet", files, find_labels)
+    def label(source: Source, paths: list[str]) -> list[str]:
+        if source.label_file is None:
+            return _folder_labels(source, paths)
+        return read_labels(source.label_file.fetched(), source.label_file.shown, paths)
+
+    return Source(request.text, request.name, files, find_labels, label=label)
 
 
-def _existing(location: Location, text: str) -> Location:
-    if is_missing(location):
-        name = nearest(text, _NAMES)
-        hint = f" Did you mean '{name}'?" if name else ""
+def _imagenet_p(request: SourceRequest) -> Source:
+    folder = request.existing(request.find(request.location))
+    if not (request.location and isinstance(folder, Path)):
         raise RobustgateError(
-            f"The data {text} does not exist (looked for {location}). Give a folder that has a "
-            f"subfolder of photos for each class, an archive of one, or a label file.{hint}"
+            f"{request.text} must name a folder on this machine. Download it, and write "
+            "imagenet_p:PATH."
         )
-    return location
+    return Source(request.text, request.name, Folder(folder, VIDEOS), videos=True)
+
+
+def _published(request: SourceRequest) -> Source:
+    """`NAME[:COPY_OR_MIRROR][#ARCHIVE=MD5]`."""
+    location, _, checksums = request.location.partition("#")
+    found = request.existing(request.find(location)) if location else None
+    where = found if isinstance(found, Path) else location
+    files = open_published(str(request.name), where, dict(parse_qsl(checksums)), request.offline)
+    return Source(request.text, request.name, files)
+
+
+# A set that is published as archives of class folders needs only an entry in `PUBLISHED`.
+NAMED_SOURCES: dict[str, Callable[[SourceRequest], Source]] = {
+    SAMPLE: _sample,
+    "imagenet": _imagenet,
+    "imagenet_p": _imagenet_p,
+    **dict.fromkeys(PUBLISHED, _published),
+}

@@ -22,12 +22,12 @@ _LEADING_PATH = re.compile(
 )
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]  # trimmed, and without the empty ones at the end
 
 
-def read_table(path: Path, origin: str) -> list[Row]:
+def read_table(path: Path, origin: str) -> list[TableRow]:
     """Every row that is not blank, titles and headers included. `origin` names the file."""
     lines = [
         line.strip(" ") for line in StringIO(read_text(path, "label file", MAX_TABLE_MIB), None)
@@ -60,7 +60,7 @@ def find_column(headings: Sequence[str], header: Sequence[str]) -> int | None:
     return next((bare.index(heading) for heading in headings if heading in bare), None)
 
 
-def _rows(lines: Sequence[str], separator: str, origin: str) -> Iterator[Row]:
+def _rows(lines: Sequence[str], separator: str, origin: str) -> Iterator[TableRow]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 1
     try:
@@ -69,7 +69,7 @@ def _rows(lines: Sequence[str], separator: str, origin: str) -> Iterator[Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(start, cells)
+                yield TableRow(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise RobustgateError(

@@ -67,7 +67,8 @@ def load_state(module: nn.Module, state: StateDict, origin: str) -> None:
 
 
 def require_fit(origin: str, **faults: list[str]) -> None:
-    if found := "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names):
+    found = "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names)
+    if found:
         raise RobustgateError(
             f"{origin} does not fit the model ({found}). "
             "Check the card's source, and that its classes has a name for each output and no title."
@@ -94,12 +95,12 @@ def state_hash(module: nn.Module) -> str:
 
 
 def _read(path: Path, origin: str) -> Any:
+    """As in torch and timm, the name says the format."""
     with path.open("rb") as file:
-        start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise RobustgateError(f"{origin} is a Git LFS pointer, not weights. Run git lfs pull.")
+        if file.read(64).startswith(b"version https://git-lfs"):
+            raise RobustgateError(f"{origin} is a Git LFS pointer, not weights. Run git lfs pull.")
     try:
-        if start[8:9] == b"{":  # safetensors: eight bytes of length, then JSON
+        if path.suffix == ".safetensors":
             return load_safetensors(path.read_bytes())
         with torch.serialization.safe_globals([argparse.Namespace]), path.open("rb") as file:
             return torch.load(file, map_location="cpu", weights_only=True)
@@ -119,9 +120,11 @@ def _read(path: Path, origin: str) -> Any:
             raise RobustgateError(
                 f"{origin} is TorchScript, which is code as well as weights. {_CONVERT}"
             ) from None
+        kind = "safetensors" if path.suffix == ".safetensors" else "torch"
         reason = "" if isinstance(error, pickle.UnpicklingError) else f" ({gist(error)})"
         raise RobustgateError(
-            f"{origin} is not a whole safetensors or torch file{reason}. Save or fetch it again."
+            f"{origin} is not a whole {kind} file{reason}. Save or fetch it again, and end its "
+            "name in .safetensors if, and only if, it is in that format."
         ) from None
 
 

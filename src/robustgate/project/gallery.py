@@ -18,7 +18,6 @@ from robustgate.spec.conditions import Condition
 
 if TYPE_CHECKING:
     from robustgate.data.manifest import Photo
-    from robustgate.data.sources import Source
 
 # Attacks are absent because their examples are not stored, and sequences because they are judged
 # on steadiness, not on right and wrong.
@@ -101,7 +100,6 @@ class _Darkroom:
         (plan,) = (plan for plan in self._provenance.families if plan.family == condition.family)
         if plan.family == "dataset":
             plan = plan.model_copy(update={"conditions": (condition,)})
-        _require_downloaded(source, plan.conditions)
         if condition.source:
             options = {"decode": False, "skip_unreadable": skipping, "offline": True}
             pull = Pull(_asked_for(condition, summary), seed, self._elsewhere, **options)
@@ -127,16 +125,6 @@ def _asked_for(condition: Condition, summary: DataSummary) -> int:
     """In a released set, a photo with a skipped file was dropped and not replaced."""
     dropped = {file.path.split("/", 2)[2] for file in summary.skipped if _folder(condition)}
     return summary.images + len(dropped)
-
-
-def _require_downloaded(source: "Source", conditions: Sequence[Condition]) -> None:
-    from robustgate.data.archive_files import PublishedFile
-    from robustgate.data.archives import Archives
-
-    if isinstance(source.files, Archives):
-        for archive in {source.files.holding(_folder(condition)) for condition in conditions}:
-            if isinstance(archive.file, PublishedFile) and not archive.file.path.exists():
-                raise RobustgateError("they are not in the cache, and a report downloads nothing")
 
 
 def _explained(error: Exception, summary: DataSummary) -> str:

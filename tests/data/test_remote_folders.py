@@ -14,7 +14,7 @@ import fsspec
 import pytest
 from fsspec.registry import known_implementations
 
-from robustgate.data import limits, sources
+from robustgate.data import size_limits, sources
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import open_source
 from tests.data.helpers import PHOTOS, below, label_file, pull, write_archive, write_folder
@@ -215,7 +215,7 @@ def test_a_dead_server_is_not_taken_for_a_missing_file():
 
 
 def test_a_download_past_the_limit(site, monkeypatch, cache):
-    monkeypatch.setattr(limits, "MAX_TOTAL_BYTES", 1000)
+    monkeypatch.setattr(size_limits, "MAX_TOTAL_BYTES", 1000)
     with refused("photos.tgz is over"):
         pull(f"{site.url}/photos.tgz")
     assert not list(cache.rglob("*.whole*"))

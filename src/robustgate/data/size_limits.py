@@ -1,4 +1,4 @@
-"""How much an archive may hold. The largest ImageNet-C tar has a million files in 23 GB."""
+"""Limits on archives and downloads. ImageNet-C's largest tar has a million files in 23 GB."""
 
 MAX_MEMBERS = 3_000_000
 MAX_FILE_BYTES = 1 << 30

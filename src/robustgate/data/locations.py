@@ -10,13 +10,12 @@ from typing import NamedTuple
 from urllib.parse import unquote
 from urllib.request import url2pathname
 
-from robustgate.data.archive_files import ArchiveFile, LocalFile, RemoteFile
+from robustgate.data.archive_formats import ARCHIVE_SUFFIXES
+from robustgate.data.archive_layouts import own_label_file, part_of_archive, whole_archive
+from robustgate.data.archive_readers import ArchiveReader, LocalArchive, RemoteArchive
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import Files, Folder
-from robustgate.data.layouts import own_label_file, part_of_archive, whole_archive
-from robustgate.data.mirrors import Mirror, RemoteFolder
-from robustgate.data.packing import ARCHIVE_SUFFIXES
-from robustgate.data.remotes import Remote
+from robustgate.data.remote_folders import CachedCopies, RemoteFolder
 from robustgate.errors import RobustgateError
 from robustgate.spec.config import as_path
 from robustgate.spec.urls import is_url
@@ -57,16 +56,15 @@ class LabelFile:
         return path
 
 
-class Place(NamedTuple):
-    files: Files
-    own_labels: Callable[[], LabelFile | None] = lambda: None  # an archive may bring its own
+# Files, and a function that finds the label file among them, which an archive may have.
+FilesAndLabels = tuple[Files, Callable[[], LabelFile | None]]
 
 
 def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> Location:
     """A relative path starts from `root`, or from `elsewhere` if it is missing there."""
     if text.lower().startswith("file://"):
         literal = Path(re.sub("(?i)^file://(localhost)?", "", text))
-        return root / (literal if _is_there(root / literal) else url2pathname(literal.as_posix()))
+        return root / (literal if exists(root / literal) else url2pathname(literal.as_posix()))
     if is_url(text):
         if "::" in text.partition("://")[0] or re.search(r"::\w+://", text):
             raise RobustgateError(
@@ -76,71 +74,66 @@ def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> Loca
         address, mark, query = text.partition("?")
         return Url(address, mark + query, offline)
     path = as_path(text)
-    if not _is_there(root / path) and elsewhere and _is_there(elsewhere / path):
+    if not exists(root / path) and elsewhere and exists(elsewhere / path):
         return elsewhere.absolute() / path
     return root / path
 
 
-def is_missing(location: Location) -> bool:
+def exists(location: Location) -> bool:
     """A URL is only tried when it is needed."""
-    return isinstance(location, Path) and not _is_there(location)
+    return isinstance(location, Url) or location.exists() or _packed(location) is not None
 
 
-def open_place(location: Location) -> Place:
+def open_photos(location: Location) -> FilesAndLabels:
     if packed := _packed(location):
         return _open_archive(*packed)
     if isinstance(location, Url):
-        return Place(_mirror(location))
+        return CachedCopies(RemoteFolder(*location), location.offline), lambda: None
     if location.is_file():
         raise RobustgateError(
             f"{location} is not a folder, a zip or tar archive, or a label file (.csv, .tsv or "
             ".txt). Give one of those."
         )
-    return Place(Folder(location))
+    return Folder(location), lambda: None
 
 
 def open_label_file(location: Location) -> LabelFile:
-    if (packed := _packed(location)) and (inner := packed[1]):
-        return LabelFile(_open_archive(*packed).files, posixpath.basename(inner), str(location))
+    packed = _packed(location)
+    if packed and packed[1]:
+        return LabelFile(_open_archive(*packed)[0], posixpath.basename(packed[1]), str(location))
     if isinstance(location, Path):
         return LabelFile(Folder(location.parent), location.name, str(location))
-    folder, _, name = location.address.rpartition("/")
-    files = _mirror(location._replace(address=f"{folder}/"))
-    return LabelFile(files, location.unquoted(name), str(location))
+    address, _, name = location.address.rpartition("/")
+    folder = RemoteFolder(f"{address}/", location.query, location.offline)
+    return LabelFile(CachedCopies(folder, location.offline), location.unquoted(name), str(location))
 
 
-def _mirror(folder: Url) -> Mirror:
-    return Mirror(RemoteFolder(Remote(*folder)), folder.offline)
-
-
-def _is_there(path: Path) -> bool:
-    return path.exists() or _packed(path) is not None
-
-
-def _packed(location: Location) -> tuple[ArchiveFile, str] | None:
+def _packed(location: Location) -> tuple[ArchiveReader, str] | None:
     """The archive that the location is or leads into, and the path inside it."""
     if isinstance(location, Url):
-        if not (match := _ARCHIVE_URL.fullmatch(location.address)):
+        match = _ARCHIVE_URL.fullmatch(location.address)
+        if not match:
             return None
+        folder = RemoteFolder(match[1], location.query, location.offline)
         name, inner = location.unquoted(match[2]), location.unquoted(match[3] or "")
-        return RemoteFile(Remote(match[1], location.query, location.offline), name), inner.strip(
-            "/"
-        )
+        return RemoteArchive(folder, name), inner.strip("/")
     for path in (location, *location.parents):
         if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file():
-            return LocalFile(path), "/".join(location.relative_to(path).parts)
+            return LocalArchive(path), "/".join(location.relative_to(path).parts)
     return None
 
 
-def _open_archive(file: ArchiveFile, inner: str) -> Place:
-    if isinstance(file, RemoteFile):
+def _open_archive(file: ArchiveReader, inner: str) -> FilesAndLabels:
+    if isinstance(file, RemoteArchive):
         home = file.remote.home(file.name)
     else:
         home = cache_entry("data", f"archive-{file.stamp}")
     layout = partial(part_of_archive, inner=inner) if inner else whole_archive
     archive = Archive(file, home, partial(layout, shown=file.shown))
     unpacked = Archives(home / f"files-{digest(inner)[:8]}", lambda _: archive)
-    files = Mirror(unpacked, file.remote.offline) if isinstance(file, RemoteFile) else unpacked
+    files: Files = unpacked
+    if isinstance(file, RemoteArchive):
+        files = CachedCopies(unpacked, file.remote.offline)
 
     def own_labels() -> LabelFile | None:
         name = own_label_file(archive.members, file.shown)
@@ -148,4 +141,4 @@ def _open_archive(file: ArchiveFile, inner: str) -> Place:
             return None
         return LabelFile(files, name, f"{name} in {file.shown}")
 
-    return Place(files, own_labels)
+    return files, own_labels
