@@ -20,7 +20,7 @@ from robustgate import paired_test
 from robustgate.gates.looks import Look, extents, spend
 from robustgate.gates.statistics import Outcome, bootstrap_test
 from robustgate.results import aggregates
-from robustgate.results.metrics import Metric
+from robustgate.results.metrics import METRICS, Metric
 from robustgate.results.outcomes import Answers, Outcomes
 from robustgate.spec.conditions import Condition, Extent
 
@@ -179,11 +179,12 @@ def overconfident(photos: int) -> list[Outcomes]:
 
 def bootstrapped() -> Iterator[Sequence[str]]:
     attack, dataset = (Condition(name="attack/a/b"),), (Condition(name="dataset/a"),)
+    defined = {definition.name: definition for definition in METRICS}
     for name, (draw, metric, sign) in {
-        "AR": (attacked, Metric(aggregates.survival, attack), 1),
-        "AUPR": (with_outliers, Metric(aggregates.aupr, dataset), 1),
-        "FPR at 95%": (with_outliers, Metric(aggregates.fpr95, dataset), -1),
-        "calibration error": (overconfident, Metric(aggregates.rms_calibration_error, dataset), -1),
+        "AR": (attacked, Metric(defined["ar"], attack), 1),
+        "AUPR": (with_outliers, Metric(defined["aupr"], dataset), 1),
+        "FPR at 95%": (with_outliers, Metric(defined["fpr95"], dataset), -1),
+        "calibration error": (overconfident, Metric(defined["rms_calibration_error"], dataset), -1),
     }.items():
         ours, theirs = (metric.read(side).value for side in draw(2_000_000))
         row = []

@@ -8,7 +8,7 @@ import pytest
 
 import robustgate
 from robustgate import Results, Verdict
-from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.suites import plan_suite
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model
 from robustgate.registry.registration import register

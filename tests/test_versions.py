@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
-from robustgate import versions
-from robustgate.spec.conditions import FAMILIES
+from robustgate import families, versions
+
+FAMILIES = list(families.families())
 
 
 @pytest.mark.parametrize(
@@ -11,19 +12,20 @@ from robustgate.spec.conditions import FAMILIES
     [
         ("noise/corruptions/blur.py", {"corruption", "perturbation"}),
         ("attacks/gradient.py", {"attack"}),
+        ("families/system.py", {"system"}),
         ("data/decoding.py", set(FAMILIES)),
         ("results/photo_scores.py", set()),
     ],
 )
 def test_editing_code_invalidates_only_what_it_measures(tmp_path, monkeypatch, file, affected):
     def current():
-        return {family: versions.family_version(family) for family in FAMILIES}
+        return {family: families.family_version(family) for family in FAMILIES}
 
     before = current()
     package = shutil.copytree(versions._PACKAGE, tmp_path / "robustgate")
     (package / file).write_text("changed = True")
     monkeypatch.setattr(versions, "_PACKAGE", package)
-    monkeypatch.setattr(versions, "code_version", versions.code_version.__wrapped__)
+    monkeypatch.setattr(families, "code_version", versions.code_version.__wrapped__)
     assert {
         family for family, version in current().items() if version != before[family]
     } == affected

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Literal
 
 from robustgate.models.devices import usable_cores
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 from robustgate.versions import library_versions
 
 Unit = Literal["x", "%", " s"]

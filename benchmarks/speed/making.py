@@ -8,8 +8,8 @@ import numpy as np
 
 import robustgate
 from robustgate.data.decoding import decode_pillow
-from robustgate.evaluation.inputs import scene_of
-from robustgate.evaluation.workers import single_threaded_libraries
+from robustgate.evaluation.threads import single_threaded_libraries
+from robustgate.noise.canvas import scene_of
 from robustgate.spec.arrays import Pixels
 
 from .figures import Figure, ratios

@@ -19,7 +19,7 @@ from robustgate.data.sources import open_source
 from robustgate.models.devices import usable_cores
 from robustgate.results.results import Results
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 
 MODELS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
 LEVELS = ("small", "medium", "large")

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 import robustgate
-from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.suites import plan_suite
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model, export_model

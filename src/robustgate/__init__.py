@@ -7,11 +7,10 @@ from robustgate import telemetry
 from robustgate.errors import RobustgateError
 
 if TYPE_CHECKING:
+    from robustgate.api import evaluate, gate
     from robustgate.gates.statistics import paired_test
     from robustgate.gates.verdict import Verdict
     from robustgate.noise.corruptions import corrupt
-    from robustgate.project.judging import gate
-    from robustgate.project.measuring import evaluate
     from robustgate.results.results import Results
 
 __all__ = ["Results", "RobustgateError", "Verdict", "corrupt", "evaluate", "gate", "paired_test"]
@@ -23,8 +22,8 @@ _HOMES = {
     "Results": "results.results",
     "Verdict": "gates.verdict",
     "corrupt": "noise.corruptions",
-    "evaluate": "project.measuring",
-    "gate": "project.judging",
+    "evaluate": "api",
+    "gate": "api",
     "paired_test": "gates.statistics",
 }
 

@@ -5,7 +5,6 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from robustgate.spec.conditions import FAMILIES, Family
 from robustgate.storage.files import digest
 
 # Raise this when a noise's definition or its draws change. Results on either side of such a change
@@ -18,15 +17,6 @@ _LIBRARIES = (
     *("opencv-python-headless", "pillow", "timm", "torch", "torch-uncertainty-assets"),
     *("foolbox", "pyautoattack", "torchvision", "transformers"),
 )
-_MEASURING = ("spec", "data", "models", "evaluation", "results/table.py", "noise/seeding.py")
-_NOISE: dict[Family, tuple[str, ...]] = {
-    "clean": (),
-    "corruption": ("noise/corruptions", "noise/perturbations.py"),  # which has the canvas
-    "perturbation": ("noise/corruptions", "noise/perturbations.py"),
-    "system": (),
-    "attack": ("attacks",),
-    "dataset": (),
-}
 
 
 @cache
@@ -64,14 +54,3 @@ def _source_files(part: str) -> list[Path]:
 
 def export_version() -> str:
     return code_version("spec", "models", "data/resizing.py")
-
-
-def measuring_versions() -> dict[str, str]:
-    """What two machines must agree on to measure for each other. The libraries come first."""
-    return library_versions() | {
-        f"{family} code": family_version(family)[:12] for family in FAMILIES
-    }
-
-
-def family_version(family: Family) -> str:
-    return code_version(*_MEASURING, *_NOISE[family])

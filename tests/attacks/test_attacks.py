@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from robustgate.attacks.gradient import Trial, ascent, fgsm, mim, pgd
-from robustgate.attacks.libraries import autoattack, ddn, square
+from robustgate.attacks.libraries import apgd, apgd_targeted, ddn, fab, square
 from robustgate.attacks.norms import BALLS, size
 from robustgate.models.batching import Batcher
 from tests.support import refused
@@ -87,10 +87,10 @@ def test_square_reaches_the_answer_without_gradients():
     assert torch.equal(fools(examples[..., :4, :4], LABELS), breakable("linf"))
 
 
-@pytest.mark.parametrize("part", [0, 1], ids=["apgd-ce", "fab-t"])
+@pytest.mark.parametrize("part", [apgd, fab])
 def test_autoattacks_gradient_parts_reach_the_answer(part):
-    broken = fools(autoattack(2)[part](trial()), LABELS)
-    assert (breakable("linf", 0.98 if part else 1) <= broken).all()
+    broken = fools(part(trial(classes=2)), LABELS)
+    assert (breakable("linf", 0.98 if part is fab else 1) <= broken).all()
     assert (broken <= breakable("linf")).all()
 
 
@@ -98,12 +98,12 @@ def test_apgd_t_reaches_the_answer_with_four_classes():
     def with_two_hopeless_classes(images):
         return torch.cat([linear(images), torch.tensor([[-20.0, -30.0]]).expand(len(images), 2)], 1)
 
-    examples = autoattack(4)[1](trial(network=with_two_hopeless_classes))
+    examples = apgd_targeted(trial(network=with_two_hopeless_classes, classes=4))
     assert torch.equal(fools(examples, LABELS), breakable("linf"))
 
 
 def test_autoattack_drops_apgd_t_below_four_classes():
-    assert [len(autoattack(classes)) for classes in (2, 3, 4, 1000)] == [3, 3, 4, 4]
+    assert torch.equal(apgd_targeted(trial(classes=3)), IMAGES)
 
 
 def test_library_attacks_leave_the_global_generator_alone():

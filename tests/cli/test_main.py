@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from robustgate import api
 from robustgate.cli.main import app
-from robustgate.project import judging
 from tests.support import make_results, write
 
 REPORTS = {"verdict.json", "report.md", "report.html", "junit.xml"}
@@ -50,7 +50,7 @@ def test_a_crash_is_not_a_regression(run, tmp_path, monkeypatch, crash):
     def decide(*arguments):
         raise crash
 
-    monkeypatch.setattr(judging, "decide", decide)
+    monkeypatch.setattr(api, "decide", decide)
     result = gate(run, tmp_path, "better", rule="min: 50%")
     assert result.exit_code == 2
     assert "ROBUSTGATE_DEBUG=1" in result.stderr

@@ -46,7 +46,7 @@ def finish(process, code=0):
 
 
 def colour_project(folder):
-    """Twelve photos, and a model that needs no torch: nine shards. Returns the command."""
+    """Twelve photos, and a model that needs no torch: three shards. Returns the command."""
     write_photos(folder / "photos", per_class=4)
     write_colour_onnx(folder / "model.onnx")
     write(

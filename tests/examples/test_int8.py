@@ -9,7 +9,7 @@ import pytest
 
 import robustgate
 from robustgate.data.sources import open_source
-from robustgate.spec.suites import load_suite
+from robustgate.evaluation.suites import load_suite
 
 
 @pytest.mark.slow

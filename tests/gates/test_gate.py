@@ -1,7 +1,7 @@
 import pytest
 
 from robustgate import paired_test
-from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.suites import plan_suite
 from robustgate.gates.policy import load_policy
 from robustgate.reports.wording import explain, notes
 from robustgate.results.metrics import catalogue

@@ -5,8 +5,6 @@ import shutil
 import numpy as np
 import pytest
 
-from robustgate.evaluation.keys import torch_identities
-from robustgate.evaluation.plan import plan_suite
 from robustgate.models import export
 from robustgate.models.bundle import write_bundle
 from robustgate.models.predictor import Predictor
@@ -39,8 +37,7 @@ def test_a_timm_model_comes_back_with_its_gradients_and_its_cached_attacks(
     assert again.onnx.read_bytes() == original.onnx.read_bytes()
     ours, theirs = (Predictor(files, "onnx", "cpu").network for files in (original, again))
     assert np.array_equal(ours.score(IMAGES), theirs.score(IMAGES))
-    plans = plan_suite(str(tiny / "suite.yaml"))
-    assert torch_identities(again, plans, "onnx") == torch_identities(original, plans, "onnx")
+    assert again.torch_sha256 == original.torch_sha256
 
 
 def test_a_factory_brings_the_modules_it_imports_and_no_others(project, tmp_path, monkeypatch):

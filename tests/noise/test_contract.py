@@ -13,12 +13,14 @@ import numpy as np
 import pytest
 import torch
 
+from robustgate import families
 from robustgate.attacks import ATTACKS
-from robustgate.evaluation import inputs
-from robustgate.evaluation.arena import Arena, Target
-from robustgate.evaluation.attacking import Attacker
-from robustgate.evaluation.plan import plan_suite
+from robustgate.attacks.runner import AttackRunner
+from robustgate.attacks.target import CleanImage, TargetModel
+from robustgate.evaluation.inputs import make_inputs
 from robustgate.evaluation.rotation import conditions_for
+from robustgate.evaluation.suites import plan_suite
+from robustgate.models.batching import Batcher
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
@@ -33,7 +35,7 @@ CONDITIONS = [
     for condition in plan.conditions
     if plan.family != "dataset" and (plan.family != "attack" or condition.level == "small")
 ]
-JUDGE = Arena.judge
+PREDICT = TargetModel.predict
 PHOTOS = [tinted(np.random.default_rng(seed), 0) for seed in range(3)]
 DRAWS = Path(__file__).with_name(f"draws-{NOISE_VERSION}.json")
 CHANGED = "The noise has changed. Raise NOISE_VERSION, and record the new draws under that number."
@@ -50,15 +52,16 @@ class Linear(torch.nn.Module):
 
 
 def made_from_pixels(condition, batch_size, monkeypatch, seed=0):
-    decode, decoded = inputs.decode_pillow, []
+    decode, decoded = families.decode_pillow, []
 
     def remembering(content):
         decoded.append(decode(content).copy())  # writable, so that a change would go unnoticed
         return decoded[-1]
 
-    monkeypatch.setattr(inputs, "decode_pillow", remembering)
+    monkeypatch.setattr(families, "decode_pillow", remembering)
     others = [c for c in CONDITIONS if c.name in ("clean", "corruption/snow/1")][: batch_size - 1]
-    made = inputs.make_inputs(encode(PHOTOS[0]), [*others, condition], MODEL.preprocess, seed)
+    wanted = {each: {"model": MODEL.preprocess} for each in [*others, condition]}
+    made = make_inputs(encode(PHOTOS[0]), wanted, seed)["model"]
     assert all(np.array_equal(pixels, PHOTOS[0]) for pixels in decoded)
     return to_batch([made.images[index] for index in made.frames[condition.name]])
 
@@ -75,12 +78,13 @@ def crafted(condition, batch_size, monkeypatch):
     def watched(self, batch, images, examples, *settings):
         assert np.array_equal(images.numpy(), to_batch([target.crop for target in batch]))
         judged.update({t.position: x for t, x in zip(batch, examples.numpy(), strict=True)})
-        return JUDGE(self, batch, images, examples, *settings)
+        return PREDICT(self, batch, images, examples, *settings)
 
-    monkeypatch.setattr(Arena, "judge", watched)
+    monkeypatch.setattr(TargetModel, "predict", watched)
     clean = Predictor.rank(network.score(to_batch(crops)))
-    targets = [Target(n, str(n), 0, crop, clean[n]) for n, crop in enumerate(crops)]
-    Attacker(predictor, 0, batch_size, lambda rows: None).run(targets, [condition])
+    targets = [CleanImage(n, str(n), 0, crop, clean[n]) for n, crop in enumerate(crops)]
+    target = TargetModel(predictor, {}, 0, Batcher(batch_size))
+    AttackRunner(target, lambda cost: None).run({condition: targets})
     assert np.array_equal(np.stack(crops), before)
     return np.stack([judged[position] for position in range(3)])
 

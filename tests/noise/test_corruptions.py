@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 
 from robustgate import corrupt
 from robustgate.data.decoding import decode_pillow
-from robustgate.evaluation.inputs import scene_of
+from robustgate.noise.canvas import scene_of
 from robustgate.noise.corruptions import CORRUPTIONS, corrupt_canvas
 from robustgate.noise.corruptions.blur import shuffle_origins
 from robustgate.noise.corruptions.digital import _gaussian_matrix, _smoothed

@@ -8,10 +8,10 @@ from scipy import ndimage
 from torchvision.transforms.v2 import functional
 
 from robustgate import corrupt
-from robustgate.evaluation.inputs import scene_of
+from robustgate.noise.canvas import Scene, scene_of
 from robustgate.noise.corruptions.filters import streak, to_pixels
 from robustgate.noise.corruptions.validation import add_water, droplets
-from robustgate.noise.perturbations import PERTURBATIONS, Scene, perturb, spatter
+from robustgate.noise.perturbations import PERTURBATIONS, perturb, spatter
 
 
 @pytest.fixture(scope="module")

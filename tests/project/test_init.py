@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from ruamel.yaml import YAML
 
-from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.suites import plan_suite
 from robustgate.models.declarations import declare
 from robustgate.project.init import workflows as requirements
 from robustgate.project.init.scaffold import init

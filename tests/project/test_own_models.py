@@ -127,7 +127,7 @@ def test_a_live_module_is_left_as_it_was_and_measured_again_once_trained(monkeyp
     assert torch.get_rng_state().equal(draws)
 
     with monkeypatch.context() as patch:
-        patch.delattr(local, "Measurer")
+        patch.delattr(local.LocalExecutor, "run")
         assert evaluate(module, **options) == first
     module[3].weight.data *= -1
     assert evaluate(module, **options).metrics["clean/top1"] == 0

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from robustgate.reports import write_reports
-from robustgate.reports.gallery import Exhibit, Panel
 from robustgate.results.flips import Flip
+from robustgate.results.gallery import Exhibit, Panel
 from robustgate.spec.conditions import Condition
 from tests.reports.verdicts import AWKWARD, PASSED, everything, finding, verdict
 from tests.support import describe_model, encode, make_results

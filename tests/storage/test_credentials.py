@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from robustgate.evaluation.suites import load_suite
 from robustgate.spec.params import load_params
-from robustgate.spec.suites import load_suite
 from robustgate.storage.credentials import hide_credentials, hide_in_message
 from tests.support import refused, write
 

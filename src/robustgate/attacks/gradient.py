@@ -29,6 +29,7 @@ class Trial:
     # (examples, labels) -> which of them fool the model that is being judged
     fooled: Callable[[Tensor, Tensor], Tensor]
     in_batches: InBatches = lambda work, indices: [work(indices)]
+    classes: int = 0  # for the attacks that aim at each rival class in turn
 
 
 def ascent(network: Network, images: Tensor, labels: Tensor) -> Tensor:

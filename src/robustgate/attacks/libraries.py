@@ -5,9 +5,8 @@ images, and the generator is seeded for each call and put back afterwards.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 from pyautoattack import AutoAttack
@@ -19,6 +18,8 @@ from robustgate.attacks.norms import BALLS
 # DDN and FAB stop exactly on the torch model's boundary, where the ONNX file may still be right.
 _OVERSHOOT = 1.05
 _LONGEST_LEAD = 10
+# As in the standard AutoAttack.
+_TARGET_CLASSES, _SQUARE_QUERIES = 9, 5000
 
 
 def ddn(network: Network, images: Tensor, labels: Tensor, budgets: Sequence[float]) -> list[Tensor]:
@@ -39,29 +40,31 @@ def ddn(network: Network, images: Tensor, labels: Tensor, budgets: Sequence[floa
     return [BALLS["l2"].project(beyond, images, budget) for budget in budgets]
 
 
+def apgd(trial: Trial) -> Tensor:
+    return _autoattack_part("apgd", trial)
+
+
+def apgd_targeted(trial: Trial) -> Tensor:
+    """Its loss needs four classes, so a smaller model gets only AutoAttack's other three parts."""
+    return _autoattack_part("apgd_targeted", trial) if trial.classes >= 4 else trial.images
+
+
+def fab(trial: Trial) -> Tensor:
+    return _autoattack_part("fab", trial)
+
+
 def square(trial: Trial) -> Tensor:
     """Needs only scores, so `trial.network` may be the ONNX file itself."""
-    return _autoattack_part("square", trial, queries=trial.steps)
+    return _autoattack_part("square", trial)
 
 
-def autoattack(classes: int) -> list[Callable[[Trial], Tensor]]:
-    """The standard ensemble, as parts that each take on what the ones before left unbroken.
-
-    APGD-T's loss needs four classes, so a smaller model gets the other three.
-    """
-    parts = (
-        ["apgd", "apgd_targeted", "fab", "square"] if classes >= 4 else ["apgd", "fab", "square"]
-    )
-    return [partial(_autoattack_part, part, targets=min(9, classes - 1)) for part in parts]
-
-
-def _autoattack_part(part: str, trial: Trial, targets: int = 9, queries: int = 5000) -> Tensor:
-    images = trial.images
+def _autoattack_part(part: str, trial: Trial) -> Tensor:
+    images, targets = trial.images, min(_TARGET_CLASSES, trial.classes - 1)
     seed = int(trial.generators[0].integers(2**31))
     ensemble = AutoAttack(_Module(trial.network), eps=trial.budget, seed=seed, device=images.device)
     ensemble.apgd_targeted.n_target_classes = ensemble.fab.n_target_classes = targets
     ensemble.fab.targeted = True
-    ensemble.square.n_queries = queries
+    ensemble.square.n_queries = trial.steps or _SQUARE_QUERIES
     with _seeded(seed), torch.no_grad():
         found = getattr(ensemble, part).perturb(images.clone(), trial.labels).detach()
     reach = _OVERSHOOT if part == "fab" else 1

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from robustgate.cli import cache, init, registry, stage, study
 from robustgate.cli.exits import command, conclude
+from robustgate.cli.settings import SETTINGS, CommandWithSettings
 from robustgate.cli.startup import put_off_pandas
 
 app = Typer(
@@ -28,8 +29,9 @@ NoGallery = Annotated[
 ]
 
 
-@app.command()
+@app.command(cls=CommandWithSettings)
 def evaluate(
+    context: Context,
     model: Annotated[
         str, Argument(metavar="MODEL", help="A card's path, or a source such as timm:resnet18.")
     ],
@@ -41,29 +43,8 @@ def evaluate(
     only: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Keep matching conditions. Repeatable.")
     ] = None,
-    images: Annotated[int | None, Option(help="Size of the seeded subset.  [default: all]")] = None,
-    seed: Annotated[int, Option(help="Decides the subset and the noise.")] = 0,
-    device: Annotated[
-        Literal["auto", "cpu", "cuda"], Option(help="auto is cuda where there is a GPU.")
-    ] = "auto",
-    runtime: Annotated[Literal["onnx", "torch"], Option(help="What scores the model.")] = "onnx",
-    precision: Annotated[
-        Literal["float32", "float16"], Option(help="Of the scores. float16 is meant for a GPU.")
-    ] = "float32",
-    batch_size: Annotated[
-        int | None, Option(help="[default: 8 on cpu and 64 on cuda, for inputs of 224]")
-    ] = None,
-    workers: Annotated[
-        int | None, Option(help="Threads that make noise.  [default: one for each core]")
-    ] = None,
-    skip_unreadable: Annotated[
-        bool, Option("--skip-unreadable", help="Leave out and count photos that cannot be read.")
-    ] = False,
-    executor: Annotated[
-        Literal["local", "ray"], Option(help="ray measures on the cluster at RAY_ADDRESS.")
-    ] = "local",
     no_cache: Annotated[
-        bool, Option("--no-cache", help="Neither reuse nor keep exports and shards.")
+        bool, Option("--no-cache", help="Neither reuse nor keep exports and rows.")
     ] = False,
 ) -> None:
     """Measure one model under a suite's conditions.
@@ -74,25 +55,17 @@ def evaluate(
     """
     with command():
         put_off_pandas()
-        from robustgate.project import measuring
+        from robustgate import api
         from robustgate.reports.terminal import print_results
 
-        results = measuring.evaluate(
+        results = api.evaluate(
             model,
             data,
             out=out,
             suite=suite,
             only=only or (),
-            images=images,
-            seed=seed,
-            device=device,
-            runtime=runtime,
-            precision=precision,
-            batch_size=batch_size,
-            workers=workers,
-            executor=executor,
-            skip_unreadable=skip_unreadable,
             cache=not no_cache,
+            **context.meta.get(SETTINGS, {}),
         )
         print_results(results)
 
@@ -117,12 +90,10 @@ def gate(
       robustgate gate r50 r18 --policy gates/sample.yaml --out verdict
     """
     with command():
-        from robustgate.project import judging
+        from robustgate import api
 
         conclude(
-            judging.gate(
-                candidate, baseline, policy, anchor=anchor, out=out, gallery=not no_gallery
-            )
+            api.gate(candidate, baseline, policy, anchor=anchor, out=out, gallery=not no_gallery)
         )
 
 

@@ -1,1 +1,1 @@
-"""Measuring a model: plan the work into shards, run them, and cache the rows."""
+"""Measuring models: from cells, each a photo under a condition, to rows of predictions."""

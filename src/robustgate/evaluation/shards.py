@@ -1,88 +1,81 @@
-"""From conditions and photos to shards: the unit that is run and cached."""
+"""Shards: the cells that the cache lacks, cut into the units that an executor runs."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from robustgate.data.labels import match_labels
-from robustgate.data.manifest import Manifest, Photo
-from robustgate.errors import RobustgateError
-from robustgate.evaluation.rotation import conditions_for
-from robustgate.evaluation.sets import PhotoSet
-from robustgate.spec.conditions import Condition, Family, FamilyPlan
+from robustgate.data.manifest import Photo
+from robustgate.evaluation.photo_sets import OpenSource
+from robustgate.families import families
+from robustgate.spec.conditions import CLEAN, Condition
 
-# Shards are cut at multiples of this, so a larger run finds a smaller one's whole shards cached.
+# A run that is stopped loses at most this many photos' work.
 SHARD_IMAGES = 50
 
 
-@dataclass(frozen=True)
-class Task:
-    image: str
+class Task(NamedTuple):
+    """A cell as one model must answer it."""
+
+    role: str  # which of the evaluator's models
+    key: str  # with the photo's hash, it finds the row among that model's
     source: str
+    position: int
     photo: Photo
-    label: int | None  # None for an outlier
-    conditions: tuple[Condition, ...]
+    condition: Condition
+    label: int | None  # an index into this model's classes; None for an outlier
+    outputs: tuple[int, ...] | None  # those that the logits are restricted to
+
+    @property
+    def is_attack(self) -> bool:
+        return self.condition.family == "attack"
+
+    @property
+    def input_condition(self) -> Condition:
+        """An attack starts from the clean input."""
+        return CLEAN if self.is_attack else self.condition
 
 
-@dataclass(frozen=True)
-class Shard:
-    """One family's work on one block of photos."""
+class Shard(NamedTuple):
+    """All the models' tasks on a few photos, each of which is decoded once."""
 
-    family: Family
-    block: tuple[str, int]  # shards of one block have the same photos, and are run together
-    tasks: tuple[Task, ...]
-    classes: tuple[int, ...] | None = None  # the outputs that logits are restricted to
+    root: Path  # where the photos' files are
+    tasks: list[Task]
 
 
-def cut_shards(
-    plan: FamilyPlan,
-    manifest: Manifest,
-    sets: Sequence[PhotoSet],
-    classes: Sequence[str],
-    seed: int,
-) -> Iterator[Shard]:
-    """`sets` are this family's own photos, if it has any; `classes` are the model's."""
-    named = manifest.labels or [photo.label for photo in manifest.photos]
-    labels = match_labels(named, classes, manifest.source)
-
-    def on_data(photo: Photo, conditions: tuple[Condition, ...]) -> Task:
-        return Task(photo.path, manifest.source, photo, labels[photo.label], conditions)
-
-    if not sets and plan.conditions:
-        photos = enumerate(manifest.photos[: plan.images])
-        tasks = [on_data(photo, conditions_for(plan, at, seed)) for at, photo in photos]
-        yield from _cut(plan.family, "", tasks)
-    for photo_set in sets:
-        tasks, kept = _own_tasks(photo_set, plan.conditions, classes)
-        yield from _cut(plan.family, photo_set.name, tasks, kept)
-        if tasks[0].label is None:
-            inliers = [p for p in manifest.photos if labels[p.label] in (kept or ())]
-            if not inliers:
-                raise RobustgateError(
-                    f"{photo_set.name} is scored against clean photos of its own classes, and "
-                    f"those from {manifest.source} have none. Use more photos, or other data."
-                )
-            tasks = [on_data(photo, tasks[0].conditions) for photo in inliers]
-            yield from _cut(plan.family, f"{photo_set.name}, clean", tasks, kept)
+def cost(conditions: Iterable[Condition]) -> int:
+    """In forward passes, for one image under each. An attack's are a rough estimate."""
+    return sum(families()[condition.family].passes(condition) for condition in conditions)
 
 
-def _own_tasks(
-    photo_set: PhotoSet, conditions: Iterable[Condition], classes: Sequence[str]
-) -> tuple[list[Task], tuple[int, ...] | None]:
-    source, by_name = photo_set.summary.source, {c.name: c for c in conditions}
-    named = (
-        photo_set.classes or photo_set.labels or [entry.photo.label for entry in photo_set.entries]
+def shard_cost(shard: Shard) -> int:
+    return cost(task.condition for task in shard.tasks)
+
+
+def cut_shards(tasks: Iterable[Task], opener: OpenSource) -> list[Shard]:
+    """This also fetches the photos that are not on this machine yet."""
+    by_source: defaultdict[str, list[Task]] = defaultdict(list)
+    for task in tasks:
+        by_source[task.source].append(task)
+    shards = []
+    for source, own in by_source.items():
+        files = opener(source).files
+        files.fetch({task.photo.path for task in own})
+        blocks: defaultdict[int, list[Task]] = defaultdict(list)
+        for task in own:
+            blocks[task.position // SHARD_IMAGES].append(task)
+        shards += [Shard(files.root.absolute(), blocks[number]) for number in sorted(blocks)]
+    return shards
+
+
+def for_workers(shards: Sequence[Shard]) -> list[Shard]:
+    """Dearest first, so that no worker is left with a long one at the end.
+
+    Attacks go by themselves. They take far longer than the rest, which would wait for them.
+    """
+    parts = (
+        Shard(shard.root, [task for task in shard.tasks if task.is_attack == attacks])
+        for shard in shards
+        for attacks in (False, True)
     )
-    labels = match_labels(named, classes, source)
-    tasks = []
-    for entry in photo_set.entries:
-        condition = by_name[entry.condition]
-        label = None if condition.outliers else labels[entry.photo.label]
-        tasks.append(Task(entry.image, source, entry.photo, label, (condition,)))
-    return tasks, tuple(sorted(labels.values())) if photo_set.classes else None
-
-
-def _cut(
-    family: Family, photos: str, tasks: list[Task], classes: tuple[int, ...] | None = None
-) -> Iterator[Shard]:
-    for number, start in enumerate(range(0, len(tasks), SHARD_IMAGES)):
-        yield Shard(family, (photos, number), tuple(tasks[start : start + SHARD_IMAGES]), classes)
+    return sorted((part for part in parts if part.tasks), key=shard_cost, reverse=True)

@@ -35,7 +35,7 @@ class Judge:
         theirs = test = flips = None
         if reference is not None:
             theirs = (self._require if clause.is_margin else self.reading)(reference, clause)
-            if theirs.photos and self.candidate.catalogue[clause.metric].is_accuracy:
+            if theirs.photos and self.candidate.catalogue[clause.metric].definition.is_accuracy:
                 flips = self._flips(clause)
             if clause.is_margin and clause.against not in self._unchanged:
                 test = self._test(clause, reference, confidence)
@@ -61,7 +61,7 @@ class Judge:
     def reading(self, side: Results, clause: Clause) -> Reading:
         if (metric := side.catalogue.get(clause.metric)) is None:
             return Reading(math.nan, 0)
-        if metric.per_photo:
+        if metric.definition.per_photo:
             return Reading.of(self._scores(side, clause))
         return metric.read(self._outcomes(side, clause))
 
@@ -77,9 +77,8 @@ class Judge:
     @cached_property
     def _unchanged(self) -> set[Reference]:
         """Kept, since a fingerprint hashes every class's name."""
-        ours = self.candidate.provenance.model.fingerprint
-        references = self.references.items()
-        return {role for role, side in references if side.provenance.model.fingerprint == ours}
+        ours, references = self.candidate.provenance, self.references.items()
+        return {role for role, side in references if ours.is_same_model(side.provenance)}
 
     def _test(self, clause: Clause, reference: Results, confidence: float) -> PairedTest:
         """The tests take drops in [0, 1], so a rise is turned over and a distance is scaled."""
@@ -91,7 +90,7 @@ class Judge:
             flips = _measured(self._flips(clause))
             test = paired_test(np.zeros_like(flips), flips, **rules, checks=self.margins)
             test = replace(test, upper=min(test.upper, 0))  # a share cannot be negative
-        elif metric.per_photo:
+        elif metric.definition.per_photo:
             scores = [_measured(self._scores(side, clause)) / scale for side in sides][::sign]
             test = paired_test(*scores, **rules, checks=self.margins)
         else:
@@ -122,7 +121,7 @@ class Judge:
         metric = self.candidate.catalogue[clause.metric]
         first = metric.conditions[0]
         (plan,) = (plan for plan in provenance.families if plan.family == first.family)
-        if metric.needs_all and photos <= plan.complete < provenance.data.images:
+        if metric.definition.needs_all and photos <= plan.complete < provenance.data.images:
             return test.images_needed, f"{plan.family}.complete"
         cap = plan.images or math.inf
         needed = math.ceil(

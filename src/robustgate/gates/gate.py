@@ -112,7 +112,7 @@ def _notes(candidate: Results, references: Mapping[Reference, Results]) -> Itera
     for role, results in references.items():
         yield from caveats(results)
         theirs = results.provenance
-        if ours.model.fingerprint == theirs.model.fingerprint:
+        if ours.is_same_model(theirs):
             yield f"The candidate is the same model as the {role}, so margins against it pass."
         if (ours.runtime, ours.device) != (theirs.runtime, theirs.device):
             yield (

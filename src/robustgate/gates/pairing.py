@@ -8,6 +8,7 @@ from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import table_digest
 from robustgate.spec.conditions import CLEAN, Condition
+from robustgate.spec.run_config import Changes
 
 
 def require_whole(results: Results, role: str) -> None:
@@ -43,8 +44,9 @@ def require_paired(candidate: Results, baseline: Results, role: str) -> None:
 def difference(candidate: Results, baseline: Results) -> str | None:
     """Why the two did not see the same images, if they did not."""
     ours, theirs = candidate.provenance, baseline.provenance
-    if ours.seed != theirs.seed:
-        return f"their seeds are {ours.seed} and {theirs.seed}"
+    for name, value in ours.settings(Changes.INPUTS).items():
+        if value != getattr(theirs, name):
+            return f"their {name}s are {value} and {getattr(theirs, name)}"
     if ours.data.sha256 != theirs.data.sha256:
         sets = (f"{counted(p.data.images, 'photo')} from {p.data.source}" for p in (ours, theirs))
         return f"their photos or labels differ ({' and '.join(sets)})"

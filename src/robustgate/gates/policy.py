@@ -159,7 +159,7 @@ class Policy(Document):
                     f"{place} has {check.margins[0]}, which needs a baseline, and there is none. "
                     "Give a baseline, or use a policy that has only min and max."
                 )
-            others = [name for name in names if not metrics[name].is_accuracy]
+            others = [name for name in names if not metrics[name].definition.is_accuracy]
             if check.max_negative_flips is not None and others:
                 raise RobustgateError(
                     f"{place} has max_negative_flips, but {others[0]} does not count right "

@@ -85,7 +85,7 @@ def _estimate(results: Results, name: str) -> _Estimate | None:
     if name not in results.readings or (name.startswith("attack/") and masking_findings(results)):
         return None
     (value, photos), metric, most = results.readings[name], results.catalogue[name], ceiling(name)
-    if metric.per_photo:
+    if metric.definition.per_photo:
         scores = results.scores(name)
         return _Estimate(value / most, photos, scores[~np.isnan(scores)] / most, 1)
     draws = resampled(metric.of(results.outcomes).weighted, len(results.outcomes.images))

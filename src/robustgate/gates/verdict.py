@@ -2,8 +2,8 @@
 
 from robustgate.gates.policy import Reference, Rule, Waiver
 from robustgate.gates.statistics import Outcome
-from robustgate.spec.params import Precision, Runtime
 from robustgate.spec.records import Document, Record
+from robustgate.spec.run_config import Precision, Runtime
 
 
 class Party(Record):

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 
 from robustgate.errors import RobustgateError
-from robustgate.spec.params import Device, DeviceChoice
+from robustgate.spec.run_config import Device, DeviceChoice
 
 THREADS = "ROBUSTGATE_WORKER_THREADS"  # set for a worker process, which shares its machine
 

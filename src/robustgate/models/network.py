@@ -16,7 +16,7 @@ from robustgate.models.torch_model import TorchModel
 from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device, Precision
+from robustgate.spec.run_config import Device, Precision
 from robustgate.storage.files import digest, sha256_of
 
 

@@ -13,7 +13,7 @@ from robustgate.models.model import Model, sample_batch
 from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Logits
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device, Precision, Runtime
+from robustgate.spec.run_config import Device, Precision, Runtime
 from robustgate.storage.files import sha256_of
 
 if TYPE_CHECKING:

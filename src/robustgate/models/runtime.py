@@ -11,7 +11,7 @@ import onnxruntime
 from robustgate.errors import RobustgateError
 from robustgate.models.devices import usable_cores
 from robustgate.spec.arrays import Batch, Logits
-from robustgate.spec.params import Device, Precision
+from robustgate.spec.run_config import Device, Precision
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,7 +11,7 @@ from robustgate.models.declarations import Declaration, declare
 from robustgate.models.model import load_torch_model
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.conditions import Condition
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 
 
 class Surrogate:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 from robustgate.storage.files import digest
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robustgate.errors import RobustgateError
 from robustgate.spec.arrays import Pixels
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 
 
 def require_torch_on(device: Device) -> None:

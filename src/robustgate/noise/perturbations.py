@@ -5,13 +5,12 @@ Each is a function of (scene, generator) that yields frames in grey levels, not 
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
+from robustgate.noise.canvas import Matrix, Scene, shift
 from robustgate.noise.corruptions.filters import Levels, blur, streak, to_pixels
 from robustgate.noise.corruptions.sensor import add_gaussian, count_photons
 from robustgate.noise.corruptions.validation import add_speckle, add_water, droplets
@@ -20,34 +19,9 @@ from robustgate.noise.seeding import content_hash, generator
 from robustgate.spec.arrays import Pixels
 
 Frames = Iterator[Levels]
-Matrix = NDArray[np.float64]
 
 _FRAMES = range(31)
 _CENTRED = range(-15, 16)
-
-
-class Scene(NamedTuple):
-    """A photo with its short side at 256, and the square that frames are cropped to."""
-
-    photo: Pixels
-    top: int
-    left: int
-    side: int
-
-    @property
-    def canvas(self) -> Pixels:
-        rows, columns = (slice(start, start + self.side) for start in (self.top, self.left))
-        return np.ascontiguousarray(self.photo[rows, columns])
-
-    def warped(self, matrix: Matrix) -> Levels:
-        """Move the photo by a homography about its centre, with black fill, and then crop."""
-        y, x = ((length - 1) / 2 for length in self.photo.shape[:2])
-        whole = _shift(x - self.left, y - self.top) @ matrix @ _shift(-x, -y)
-        return cv2.warpPerspective(self.photo, whole, (self.side, self.side))
-
-
-def _shift(x: float, y: float) -> Matrix:
-    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], float)
 
 
 def _turn(degrees: float, first: int, second: int) -> Matrix:
@@ -113,7 +87,7 @@ def brightness(scene: Scene, rng: Generator) -> Frames:
 
 
 def translate(scene: Scene, rng: Generator) -> Frames:
-    return (scene.warped(_shift(pixels, 0)) for pixels in range(-20, 21))
+    return (scene.warped(shift(pixels, 0)) for pixels in range(-20, 21))
 
 
 def rotate(scene: Scene, rng: Generator) -> Frames:

@@ -2,32 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.executors.choosing import choose_device
-from robustgate.evaluation.run import Evaluator, Evidence
-from robustgate.evaluation.sets import pull_sets
-from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.survey import Survey
-from robustgate.gates.policy import Reference
+from robustgate.evaluation.evaluator import Evaluator
+from robustgate.evaluation.gallery import make_gallery
+from robustgate.evaluation.photo_sets import EvaluationData, pull_data
 from robustgate.gates.verdict import Verdict
-from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.models.declarations import Declaration, declare
-from robustgate.models.model import export_model
-from robustgate.project.gallery import make_gallery
-from robustgate.project.planning import Request, as_run, pull_for, read_params, resolve_request
+from robustgate.models.declarations import declare
+from robustgate.models.model import load_model
+from robustgate.project.planning import Request, as_run, read_params, resolve_request
 from robustgate.project.revision.base_branch import base_request, describe_base, require_mergeable
 from robustgate.project.revision.base_files import provide_data
 from robustgate.project.revision.checkout import Revision, open_revision
-from robustgate.project.sequential import EarlyGate
+from robustgate.project.sequential.early_stopping import EarlyGate
+from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
 from robustgate.reports import ERROR, remove_reports, write_reports
-from robustgate.results.results import METRICS, PREDICTIONS, PROVENANCE
+from robustgate.results.results import Results
 from robustgate.spec.conditions import FamilyPlan
-from robustgate.spec.params import ExecutorName
+from robustgate.spec.run_config import ExecutorName
 from robustgate.storage.cache.pruning import within_limit
-from robustgate.storage.files import cache_home, write_text
+from robustgate.storage.files import write_text
 
 
 def check(
@@ -41,8 +38,7 @@ def check(
     out = out.absolute()
     remove_reports(out)  # if judging fails, an earlier pass must not be left to be read
     for role in ("candidate", "baseline", "anchor"):
-        for name in (METRICS, PREDICTIONS, PROVENANCE):
-            (out / role / name).unlink(missing_ok=True)
+        Results.remove(out / role)
     try:
         with nullcontext() if base_ref is None else open_revision(Path(), base_ref) as base:
             return _check(base, out, gallery, executor)
@@ -58,49 +54,33 @@ def _check(
     own = read_params()
     request = base_request(base, own) if base else resolve_request(own, declare(own.model))
     params, plans = request.params, list(_plans(request))
-    settings = Settings(
-        seed=params.seed,
-        device=choose_device(params.device, executor or params.executor),
-        cache=cache_home().absolute(),
-        runtime=params.runtime,
-        precision=params.precision,
-        batch_size=params.batch_size,
-        executor=executor or params.executor,
-    )
-
-    def survey(declared: Declaration) -> Survey:
-        files = export_model(*pull_checkpoint(declared, settings.cache), settings.cache)
-        return Survey(Evaluator(files, evidence, plans, settings), params.suite, Path.cwd())
+    config = params.model_copy(update={"executor": executor or params.executor})
 
     with _on(base):
-        evidence = _evidence(request, plans, base)
-        declared: dict[Reference, Declaration | None] = {
-            "baseline": request.baseline,
-            "anchor": request.anchor,
-        }
-        references = {role: survey(model) for role, model in declared.items() if model}
+        root, data = Path.cwd(), _data(request, plans, base)
+        declared = {"baseline": request.baseline, "anchor": request.anchor}
+        references = {role: load_model(model) for role, model in declared.items() if model}
     # Read before the candidate's code has run.
     described = base and describe_base(base, own, request)
-    candidate = survey(request.candidate)
+    models = {"candidate": load_model(request.candidate)} | references
+    evaluation = GrowingEvaluation(Evaluator(models, data, plans, config, root=root), params.suite)
 
     # A pull request that leaves the model alone must be able to merge, or one that mends the
     # policy or renews a waiver never could.
     lenient = base is not None
-    verdict = EarlyGate(
-        candidate, references, request.policy, request.policy_path, lenient=lenient
-    ).run()
+    verdict = EarlyGate(evaluation, request.policy, request.policy_path, lenient=lenient).run()
     if base and verdict.passed:
         require_mergeable(own, request)
     command = f"robustgate check --base-ref {base.commit}" if base else "robustgate check"
     verdict = verdict.model_copy(update={"base": described, "command": as_run(command)})
 
-    results = {"candidate": candidate.results()}
-    results |= {str(role): side.results() for role, side in references.items()}
+    results = {role: evaluation.results(role) for role in models}
     for role, side in results.items():
         side.save(out / role)
     pair = results["candidate"], results.get("baseline")
-    with _on(base):
-        photos = make_gallery(*pair) if gallery and params.gallery else ()
+    photos = (
+        make_gallery(*pair, partial(open_source, root=root)) if gallery and params.gallery else ()
+    )
     write_reports(verdict, out, *pair, photos)
     return verdict
 
@@ -120,11 +100,10 @@ def _plans(request: Request) -> Iterator[FamilyPlan]:
             yield plan
 
 
-def _evidence(request: Request, plans: list[FamilyPlan], base: Revision | None) -> Evidence:
-    params, pull = request.params, pull_for(request.params)._replace(elsewhere=None)
+def _data(request: Request, plans: list[FamilyPlan], base: Revision | None) -> EvaluationData:
+    params = request.params
     if base:
         others = {c.source for plan in plans for c in plan.conditions if c.source}
         for source in (params.data, *sorted(others)):
             provide_data(base, source)
-    manifest = pull.manifest(open_source(params.data))
-    return Evidence(manifest, {p.family: pull_sets(p, pull) for p in plans}, home=Path.cwd())
+    return pull_data(params.data, plans, params, partial(open_source, root=Path.cwd()))

@@ -10,23 +10,25 @@ import shlex
 from dataclasses import dataclass
 from typing import Self
 
+from robustgate.data.sources import Source, open_source
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.executors.choosing import choose_device
-from robustgate.evaluation.plan import plan_suite
-from robustgate.evaluation.sets import Pull
+from robustgate.evaluation.executors import choose_device
+from robustgate.evaluation.suites import plan_suite
+from robustgate.families import families, family_version
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.models.declarations import Declaration, declare
 from robustgate.project import layout
 from robustgate.project.layout import Role
 from robustgate.project.revision.baselines import declare_baseline
 from robustgate.results.metrics import Metric, catalogue
-from robustgate.spec.conditions import FAMILIES, FamilyPlan
+from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path, validate
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device, Params, Precision, Runtime, load_params
+from robustgate.spec.params import Params, load_params
 from robustgate.spec.records import Document
+from robustgate.spec.run_config import Device, Precision, Runtime
 from robustgate.storage.credentials import hide_credentials
-from robustgate.versions import code_version, export_version, family_version
+from robustgate.versions import code_version, export_version
 
 logger = logging.getLogger(__name__)
 
@@ -130,8 +132,8 @@ def as_run(command: str) -> str:
     return f"export {OVERRIDES}={shlex.quote(overrides)}; {command}" if overrides else command
 
 
-def pull_for(params: Params) -> Pull:
-    return Pull(params.images, params.seed, layout.home(), skip_unreadable=params.skip_unreadable)
+def project_source(text: str, *, offline: bool = False) -> Source:
+    return open_source(text, layout.home(), offline=offline)
 
 
 def read_request() -> Request:
@@ -149,13 +151,13 @@ def read_request() -> Request:
 
 
 def resolve_request(params: Params, candidate: Declaration) -> Request:
-    families, policy = plan_suite(params.suite), load_policy(as_path(params.policy))
+    plans, policy = plan_suite(params.suite), load_policy(as_path(params.policy))
     request = Request(
         params=params,
         candidate=candidate,
         baseline=declare_baseline(params.baseline, candidate) if params.baseline else None,
         anchor=declare(policy.anchor) if policy.anchor else None,
-        families=families,
+        families=plans,
         policy=policy,
     )
     request.checked()  # better refused now than after the evaluation
@@ -170,7 +172,7 @@ def resolve_request(params: Params, candidate: Declaration) -> Request:
 
 def write_plan(request: Request) -> None:
     params = request.params
-    device = choose_device(params.device, params.executor)
+    device = choose_device(params).chosen_device
     plans = {plan.family: plan for plan in request.families}
     parts: dict[str, Document] = {
         "collect": CollectPart(suite=params.suite, code=code_version("results", "project")),
@@ -185,7 +187,7 @@ def write_plan(request: Request) -> None:
     for role, declared in request.models.items():
         parts[role] = ModelPart.of(declared)
     measured = []
-    for family in FAMILIES:
+    for family in families():
         parts[family] = part = FamilyPart(
             plan=plans.get(family),
             seed=params.seed,

@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from robustgate.data.decoding import UnreadableImageError, decode_pillow
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.inputs import scene_of
+from robustgate.noise.canvas import Scene, scene_of
 from robustgate.noise.corruptions import CORRUPTIONS, as_released, corrupt
-from robustgate.noise.perturbations import PERTURBATIONS, Scene, perturb
+from robustgate.noise.perturbations import PERTURBATIONS, perturb
 from robustgate.spec.arrays import Pixels
 from robustgate.storage.files import replacing
 

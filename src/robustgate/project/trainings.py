@@ -8,26 +8,26 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from robustgate.api import evaluate
 from robustgate.data.labels import match_labels
 from robustgate.data.manifest import Manifest, pull_manifest
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import open_source, source_name
 from robustgate.errors import RobustgateError, counted
-from robustgate.evaluation.executors.choosing import choose_device
-from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.executors import choose_device
+from robustgate.evaluation.suites import load_suite, plan_suite
 from robustgate.models.bundle import CARD
 from robustgate.models.checkpoints import sketch
 from robustgate.models.declarations import declare
 from robustgate.models.devices import resolve_device
 from robustgate.project import layout
-from robustgate.project.measuring import evaluate
 from robustgate.reports.study import Findings, write_study
 from robustgate.results.results import Results
 from robustgate.spec.config import load_yaml
-from robustgate.spec.params import Device, DeviceChoice, ExecutorName, load_params
+from robustgate.spec.params import load_params
 from robustgate.spec.recipes import Recipe, Training
+from robustgate.spec.run_config import Device, DeviceChoice, ExecutorName, RunConfig
 from robustgate.spec.studies import Study
-from robustgate.spec.suites import load_suite
 from robustgate.storage.cache.pruning import within_limit
 from robustgate.training.distributed import ProcessGroup, join_team
 from robustgate.training.effects import summarise
@@ -75,7 +75,8 @@ def study(
     workers: int | None = None,
     mlflow: bool = True,
 ) -> Findings:
-    plan, resolved = load_yaml(path, Study, "study"), choose_device(device, executor)
+    plan = load_yaml(path, Study, "study")
+    resolved = choose_device(RunConfig(device=device, executor=executor)).chosen_device
     out, variants, evaluated = out.absolute(), variants_of(plan), list(_projects_photos())
     logbook = _Logbook(Path.cwd() if mlflow else None, out.parent)
     with chdir(path.parent):
@@ -142,7 +143,7 @@ def _projects_photos() -> Iterator[Manifest]:
 def _evaluated(data: str, suite: str) -> Iterator[Manifest]:
     """All the data, since `images` may be raised later, and the suite's own shifted sets."""
     yield _hashed(data)
-    if shifted := load_suite(suite).dataset:
+    if shifted := load_suite(suite).section("dataset"):
         yield from (_hashed(s) for s in shifted.sources.values() if source_name(s) not in PUBLISHED)
 
 

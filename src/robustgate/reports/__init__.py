@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from robustgate.gates.verdict import Verdict
-from robustgate.reports.gallery import Gallery
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
+from robustgate.results.gallery import Gallery
 from robustgate.results.results import Results
 from robustgate.storage.files import write_text
 

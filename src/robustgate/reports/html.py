@@ -2,10 +2,10 @@
 
 from robustgate.gates.verdict import Verdict
 from robustgate.reports import cells, charts, wording
-from robustgate.reports.gallery import Gallery
 from robustgate.reports.pages import render_page
 from robustgate.reports.selection import excerpt, standing
 from robustgate.results.breakdowns import by_budget, by_corruption, most_hurt
+from robustgate.results.gallery import Gallery
 from robustgate.results.results import Results
 
 _MOST_ROWS = 40

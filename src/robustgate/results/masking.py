@@ -27,11 +27,12 @@ def masking_findings(results: Results) -> list[str]:
     attacks = [c for c in results.provenance.conditions if c.family == "attack" and not c.surrogate]
     if not attacks:
         return []
-    return [*_signs(results.outcomes, attacks[0]), *_beaten_by_square(results.outcomes, attacks)]
+    probed = min(attacks, key=lambda attack: attack.black_box)
+    return [*_signs(results.outcomes, probed), *_beaten_by_square(results.outcomes, attacks)]
 
 
 def _signs(outcomes: Outcomes, attack: Condition) -> Iterator[str]:
-    """Every direct attack's rows carry the same flags, so one attack's will do."""
+    """Every white-box attack's rows carry all the flags, and Square's those of the output."""
     rows = outcomes.answers[attack.name]
     attacked = outcomes.attacked(attack.name)
     for sign, (share, meaning) in _SIGNS.items():

@@ -1,7 +1,10 @@
-"""The metrics' names, and which of them a set of conditions gives."""
+"""The table of metrics, and which of them a set of conditions gives.
+
+A metric's full name is a group of conditions and then its own name: `corruption/fog/top1`.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
@@ -9,55 +12,152 @@ import numpy as np
 
 from robustgate.results import aggregates, photo_scores
 from robustgate.results.outcomes import Outcomes, Scores
-from robustgate.spec.conditions import Condition, Family, FamilyPlan
+from robustgate.spec.conditions import Condition, FamilyPlan
 
 HEADLINES = (
     *("clean/top1", "corruption/top1", "corruption/mce", "perturbation/flip_rate", "system/top1"),
     *("attack/worst/*/top1", "dataset/*/top1", "dataset/*/aupr", "dataset/*/chance_aupr"),
 )
-# The metrics that are not rates, by their last segment, with the most that each can be.
-_CEILINGS = {"top5_distance": 18.0, "mce": 1.3}
+OTHER_FAMILIES = "*"
 _DIGITS = 12  # so that a mean of means exactly at a threshold does not fall under it
-_LOWER_IS_BETTER = {
-    *("mce", "flip_rate", "top5_distance", "change_rate", "std", "fool_rate"),
-    *("rms_calibration_error", "fpr95"),
+
+Conditions = Sequence[Condition]
+Groups = Mapping[str, Conditions]  # by name
+Grouping = Callable[[Conditions], Groups]
+
+
+class Definition(NamedTuple):
+    name: str
+    compute: Callable[[Outcomes, Conditions], Any]
+    groupings: Mapping[str, Grouping]  # by family: the groups of its conditions that get the metric
+    per_photo: bool = False  # `compute` gives a score for each photo, or else an `Aggregate`
+    is_accuracy: bool = False
+    needs_all: bool = False  # only the photos that got all the group's conditions count
+    reads_clean: bool = False
+    lower_is_better: bool = False
+    ceiling: float = 1.0  # the most that it can be
+
+
+def _whole(conditions: Conditions) -> Groups:
+    return {conditions[0].family: conditions}
+
+
+def _each(keep: Callable[[Condition], object]) -> Grouping:
+    return lambda conditions: {c.name: [c] for c in conditions if keep(c)}
+
+
+def _nested(conditions: Conditions) -> Groups:
+    """The family, each kind and each condition. Validation conditions stay out of the family's."""
+    groups: defaultdict[str, list[Condition]] = defaultdict(list)
+    for condition in conditions:
+        steps = condition.name.split("/")
+        for depth in range(2 if condition.validation else 1, len(steps) + 1):
+            groups["/".join(steps[:depth])].append(condition)
+    return groups
+
+
+def _worst_cases(conditions: Conditions) -> Groups:
+    """By budget. Black-box attacks alone are too weak to be called the worst case."""
+    levels: defaultdict[str, list[Condition]] = defaultdict(list)
+    for condition in conditions:
+        levels[f"attack/worst/{condition.level}"].append(condition)
+    return {name: own for name, own in levels.items() if not all(c.black_box for c in own)}
+
+
+def _imagenet_c(conditions: Conditions) -> Groups:
+    grid = [c for c in conditions if c.canvas is None and c.name in aggregates.MCE_CONDITIONS]
+    return {"corruption": grid} if len(grid) == len(aggregates.MCE_CONDITIONS) else {}
+
+
+_SINGLE_ATTACKS = _each(lambda condition: not condition.members)
+_LABELLED_SETS = {"dataset": _each(lambda condition: not condition.outliers)}
+_OUTLIER_SETS = {"dataset": _each(lambda condition: condition.outliers)}
+_ACCURACIES: dict[str, Grouping] = {
+    OTHER_FAMILIES: _nested,
+    "perturbation": lambda conditions: {},
+    "attack": _SINGLE_ATTACKS,
+    **_LABELLED_SETS,
 }
-_ACCURACIES = {photo_scores.top1, photo_scores.top5, photo_scores.worst}
-_PER_PHOTO = {
-    *_ACCURACIES,
-    photo_scores.change_rate,
-    photo_scores.flip_rate,
-    photo_scores.top5_distance,
-}
+
+METRICS = [
+    Definition("top1", photo_scores.top1, _ACCURACIES, per_photo=True, is_accuracy=True),
+    Definition("top5", photo_scores.top5, {"clean": _whole}, per_photo=True, is_accuracy=True),
+    Definition(
+        "top1",
+        photo_scores.worst,
+        {"system": lambda conditions: {"system/worst": conditions}, "attack": _worst_cases},
+        per_photo=True,
+        is_accuracy=True,
+        needs_all=True,
+    ),
+    Definition(
+        "mce", aggregates.mce, {"corruption": _imagenet_c}, lower_is_better=True, ceiling=1.3
+    ),
+    Definition(
+        "flip_rate",
+        photo_scores.flip_rate,
+        {"perturbation": _nested},
+        per_photo=True,
+        lower_is_better=True,
+    ),
+    Definition(
+        "top5_distance",
+        photo_scores.top5_distance,
+        {"perturbation": _nested},
+        per_photo=True,
+        lower_is_better=True,
+        ceiling=18.0,
+    ),
+    Definition(
+        "change_rate",
+        photo_scores.change_rate,
+        {"system": _whole},
+        per_photo=True,
+        needs_all=True,
+        reads_clean=True,
+        lower_is_better=True,
+    ),
+    Definition(
+        "std",
+        aggregates.spread,
+        {"system": lambda conditions: _whole(conditions) if len(conditions) > 1 else {}},
+        needs_all=True,
+        lower_is_better=True,
+    ),
+    Definition("ar", aggregates.survival, {"attack": _SINGLE_ATTACKS}, reads_clean=True),
+    Definition("wcar", aggregates.survival, {"attack": _worst_cases}, reads_clean=True),
+    Definition(
+        "fool_rate",
+        aggregates.fool_rate,
+        {"attack": _each(lambda condition: condition.surrogate)},
+        reads_clean=True,
+        lower_is_better=True,
+    ),
+    Definition(
+        "rms_calibration_error",
+        aggregates.rms_calibration_error,
+        _LABELLED_SETS,
+        lower_is_better=True,
+    ),
+    Definition("aurra", aggregates.aurra, _LABELLED_SETS),
+    Definition("aupr", aggregates.aupr, _OUTLIER_SETS),
+    Definition("chance_aupr", aggregates.chance_aupr, _OUTLIER_SETS),
+    Definition("auroc", aggregates.auroc, _OUTLIER_SETS),
+    Definition("fpr95", aggregates.fpr95, _OUTLIER_SETS, lower_is_better=True),
+]
 
 
 class Metric(NamedTuple):
-    measure: Callable[[Outcomes, Sequence[Condition]], Any]
+    """A definition, on one group of conditions."""
+
+    definition: Definition
     conditions: tuple[Condition, ...]
 
-    @property
-    def per_photo(self) -> bool:
-        """Whether `of` gives a score for each photo, or else an `Aggregate`."""
-        return self.measure in _PER_PHOTO
-
-    @property
-    def is_accuracy(self) -> bool:
-        return self.measure in _ACCURACIES
-
-    @property
-    def needs_all(self) -> bool:
-        """Whether only the photos that got all its conditions count."""
-        return self.measure in (photo_scores.worst, photo_scores.change_rate, aggregates.spread)
-
-    @property
-    def reads_clean(self) -> bool:
-        return self.measure in (photo_scores.change_rate, aggregates.survival, aggregates.fool_rate)
-
     def of(self, outcomes: Outcomes) -> Any:
-        return self.measure(outcomes, self.conditions)
+        return self.definition.compute(outcomes, self.conditions)
 
     def read(self, outcomes: Outcomes) -> "Reading":
-        if self.per_photo:
+        if self.definition.per_photo:
             return Reading.of(self.of(outcomes))
         aggregate: aggregates.Aggregate = self.of(outcomes)
         equal = np.ones((1, len(outcomes.images)))
@@ -68,7 +168,7 @@ class Metric(NamedTuple):
         """For an accuracy: the share of each photo's answers that were right and now are wrong."""
         ours, theirs = (
             photo_scores.right(side, self.conditions)
-            if self.measure is photo_scores.top1
+            if self.definition.compute is photo_scores.top1
             else self.of(side)[None]
             for side in (candidate, baseline)
         )
@@ -88,27 +188,28 @@ class Reading(NamedTuple):
         )
 
 
-Named = Iterator[tuple[str, Metric]]
-
-
 def catalogue(plans: Iterable[FamilyPlan], *, imagenet: bool = True) -> dict[str, Metric]:
     """Every metric that these plans ask for. mCE needs a model with ImageNet's classes."""
-    metrics = {
-        name: metric
-        for plan in plans
-        for name, metric in _FAMILIES[plan.family](plan.conditions + plan.skipped)
-    }
+    metrics = {}
+    for plan in plans:
+        conditions = plan.conditions + plan.skipped
+        for definition in METRICS if conditions else ():
+            groupings = definition.groupings
+            grouping = groupings.get(plan.family) or groupings.get(OTHER_FAMILIES)
+            for group, members in (grouping(conditions) if grouping else {}).items():
+                metrics[f"{group}/{definition.name}"] = Metric(definition, tuple(members))
     if not imagenet:
         metrics.pop("corruption/mce", None)
     return metrics
 
 
 def ceiling(metric: str) -> float:
-    return _CEILINGS.get(metric.rpartition("/")[2], 1.0)
+    """By a metric's full name, or a pattern. Definitions with one name have one range."""
+    return max((own.ceiling for own in METRICS if metric.endswith(f"/{own.name}")), default=1.0)
 
 
 def lower_is_better(metric: str) -> bool:
-    return metric.rpartition("/")[2] in _LOWER_IS_BETTER
+    return any(own.lower_is_better for own in METRICS if metric.endswith(f"/{own.name}"))
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -119,83 +220,3 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 def headlines(metrics: dict[str, float]) -> dict[str, float]:
     return {name: metrics[name] for pattern in HEADLINES for name in matching(pattern, metrics)}
-
-
-def _metric(
-    group: str, measure: Callable[..., Any], conditions: Iterable[Condition], name: str = ""
-) -> tuple[str, Metric]:
-    return f"{group}/{name or measure.__name__}", Metric(measure, tuple(conditions))
-
-
-def _clean(conditions: Sequence[Condition]) -> Named:
-    yield _metric("clean", photo_scores.top1, conditions)
-    yield _metric("clean", photo_scores.top5, conditions)
-
-
-def _accuracies(conditions: Sequence[Condition]) -> Named:
-    """The family's mean, each kind's, and each condition's."""
-    groups: defaultdict[str, list[Condition]] = defaultdict(list)
-    for condition in conditions:
-        own = [f"{condition.family}/{condition.kind}", condition.name]
-        for group in own if condition.validation else [condition.family, *own]:
-            groups[group].append(condition)
-    return (_metric(group, photo_scores.top1, members) for group, members in groups.items())
-
-
-def _corruption(conditions: Sequence[Condition]) -> Named:
-    yield from _accuracies(conditions)
-    grid = [c for c in conditions if c.canvas is None and c.name in aggregates.MCE_CONDITIONS]
-    if len(grid) == len(aggregates.MCE_CONDITIONS):
-        yield _metric("corruption", aggregates.mce, grid)
-
-
-def _perturbation(conditions: Sequence[Condition]) -> Named:
-    groups = {"perturbation": [c for c in conditions if not c.validation]}
-    for group, sequences in (groups | {c.name: [c] for c in conditions}).items():
-        if sequences:
-            yield _metric(group, photo_scores.flip_rate, sequences)
-            yield _metric(group, photo_scores.top5_distance, sequences)
-
-
-def _system(conditions: Sequence[Condition]) -> Named:
-    yield from _accuracies(conditions)
-    yield _metric("system/worst", photo_scores.worst, conditions, "top1")
-    yield _metric("system", photo_scores.change_rate, conditions)
-    if len(conditions) > 1:
-        yield _metric("system", aggregates.spread, conditions, "std")
-
-
-def _attack(conditions: Sequence[Condition]) -> Named:
-    levels: defaultdict[str, list[Condition]] = defaultdict(list)
-    for condition in conditions:
-        levels[f"attack/worst/{condition.level}"].append(condition)
-        if not condition.members:
-            yield _metric(condition.name, photo_scores.top1, [condition])
-            yield _metric(condition.name, aggregates.survival, [condition], "ar")
-        if condition.surrogate:
-            yield _metric(condition.name, aggregates.fool_rate, [condition])
-    for group, attacks in levels.items():
-        # Black-box attacks alone are too weak to be called the worst case.
-        if not all(attack.black_box for attack in attacks):
-            yield _metric(group, photo_scores.worst, attacks, "top1")
-            yield _metric(group, aggregates.survival, attacks, "wcar")
-
-
-def _dataset(conditions: Sequence[Condition]) -> Named:
-    for condition in conditions:
-        own = (
-            (aggregates.aupr, aggregates.chance_aupr, aggregates.auroc, aggregates.fpr95)
-            if condition.outliers
-            else (photo_scores.top1, aggregates.rms_calibration_error, aggregates.aurra)
-        )
-        yield from (_metric(condition.name, measure, [condition]) for measure in own)
-
-
-_FAMILIES: dict[Family, Callable[[Sequence[Condition]], Named]] = {
-    "clean": _clean,
-    "corruption": _corruption,
-    "perturbation": _perturbation,
-    "system": _system,
-    "attack": _attack,
-    "dataset": _dataset,
-}

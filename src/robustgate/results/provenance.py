@@ -3,12 +3,22 @@
 It has no time or host name, so the same measurement always writes the same file.
 """
 
-from pydantic import Field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, create_model
 
 from robustgate.spec.conditions import Condition, Extent, FamilyPlan
 from robustgate.spec.models import ModelInfo
-from robustgate.spec.params import Device, Precision, Runtime
 from robustgate.spec.records import Document, Record
+from robustgate.spec.run_config import (
+    ROWS,
+    Changes,
+    Device,
+    Precision,
+    RunConfig,
+    Runtime,
+    settings_marked,
+)
 
 
 class Duplicate(Record):
@@ -37,7 +47,23 @@ class DataSummary(Record):
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
-class Provenance(Document):
+if TYPE_CHECKING:
+    from robustgate.spec.records import Document as _WithSettings
+else:
+    _FIELDS = {name: RunConfig.model_fields[name] for name in settings_marked(*ROWS)}
+    _WithSettings = create_model(
+        "_WithSettings",
+        __base__=Document,
+        **{name: (field.annotation, field.default) for name, field in _FIELDS.items()},
+    )
+
+
+class Provenance(_WithSettings):
+    """It also has a key for every setting of `RunConfig` that rows depend on.
+
+    `seed`, `runtime` and `device` have no default here, since stored hashes always include them.
+    """
+
     model: ModelInfo
     data: DataSummary
     sets: dict[str, DataSummary]  # the other photos that were read, by condition or family
@@ -53,6 +79,14 @@ class Provenance(Document):
     libraries: dict[str, str]
     predictions_sha256: str
     reached: dict[str, Extent] | None = None  # by condition, for a run that stops once decided
+
+    def settings(self, *marks: Changes) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in settings_marked(*marks)}
+
+    def is_same_model(self, other: "Provenance") -> bool:
+        """Whether the two are one model, run in one way, and so must give the same answers."""
+        same_run = self.settings(Changes.OUTPUTS) == other.settings(Changes.OUTPUTS)
+        return same_run and self.model.fingerprint == other.model.fingerprint
 
     def photos_of(self, condition: Condition) -> DataSummary:
         return self.sets.get(condition.name) or self.sets.get(condition.family) or self.data

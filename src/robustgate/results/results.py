@@ -95,6 +95,13 @@ class Results:
         write_table(self.predictions, Path(folder, PREDICTIONS), seal=self.sha256)
         self.provenance.write(Path(folder, PROVENANCE))
 
+    @staticmethod
+    def remove(folder: str | PathLike[str]) -> None:
+        """Take earlier results out of a folder, so that a run that fails leaves none to pass."""
+        if Path(folder, PREDICTIONS).is_file() and Path(folder, PROVENANCE).is_file():
+            for name in (PROVENANCE, PREDICTIONS, METRICS):
+                Path(folder, name).unlink(missing_ok=True)
+
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
         """Read a results folder. `metrics.json` is not read: metrics come from the table."""

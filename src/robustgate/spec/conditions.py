@@ -1,11 +1,9 @@
 """Conditions: the named circumstances under which a photo is classified."""
 
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 from robustgate.spec.records import Record
 
-Family = Literal["clean", "corruption", "perturbation", "system", "attack", "dataset"]
-FAMILIES: tuple[Family, ...] = get_args(Family)
 Norm = Literal["linf", "l2", "l1"]
 
 
@@ -63,7 +61,7 @@ class Extent(Record):
 class FamilyPlan(Record):
     """One family's conditions, and which photos get them."""
 
-    family: Family
+    family: str
     conditions: tuple[Condition, ...]
     per_image: int | None = None  # None: every photo gets every condition
     complete: int = 0  # the first so many photos get every condition in any case
@@ -79,7 +77,7 @@ class FamilyPlan(Record):
     @property
     def divisible(self) -> bool:
         """Whether a photo can be given any number of the conditions, as it can of made noise."""
-        made = self.family in ("corruption", "perturbation", "system")
+        made = self.family not in ("clean", "attack", "dataset")
         return made and not any(condition.source for condition in self.conditions)
 
     def for_model(self, *, has_gradients: bool) -> Self:

@@ -10,8 +10,8 @@ from torch import Tensor, distributed, nn
 
 from robustgate.errors import RobustgateError
 from robustgate.models.transfer import require_torch_on
-from robustgate.spec.params import Device
 from robustgate.spec.recipes import Recipe
+from robustgate.spec.run_config import Device
 
 T = TypeVar("T")
 

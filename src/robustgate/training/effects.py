@@ -30,7 +30,11 @@ def summarise(
                 f"{variants[0].title} and {variant.title} cannot be compared: {fault}. Run again."
             )
     shared = set.intersection(*(set(results.metrics) for seeds in runs for results in seeds))
-    metrics = [m for m in headlines(first.metrics) if m in shared and first.catalogue[m].per_photo]
+    metrics = [
+        m
+        for m in headlines(first.metrics)
+        if m in shared and first.catalogue[m].definition.per_photo
+    ]
     masked = np.array([any(map(masking_findings, seeds)) for seeds in runs])
     scores, effects = [], []
     for metric in metrics:

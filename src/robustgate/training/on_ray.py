@@ -13,17 +13,17 @@ import torch
 from safetensors.torch import save_file
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.executors.parcels import Contents, contents_of
-from robustgate.evaluation.executors.ray_cluster import connect, share_for
+from robustgate.evaluation.executors.ray_cluster import connect, task_resources
 from robustgate.evaluation.executors.ray_driver import RETRIES, collect
+from robustgate.evaluation.executors.ray_files import Contents, contents_of
 from robustgate.models.bundle import CARD, WEIGHTS, code_of, write_torch_card, write_twin
 from robustgate.models.checkpoints import sketch
 from robustgate.models.declarations import declare
 from robustgate.models.devices import THREADS
 from robustgate.models.model import load_torch_model
 from robustgate.models.sources.factories import own_module
-from robustgate.spec.params import Device
 from robustgate.spec.recipes import Training
+from robustgate.spec.run_config import Device
 from robustgate.storage.files import replacing
 from robustgate.training.distributed import join_team
 from robustgate.training.initial_weights import start_body
@@ -39,7 +39,7 @@ _CODE = ("training", "models", "data", "attacks")
 
 def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
     """Each run's files come back as it finishes. A run whose node is lost starts again."""
-    ray, share = connect(), share_for(device)
+    ray, share = connect(), task_resources(device)
     task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES)(_fit)
     photos: dict[str, Any] = {}
     running = {}

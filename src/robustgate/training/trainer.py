@@ -13,7 +13,7 @@ from robustgate.models.sources.factories import own_module
 from robustgate.models.surrogates import Surrogate
 from robustgate.models.weights import StateDict
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 from robustgate.training.batches import Batch, seed_globally
 from robustgate.training.distributed import ProcessGroup
 from robustgate.training.jobs import Job

@@ -3,20 +3,19 @@
 import gc
 import os
 from contextlib import contextmanager
-from dataclasses import replace
 
 import pytest
 import torch
 
 import robustgate
-from robustgate.evaluation import run, shards
-from robustgate.evaluation.executors import choosing, gpus
+from robustgate.evaluation import evaluator, executors, shards
+from robustgate.evaluation.executors import gpus
 from robustgate.evaluation.executors.gpus import GpuExecutor
 from robustgate.evaluation.executors.local import LocalExecutor
 from robustgate.evaluation.executors.worker import Worker
-from robustgate.evaluation.settings import Settings
 from robustgate.models.devices import gpu_count
 from robustgate.models.model import Model
+from robustgate.spec.run_config import RunConfig
 from tests.evaluation.processes import colour_project
 from tests.support import COLOURS, describe_model, refused, write, write_colour_onnx
 
@@ -31,7 +30,11 @@ def evaluate(tmp_path, monkeypatch):
     def evaluate(model="card.yaml", pool=None, **options):
         with monkeypatch.context() as patch:
             if pool:
-                patch.setattr(run, "choose_executor", lambda *given: GpuExecutor(*given, pool))
+                patch.setattr(
+                    evaluator,
+                    "choose_executor",
+                    lambda *given: GpuExecutor(LocalExecutor(*given), pool),
+                )
             options = {"suite": "suite.yaml", "device": "cpu"} | options
             return robustgate.evaluate(model, "photos", **options).predictions
 
@@ -66,7 +69,7 @@ def test_two_workers_give_the_local_table(evaluate, started, tmp_path, monkeypat
     preprocess = {"size": 32, "crop": 1, "interpolation": "bilinear"}
     options = {"classes": COLOURS, "preprocess": preprocess, "cache": False}
     expected = evaluate(Colour(), **options)
-    monkeypatch.setattr(run, "show_progress", progress)
+    monkeypatch.setattr(evaluator, "show_progress", progress)
     assert evaluate(Colour(), ["6", "7"], **options).equals(expected)
     assert sum(amounts) == 0
     assert {"saw-6", "saw-7"} <= {path.name for path in tmp_path.iterdir()}
@@ -81,10 +84,10 @@ def test_a_lost_worker_is_named_and_the_rest_is_kept(evaluate, started, tmp_path
         def __reduce__(self):  # ends the process that reads it, with no chance to answer
             return os._exit, (9,)
 
-    def dying(worker, order, advance):
+    def dying(worker, shard, advance):
         if worker.gpu == "1":
-            return measure(worker, replace(order, folder=Fatal()), advance)
-        return measure(worker, order, advance)
+            return measure(worker, shard._replace(root=Fatal()), advance)
+        return measure(worker, shard, advance)
 
     with (
         monkeypatch.context() as patch,
@@ -92,7 +95,7 @@ def test_a_lost_worker_is_named_and_the_rest_is_kept(evaluate, started, tmp_path
     ):
         patch.setattr(Worker, "measure", dying)
         evaluate(pool=["0", "1"])
-    assert 3 <= len(list(tmp_path.glob("cache/shards/*/*"))) < 9
+    assert 1 <= len(list(tmp_path.glob("cache/shards/*/*"))) < 3
     assert all(process.poll() is not None for process in started)
     assert evaluate().equals(evaluate(cache=False))
 
@@ -113,9 +116,12 @@ def test_each_visible_gpu_gets_a_worker(monkeypatch, tmp_path, named, count, exp
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
     monkeypatch.setattr(gpus, "gpu_count", lambda: count)
     assert gpus.visible_gpus() == expected
-    files, cuda = Model(describe_model(), tmp_path, None), Settings(0, "cuda", tmp_path)
-    assert type(choosing.choose_executor(files, cuda)) is (GpuExecutor, LocalExecutor)[count == 1]
-    assert type(choosing.choose_executor(files, replace(cuda, device="cpu"))) is LocalExecutor
+    models = {"model": Model(describe_model(), tmp_path, None)}
+    on_cuda, on_cpu = (
+        executors.choose_executor(models, {}, RunConfig(device=d)) for d in ("cuda", "cpu")
+    )
+    assert type(on_cuda) is (GpuExecutor, LocalExecutor)[count == 1]
+    assert type(on_cpu) is LocalExecutor
 
 
 @pytest.mark.gpu

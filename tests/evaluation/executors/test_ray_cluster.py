@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from robustgate.evaluation.executors import ray_cluster
-from robustgate.evaluation.executors.parcels import pack
-from robustgate.evaluation.executors.ray_cluster import connect, room_for, share_for
+from robustgate.evaluation.executors.ray_cluster import connect, room_for, task_resources
+from robustgate.evaluation.executors.ray_files import describe_folder
 from tests.support import refused, write
 
 
@@ -46,17 +46,17 @@ def test_the_missing_extra_is_named(monkeypatch):
 def test_a_task_fits_the_smallest_node(monkeypatch):
     nodes = [{}, {"CPU": 4.0}, {"CPU": 24.0, "GPU": 4.0}, {"CPU": 64.0, "GPU": 1.0}]
     monkeypatch.setattr(ray_cluster, "_nodes", lambda: nodes)
-    assert (share_for("cpu"), room_for(share_for("cpu"))) == ((4, 0), 23)
-    assert (share_for("cuda"), room_for(share_for("cuda"))) == ((6, 1), 5)
+    assert (task_resources("cpu"), room_for(task_resources("cpu"))) == ((4, 0), 23)
+    assert (task_resources("cuda"), room_for(task_resources("cuda"))) == ((6, 1), 5)
 
 
-def test_a_parcel_is_fetched_once_unless_it_is_damaged(tmp_path, monkeypatch):
+def test_a_folder_is_fetched_once_unless_it_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path))
     contents, fetched = {"card.yaml": b"card", "code/net.py": b"code"}, []
 
     def receive():
-        monkeypatch.setattr("robustgate.evaluation.executors.parcels._verified", set())
-        return pack("model", contents).receive(lambda: fetched.append(1) or contents)
+        monkeypatch.setattr("robustgate.evaluation.executors.ray_files._verified", set())
+        return describe_folder("model", contents).receive(lambda: fetched.append(1) or contents)
 
     assert receive() == receive()
     assert len(fetched) == 1

@@ -1,22 +1,42 @@
 """Executors map shards to rows. Where they do it changes neither the rows nor their cache keys."""
 
-from collections.abc import Generator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-import pyarrow as pa
-
+from robustgate.evaluation.executors.gpus import GpuExecutor, visible_gpus
+from robustgate.evaluation.executors.local import LocalExecutor, Measured
+from robustgate.evaluation.executors.ray_cluster import has_gpus
 from robustgate.evaluation.shards import Shard
+from robustgate.models.devices import resolve_device
+from robustgate.models.model import Model
+from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
-
-Measured = Generator[tuple[Shard, pa.Table], None, None]
+from robustgate.spec.run_config import RunConfig
 
 
 class Executor(Protocol):
-    """Made for one model and one `Settings`. It loads nothing until it is run."""
+    """It loads nothing until it is run."""
 
-    def run(self, shards: Sequence[Shard], roots: Mapping[str, Path], advance: Advance) -> Measured:
-        """Yield each of `shards` with its rows, in any order, as soon as they are complete.
+    def run(self, shards: Sequence[Shard], advance: Advance) -> Measured:
+        """Yield rows in any order, as soon as they are complete. `advance` is given their cost."""
 
-        `roots` has the folder of each source's files, and `advance` is given `cost(shards)` in all.
-        """
+
+def choose_device(config: RunConfig) -> RunConfig:
+    """The settings with `auto` decided. With Ray it is the cluster's GPUs that count."""
+    if config.executor == "local":
+        return config.model_copy(update={"device": resolve_device(config.device)})
+    if config.device == "auto":
+        return config.model_copy(update={"device": "cuda" if has_gpus() else "cpu"})
+    return config
+
+
+def choose_executor(
+    models: Mapping[str, Model], surrogates: Mapping[str, TorchModel], config: RunConfig
+) -> Executor:
+    local = LocalExecutor(models, surrogates, config)
+    if config.executor == "ray":
+        from robustgate.evaluation.executors.ray_driver import RayExecutor
+
+        return RayExecutor(local)
+    gpus = visible_gpus() if config.device == "cuda" else []
+    return GpuExecutor(local, gpus) if len(gpus) > 1 else local

@@ -1,26 +1,113 @@
 """Measuring in this process. The other executors run this one in each of their workers."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from robustgate.evaluation.executors import Measured
-from robustgate.evaluation.measure import Measurer
-from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.shards import Shard
+import pyarrow as pa
+
+from robustgate.evaluation.forward_passes import ForwardPasses, Scores, batch_size
+from robustgate.evaluation.inputs import Inputs, make_inputs
+from robustgate.evaluation.shards import Shard, Task
+from robustgate.evaluation.threads import prefetch, single_threaded_libraries
+from robustgate.models.batching import Batcher
 from robustgate.models.devices import usable_cores
 from robustgate.models.model import Model
 from robustgate.models.predictor import Predictor
+from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
+from robustgate.results.table import Prediction, Row, to_table
+from robustgate.spec.cards import Preprocess
+from robustgate.spec.conditions import Condition
+from robustgate.spec.run_config import RunConfig
+
+if TYPE_CHECKING:
+    from robustgate.attacks.gradient import Network
+
+# A model's role, and some of its rows as the cache keeps them.
+Measured = Generator[tuple[str, pa.Table], None, None]
 
 
 class LocalExecutor:
-    def __init__(self, files: Model, settings: Settings) -> None:
-        self._predictor = Predictor(files, settings.runtime, settings.device, settings.precision)
-        self._settings = settings
+    """It can be pickled until it has been run."""
 
-    def run(self, shards: Sequence[Shard], roots: Mapping[str, Path], advance: Advance) -> Measured:
-        settings = self._settings
-        workers = settings.workers or min(usable_cores(), 16)
-        batch = settings.batch(self._predictor.info.preprocess)
-        measurer = Measurer(self._predictor, roots, settings.seed, batch, workers, advance)
-        yield from measurer.run(shards)
+    def __init__(
+        self, models: Mapping[str, Model], surrogates: Mapping[str, TorchModel], config: RunConfig
+    ) -> None:
+        self.models, self.surrogates, self.config = models, surrogates, config
+        self._predictors = {
+            role: Predictor(model, config.runtime, config.chosen_device, config.precision)
+            for role, model in models.items()
+        }
+        sizes = {role: batch_size(config, model.info.preprocess) for role, model in models.items()}
+        # Gradients need more memory, so an attack's batches may shrink while the others do not.
+        batchers = {role: Batcher(size) for role, size in sizes.items()}
+        self._attack_batchers = {role: Batcher(size) for role, size in sizes.items()}
+        self._passes = ForwardPasses(self._predictors, batchers, config.chosen_device)
+        self._surrogate_networks: dict[str, dict[str, Network]] = defaultdict(dict)
+
+    def run(self, shards: Sequence[Shard], advance: Advance) -> Measured:
+        by_photo = [_by_photo(shard) for shard in shards]
+        jobs = [(s.root, tasks) for s, own in zip(shards, by_photo, strict=True) for tasks in own]
+        workers = self.config.workers or min(usable_cores(), 16)
+        with single_threaded_libraries(), closing(prefetch(self._inputs, jobs, workers)) as inputs:
+            for shard, photos in zip(shards, by_photo, strict=True):
+                scores = self._passes.score(photos, islice(inputs, len(photos)), advance)
+                for role, tasks in _by_role([t for t in shard.tasks if not t.is_attack]):
+                    yield role, to_table([row for task in tasks for row in _rows(task, scores)])
+                for role, tasks in _by_role([t for t in shard.tasks if t.is_attack]):
+                    yield role, to_table(self._attack(role, tasks, scores, advance))
+
+    def _inputs(self, job: tuple[Path, list[Task]]) -> dict[str, Inputs]:
+        root, tasks = job
+        wanted: defaultdict[Condition, dict[str, Preprocess]] = defaultdict(dict)
+        for task in tasks:
+            wanted[task.input_condition][task.role] = self.models[task.role].info.preprocess
+        return make_inputs(tasks[0].photo.read(root), wanted, self.config.seed)
+
+    def _attack(self, role: str, tasks: list[Task], scores: Scores, advance: Advance) -> list[Row]:
+        from robustgate.attacks.runner import AttackRunner
+        from robustgate.attacks.target import CleanImage, TargetModel
+        from robustgate.models.surrogates import Surrogate
+
+        predictor, networks = self._predictors[role], self._surrogate_networks[role]
+        wanted: defaultdict[Condition, list[CleanImage]] = defaultdict(list)
+        for task in tasks:
+            sha256, card = task.photo.sha256, task.condition.surrogate
+            crop, (clean,) = scores.crops[role, sha256], scores.of(task)
+            assert task.label is not None
+            wanted[task.condition].append(
+                CleanImage(task.position, sha256, task.label, crop, clean)
+            )
+            if card and card not in networks:
+                classes = predictor.info.classes
+                networks[card] = Surrogate(self.surrogates[card], classes, predictor.device)
+        target = TargetModel(predictor, networks, self.config.seed, self._attack_batchers[role])
+        attacked = AttackRunner(target, advance).run(wanted)
+        outcomes = [attacked[task.condition.name][task.position] for task in tasks]
+        return [
+            Row(task.photo.sha256, task.key, None, prediction, flag=flag)
+            for task, (prediction, flag) in zip(tasks, outcomes, strict=True)
+        ]
+
+
+def _by_photo(shard: Shard) -> list[list[Task]]:
+    groups: defaultdict[str, list[Task]] = defaultdict(list)
+    for task in shard.tasks:
+        groups[task.photo.sha256].append(task)
+    return list(groups.values())
+
+
+def _by_role(tasks: list[Task]) -> Iterator[tuple[str, list[Task]]]:
+    for role in dict.fromkeys(task.role for task in tasks):
+        yield role, [task for task in tasks if task.role == role]
+
+
+def _rows(task: Task, scores: Scores) -> Iterator[Row]:
+    """A file that a decoder could not read has one row, without a prediction."""
+    predictions: Sequence[Prediction | None] = scores.of(task) or [None]
+    for frame, prediction in enumerate(predictions):
+        yield Row(task.photo.sha256, task.key, None, prediction, frame)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.spec.params import Device
+from robustgate.spec.run_config import Device
 
 ADDRESS = "RAY_ADDRESS"
 _CONNECT_SECONDS = 10
@@ -15,7 +15,7 @@ _CONNECT_SECONDS = 10
 _MOST_CORES = 8
 
 
-class Share(NamedTuple):
+class TaskResources(NamedTuple):
     """What one task asks Ray for."""
 
     cpus: int
@@ -54,7 +54,7 @@ def has_gpus() -> bool:
     return any(node.get("GPU", 0) >= 1 for node in _nodes())
 
 
-def share_for(device: Device) -> Share:
+def task_resources(device: Device) -> TaskResources:
     """One GPU and its part of the cores; or a node's cores. It fits on the smallest node."""
     gpus = int(device == "cuda")
     nodes = [node for node in _nodes() if node.get("CPU", 0) >= 1 and node.get("GPU", 0) >= gpus]
@@ -66,15 +66,15 @@ def share_for(device: Device) -> Share:
             else "No node of the Ray cluster offers a CPU. Add one, and run again."
         )
     cores = min(node["CPU"] / (node["GPU"] if gpus else 1) for node in nodes)
-    return Share(min(max(int(cores), 1), _MOST_CORES), gpus)
+    return TaskResources(min(max(int(cores), 1), _MOST_CORES), gpus)
 
 
-def room_for(share: Share) -> int:
+def room_for(task: TaskResources) -> int:
     """How many such tasks the living nodes can run at once."""
 
     def room(node: dict[str, float]) -> float:
-        by_cores = node.get("CPU", 0) // share.cpus
-        return min(by_cores, node.get("GPU", 0)) if share.gpus else by_cores
+        by_cores = node.get("CPU", 0) // task.cpus
+        return min(by_cores, node.get("GPU", 0)) if task.gpus else by_cores
 
     return sum(int(room(node)) for node in _nodes())
 

@@ -3,28 +3,34 @@
 import logging
 import pickle
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.executors import Measured, ray_node
-from robustgate.evaluation.executors.orders import dump_module
-from robustgate.evaluation.executors.parcels import Contents, Parcel, contents_of, pack
-from robustgate.evaluation.executors.portions import Portion, portions
-from robustgate.evaluation.executors.ray_cluster import Share, connect, room_for, share_for
-from robustgate.evaluation.executors.ray_node import MODULE, Consignment
+from robustgate.evaluation.executors import ray_node
+from robustgate.evaluation.executors.local import LocalExecutor, Measured
+from robustgate.evaluation.executors.ray_cluster import connect, room_for, task_resources
+from robustgate.evaluation.executors.ray_files import (
+    Contents,
+    SentFolder,
+    contents_of,
+    describe_folder,
+)
+from robustgate.evaluation.executors.ray_node import (
+    LIVE_MODULE,
+    SentModel,
+    SentShard,
+    node_versions,
+)
 from robustgate.evaluation.executors.worker import WorkerLostError
-from robustgate.evaluation.settings import Settings
-from robustgate.evaluation.shards import Shard
+from robustgate.evaluation.shards import Shard, for_workers, shard_cost
 from robustgate.models.bundle import ONNX, write_twin
-from robustgate.models.model import Model, load_torch_model
 from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
-from robustgate.spec.conditions import Condition
-from robustgate.versions import measuring_versions
 
 logger = logging.getLogger(__name__)
 
@@ -34,40 +40,40 @@ _RESUMES = "The same command will resume from what the cache holds."
 
 
 class RayExecutor:
-    def __init__(self, files: Model, settings: Settings) -> None:
-        self._files, self._settings = files, settings
-        self._parcels: dict[str, Parcel] = {}  # by what they are for
-        self._references: dict[str, Any] = {}  # to each parcel's contents, by its name
+    def __init__(self, local: LocalExecutor) -> None:
+        self._local = local
+        self._folders: dict[tuple[str, str], SentFolder] = {}  # by kind, and role or card
+        self._references: dict[str, Any] = {}  # to each folder's contents, by its name
 
-    def run(self, shards: Sequence[Shard], roots: Mapping[str, Path], advance: Advance) -> Measured:
-        ray, share = connect(), share_for(self._settings.device)
+    def run(self, shards: Sequence[Shard], advance: Advance) -> Measured:
+        ray, resources = connect(), task_resources(self._local.config.chosen_device)
         task = ray.remote(
-            num_cpus=share.cpus,
-            num_gpus=share.gpus,
+            num_cpus=resources.cpus,
+            num_gpus=resources.gpus,
             max_retries=RETRIES,
             retry_exceptions=[WorkerLostError],
             max_calls=0,  # or Ray would start a process, and load the model, for each GPU task
         )(ray_node.measure)
-        waiting = deque(portions(shards))
-        running: dict[Any, Portion] = {}
+        waiting = deque(for_workers(shards))
+        running: dict[Any, Shard] = {}
         try:
             while waiting or running:
-                if not (room := room_for(share)):
+                if not (room := room_for(resources)):
                     raise RobustgateError(
                         f"The Ray cluster has lost every node that could do this work. Add one. "
                         f"{_RESUMES}"
                     )
                 # Each task holds its photos, so only enough are sent to keep every node busy.
                 while waiting and len(running) < 2 * room:
-                    portion = waiting.popleft()
-                    pickled = pickle.dumps(self._consignment(portion, roots, share))
-                    running[task.remote(measuring_versions(), pickled, self._references)] = portion
+                    shard = waiting.popleft()
+                    pickled = pickle.dumps(self._sent(shard, resources.cpus))
+                    running[task.remote(node_versions(), pickled, self._references)] = shard
                 for done in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
-                    portion, delivery = running.pop(done), collect(ray, done)
-                    for title in delivery.received:
-                        logger.info("Sent %s to %s", title, delivery.node)
-                    yield from zip(portion.shards, delivery.tables, strict=True)
-                    advance(portion.cost)
+                    shard, answer = running.pop(done), collect(ray, done)
+                    for title in answer.received:
+                        logger.info("Sent %s to %s", title, answer.node)
+                    yield from answer.rows
+                    advance(shard_cost(shard))
         except ConnectionError:
             raise RobustgateError(f"The Ray cluster has stopped answering. {_RESUMES}") from None
         finally:
@@ -75,52 +81,48 @@ class RayExecutor:
                 with suppress(ConnectionError):
                     ray.cancel(reference, force=True)
 
-    def _consignment(
-        self, portion: Portion, roots: Mapping[str, Path], share: Share
-    ) -> Consignment:
-        model, title = self._files.info, self._files.info.title
-        tasks = [task for shard in portion.shards for task in shard.tasks]
-        photos = {task.photo.sha256: task for task in tasks}
-        attacks = [c for task in tasks for c in task.conditions if c.family == "attack"]
-        torch = self._parcels.get("torch")  # once sent, always: a worker then loads one model
-        needs_torch = self._settings.runtime == "torch" or any(not c.black_box for c in attacks)
-        if needs_torch and (own := self._files.torch):
-            torch = self._parcel("torch", f"{title} for torch", lambda: stored(own))
-        return Consignment(
-            model=model.model_dump_json(),
-            settings=self._settings,
-            threads=share.cpus,
-            shards=portion.shards,
-            photos={sha256: task.photo.read(roots[task.source]) for sha256, task in photos.items()},
-            onnx=self._parcel("onnx", title, lambda: {ONNX: self._files.onnx.read_bytes()}),
-            torch=torch,
-            surrogates={c.surrogate: self._surrogate(c) for c in attacks if c.surrogate},
+    def _sent(self, shard: Shard, threads: int) -> SentShard:
+        """A torch model is first sent when a shard needs it, and then always named."""
+        local = self._local
+        for role, condition in {(task.role, task.condition) for task in shard.tasks}:
+            model, title = local.models[role], local.models[role].info.title
+            self._put("onnx", role, title, partial(_onnx_contents, model.onnx))
+            white_box = condition.family == "attack" and not condition.black_box
+            if model.torch and (white_box or local.config.runtime == "torch"):
+                self._put("torch", role, f"{title} for torch", partial(_contents, model.torch))
+            if card := condition.surrogate:
+                contents = partial(_contents, local.surrogates[card])
+                self._put("surrogate", card, f"the surrogate {card}", contents)
+        folders = self._folders
+        return SentShard(
+            models={
+                role: SentModel(model.info, folders["onnx", role], folders.get(("torch", role)))
+                for role, model in local.models.items()
+                if ("onnx", role) in folders
+            },
+            surrogates={name: own for (kind, name), own in folders.items() if kind == "surrogate"},
+            config=local.config,
+            threads=threads,
+            tasks=shard.tasks,
+            photos={p.sha256: p.read(shard.root) for p in {task.photo for task in shard.tasks}},
         )
 
-    def _surrogate(self, attack: Condition) -> Parcel:
-        def contents() -> Contents:
-            from robustgate.models.surrogates import declare_surrogate
-
-            return stored(load_torch_model(declare_surrogate(attack)))
-
-        name = f"the surrogate {attack.surrogate}"
-        return self._parcel(name, name, contents)
-
-    def _parcel(self, purpose: str, title: str, make: Callable[[], Contents]) -> Parcel:
-        if purpose not in self._parcels:
+    def _put(self, kind: str, name: str, title: str, make: Callable[[], Contents]) -> None:
+        if (kind, name) not in self._folders:
             contents = make()
-            self._parcels[purpose] = parcel = pack(title, contents)
-            self._references[parcel.name] = connect().put(contents)
-        return self._parcels[purpose]
+            self._folders[kind, name] = folder = describe_folder(title, contents)
+            self._references[folder.name] = connect().put(contents)
 
 
-def stored(model: TorchModel) -> Contents:
-    checkpoint, weights = model.checkpoint, model.weights
+def _onnx_contents(path: Path) -> Contents:
+    return {ONNX: path.read_bytes()}
+
+
+def _contents(model: TorchModel) -> Contents:
+    if model.checkpoint.kind == "live":
+        return {LIVE_MODULE: pickle.dumps(model)}
     with TemporaryDirectory() as scratch:
-        if weights is None or isinstance(weights, Path):
-            write_twin(model, Path(scratch))
-        else:
-            dump_module(weights, Path(scratch, MODULE), checkpoint.title)
+        write_twin(model, Path(scratch))
         return contents_of(Path(scratch))
 
 

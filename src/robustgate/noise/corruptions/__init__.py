@@ -10,11 +10,11 @@ from numbers import Integral
 import numpy as np
 
 from robustgate.errors import RobustgateError, suggest
+from robustgate.noise.canvas import STANDARD_CANVAS
 from robustgate.noise.corruptions import blur, digital, sensor, validation, weather
 from robustgate.noise.corruptions.filters import Corruption, box_resize, jpeg_round_trip, to_pixels
 from robustgate.noise.seeding import content_hash, generator
 from robustgate.spec.arrays import Pixels
-from robustgate.spec.suites import STANDARD_CANVAS
 
 _GROUPS = (sensor, blur, weather, digital, validation)
 CORRUPTIONS: dict[str, Corruption] = {c.__name__: c for g in _GROUPS for c in g.CORRUPTIONS}

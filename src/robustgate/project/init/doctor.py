@@ -13,14 +13,16 @@ from robustgate.data.labels import match_labels
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted, gist
+from robustgate.evaluation.photo_sets import pull_data
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import Declaration, declare
 from robustgate.models.devices import gpu_count, resolve_device, usable_cores
 from robustgate.project import layout
-from robustgate.project.planning import pull_for, read_params, read_request
+from robustgate.project.planning import read_params, read_request
 from robustgate.project.revision.baselines import declare_baseline
 from robustgate.spec.config import as_path
-from robustgate.spec.params import Device, DeviceChoice, Params
+from robustgate.spec.params import Params
+from robustgate.spec.run_config import Device, DeviceChoice
 from robustgate.storage.files import cache_home
 
 # The wheels in a group write the same files, and `pip check` does not mind.
@@ -196,7 +198,7 @@ def _data(params: Params, *, match: bool) -> str:
     source = open_source(params.data)
     if source.name in PUBLISHED:
         return f"{source.text}, which is fetched and checked on first use"
-    manifest = pull_for(params).manifest(source)
+    manifest = pull_data(params.data, (), params).manifest
     if match:
         checkpoint, _, _ = pull_checkpoint(declare(params.model))
         match_labels(manifest.labels, checkpoint.classes, source.text)

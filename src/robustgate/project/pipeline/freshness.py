@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
+from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import Source, open_source
 from robustgate.errors import RobustgateError, listing
-from robustgate.evaluation.sets import pull_sets
+from robustgate.evaluation.photo_sets import pull_sets
+from robustgate.families import family_version
 from robustgate.gates.gate import decide
 from robustgate.gates.verdict import Verdict
 from robustgate.project import layout
 from robustgate.project.layout import REPRO
 from robustgate.project.pipeline.stages import anchor_results, collected_results
-from robustgate.project.planning import Request, pull_for, read_request
+from robustgate.project.planning import Request, project_source, read_request
 from robustgate.reports import VERDICT
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
-from robustgate.spec.conditions import FAMILIES
-from robustgate.versions import family_version
 
 
 def current_verdict() -> Verdict:
@@ -51,9 +51,14 @@ def current_verdict() -> Verdict:
 
 
 def _changed_photos(request: Request, source: Source, results: dict[str, Results]) -> bool:
-    pull = pull_for(request.params)._replace(decode=False)
-    data = pull.manifest(source).summary()
-    sets = {own.name: own.summary for plan in request.families for own in pull_sets(plan, pull)}
+    params = request.params
+    skipping = params.skip_unreadable
+    manifest = pull_manifest(
+        source, params.images, params.seed, decode=False, skip_unreadable=skipping
+    )
+    data = manifest.summary()
+    pulled = (pull_sets(plan, params, project_source, decode=False) for plan in request.families)
+    sets = {own.name: own.summary for family in pulled for own in family}
     return any((r.provenance.data, r.provenance.sets) != (data, sets) for r in results.values())
 
 
@@ -81,5 +86,5 @@ def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]
         yield "the device"
     if (params.runtime, params.precision) != (provenance.runtime, provenance.precision):
         yield "the runtime or the precision"
-    if any(provenance.code[f] != family_version(f) for f in FAMILIES if f in provenance.code):
+    if any(provenance.code.get(plan.family) != family_version(plan.family) for plan in families):
         yield "robustgate or its libraries"

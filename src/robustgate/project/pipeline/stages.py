@@ -3,17 +3,16 @@
 import logging
 from collections.abc import Sequence
 
+from robustgate.api import gate
 from robustgate.data.manifest import Manifest
-from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted
-from robustgate.evaluation.run import Evidence, run_evaluation
-from robustgate.evaluation.sets import PhotoSet, pull_sets
-from robustgate.evaluation.settings import Settings
+from robustgate.evaluation.evaluator import Evaluator
+from robustgate.evaluation.gallery import make_gallery
+from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet, pull_data, pull_sets
+from robustgate.families import families
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.model import Model, export_model
 from robustgate.project import layout
-from robustgate.project.gallery import make_gallery
-from robustgate.project.judging import gate
 from robustgate.project.layout import NO_BASELINE, REPRO, ROLES, Role
 from robustgate.project.pipeline.model_stages import model_files
 from robustgate.project.pipeline.summaries import write_plots, write_summary
@@ -23,14 +22,13 @@ from robustgate.project.planning import (
     FamilyPart,
     GatePart,
     as_run,
-    pull_for,
+    project_source,
     read_params,
     read_request,
     write_plan,
 )
 from robustgate.reports import remove_reports, write_reports
 from robustgate.results.results import Results
-from robustgate.spec.conditions import FAMILIES, Family
 from robustgate.spec.records import Document
 from robustgate.storage.cache.pruning import within_limit
 from robustgate.storage.files import cache_home
@@ -49,13 +47,12 @@ def plan() -> None:
 @within_limit(grace_seconds=3600)  # the plan stage has just cached models that later ones need
 def data() -> None:
     params = read_params()
-    pull = pull_for(params)
-    manifest = pull.manifest(open_source(params.data, layout.home()))
+    manifest = pull_data(params.data, (), params, project_source).manifest
     manifest.write(layout.shared("manifest.json"))
     summaries = [manifest.summary()]
-    for family in FAMILIES:
+    for family in families():
         plan = FamilyPart.read(layout.plan_file(family), REPRO).plan
-        sets = pull_sets(plan, pull) if plan else ()
+        sets = pull_sets(plan, params, project_source) if plan else ()
         _Sets(sets=sets).write(layout.sets_file(family))
         summaries += [photo_set.summary for photo_set in sets]
     for summary in summaries:
@@ -63,7 +60,7 @@ def data() -> None:
         logger.info("%s: %s of %s", summary.source, f"{summary.images:,}", available)
 
 
-def evaluate(role: Role, family: Family) -> None:
+def evaluate(role: Role, family: str) -> None:
     source, folder = layout.output(role, "export"), layout.output(role, family)
     part = FamilyPart.read(layout.plan_file(family), REPRO)
     if layout.is_absent(source) or part.plan is None:
@@ -86,24 +83,19 @@ def anchor() -> None:
 def _measure(files: Model, parts: Sequence[FamilyPart], suite: str = "") -> Results:
     plans, first = [part.plan for part in parts if part.plan], parts[0]
     sets = {plan.family: _Sets.read(layout.sets_file(plan.family), REPRO).sets for plan in plans}
-    evidence = Evidence(Manifest.read(layout.shared("manifest.json"), REPRO), sets, layout.home())
-    settings = Settings(
-        seed=first.seed,
-        device=first.device,
-        cache=cache_home(),
-        runtime=first.runtime,
-        precision=first.precision,
-        batch_size=first.batch_size,
-        executor=read_params().executor,  # not in the plan, since a change of it alters no result
+    manifest = Manifest.read(layout.shared("manifest.json"), REPRO)
+    data = EvaluationData(
+        manifest, {name: own for name, own in sets.items() if own}, project_source
     )
-    return run_evaluation(files, evidence, plans, settings, suite=suite)
+    config = read_params().model_copy(update={"device": first.device})
+    return Evaluator({"model": files}, data, plans, config).evaluate(suite)["model"]
 
 
 def collect() -> None:
     suite = CollectPart.read(layout.plan_file("collect"), REPRO).suite
     merged: dict[Role, Results] = {}
     for role in ROLES:
-        folders = [layout.output(role, family) for family in FAMILIES]
+        folders = [layout.output(role, family) for family in families()]
         if parts := [Results.load(folder) for folder in folders if not layout.is_absent(folder)]:
             merged[role] = Results.merge(parts, suite)
             merged[role].save(layout.output(role, "results"))
@@ -121,7 +113,7 @@ def judge() -> None:
     verdict = gate(*pair, part.policy, anchor=anchor_results())
     command = as_run(layout.reworded("dvc repro && python gates/check.py"))
     verdict = verdict.model_copy(update={"command": command})
-    photos = make_gallery(*pair, layout.home()) if part.gallery else ()
+    photos = make_gallery(*pair, project_source) if part.gallery else ()
     write_reports(verdict, layout.shared("gate"), *pair, photos)
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.plan import plan_suite
+from robustgate.evaluation.suites import plan_suite
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.gates.verdict import Base
 from robustgate.models.declarations import declare, local_files

@@ -5,12 +5,13 @@ from pathlib import Path, PurePosixPath
 
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.suites import load_suite
 from robustgate.models.code import installed_from
 from robustgate.models.declarations import Declaration, declare, local_files
 from robustgate.models.onnx_parts import data_files
 from robustgate.project.revision.checkout import Origin, Revision
 from robustgate.spec.config import as_path
-from robustgate.spec.suites import BUILT_IN, load_suite
+from robustgate.spec.suites import BUILT_IN
 
 # Each function expects the current folder to be the revision's.
 
@@ -61,8 +62,8 @@ def _pinned(declared: Declaration) -> list[Path]:
 def provide_suite(revision: Revision, name: str) -> None:
     if name not in BUILT_IN:
         provide_setting(revision, name)
-    suite = load_suite(name)
-    for surrogate in suite.attack.transfer.values() if suite.attack else ():
+    attack = load_suite(name).section("attack")
+    for surrogate in attack.transfer.values() if attack else ():
         provide_model(revision, surrogate)
 
 

@@ -1,0 +1,217 @@
+"""From cells to rows: take what the cache has, measure the rest, and join the labels."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from robustgate.attacks import GROUP_SIZE, is_grouped
+from robustgate.errors import RobustgateError, counted
+from robustgate.evaluation.cells import Cell, Labelling, family_cells
+from robustgate.evaluation.executors import choose_device, choose_executor
+from robustgate.evaluation.photo_sets import EvaluationData
+from robustgate.evaluation.row_cache import RowCache, locate, model_key
+from robustgate.evaluation.shards import Task, cost, cut_shards
+from robustgate.families import family_version
+from robustgate.models.declarations import declare
+from robustgate.models.model import Model, load_torch_model
+from robustgate.models.torch_model import TorchModel
+from robustgate.progress import show_progress
+from robustgate.results.provenance import Provenance
+from robustgate.results.results import Results
+from robustgate.results.table import Row, table_digest, to_table
+from robustgate.spec.conditions import Condition, Extent, FamilyPlan
+from robustgate.spec.run_config import ROWS, RunConfig
+from robustgate.storage.files import cache_home, digest
+from robustgate.versions import NOISE_VERSION, library_versions
+
+logger = logging.getLogger(__name__)
+
+
+class Evaluator:
+    """Measures several models on the same photos. Each is known by its role, such as `baseline`.
+
+    `root` is the folder that the suite's surrogates are named from.
+    """
+
+    def __init__(
+        self,
+        models: Mapping[str, Model],
+        data: EvaluationData,
+        plans: Sequence[FamilyPlan],
+        config: RunConfig,
+        *,
+        root: Path = Path(),
+        cache: Path | None = None,
+    ) -> None:
+        self.models, self.data, self.config = models, data, choose_device(config)
+        self.plans = {
+            role: [plan.for_model(has_gradients=model.info.has_gradients) for plan in plans]
+            for role, model in models.items()
+        }
+        self.passes_needed = self.passes_cached = 0  # over all calls of `measure`
+        self._surrogates = _load_surrogates(plans, root)
+        self._executor = choose_executor(models, self._surrogates, self.config)
+        # Two roles that are one model share their rows, and so are measured once.
+        self._model_keys = {role: model_key(model, self.config) for role, model in models.items()}
+        home = cache or cache_home()
+        self._caches = {key: RowCache(home, key) for key in self._model_keys.values()}
+
+    def evaluate(self, suite: str = "", only: Sequence[str] = ()) -> dict[str, Results]:
+        """All that the plans ask for. `suite` and `only` say where they came from."""
+        tables = self.measure({role: list(self.cells(role)) for role in self.models})
+        return {role: self.results(role, table, suite, only) for role, table in tables.items()}
+
+    def cells(
+        self, role: str, family: str | None = None, extent: Extent | None = None
+    ) -> Iterator[Cell]:
+        """Those that the plans ask of a model: of every family, or of one within `extent`."""
+        classes = self.models[role].info.classes
+        for plan in self.plans[role]:
+            if family in (None, plan.family):
+                yield from family_cells(plan, self.data, classes, self.config.seed, extent)
+
+    def measure(
+        self, cells: Mapping[str, Sequence[Cell]], *, quiet: bool = False
+    ) -> dict[str, pa.Table]:
+        """Each model's rows, in the order of its cells. A sequence has a row for each frame."""
+        tasks = {role: self._tasks(role, own) for role, own in cells.items()}
+        rows: defaultdict[str, list[pa.Table]] = defaultdict(list)  # by the model's key
+        missing: dict[tuple[str, str, str], Task] = {}
+        for role, own in tasks.items():
+            key = self._model_keys[role]
+            rows[key].append(self._caches[key].read({task.photo.sha256 for task in own}))
+            _, frames = locate(own, rows[key][-1])
+            for task in (own[at] for at in np.flatnonzero(frames == 0)):
+                missing.setdefault((key, task.photo.sha256, task.key), task)
+            if not quiet:
+                self._announce(role, cached=int(np.count_nonzero(frames)), cells=len(own))
+
+        needed = cost(task.condition for own in tasks.values() for task in own)
+        to_do = cost(task.condition for task in missing.values())
+        self.passes_needed += needed
+        self.passes_cached += needed - to_do
+        for role, table in self._run(list(missing.values()), to_do, quiet):
+            self._caches[self._model_keys[role]].write(table)
+            rows[self._model_keys[role]].append(table)
+        return {
+            role: _labelled(cells[role], own, pa.concat_tables(rows[self._model_keys[role]]))
+            for role, own in tasks.items()
+        }
+
+    def unanswered(self, role: str, cells: Sequence[Cell]) -> pa.Table:
+        """A row for each cell, with its label and no prediction. No model runs."""
+        labelled = zip(cells, self._tasks(role, cells), strict=True)
+        return to_table([Row(c.image.name, c.condition.name, t.label, None) for c, t in labelled])
+
+    def results(
+        self,
+        role: str,
+        table: pa.Table,
+        suite: str,
+        only: Sequence[str] = (),
+        reached: Mapping[str, Extent] | None = None,
+    ) -> Results:
+        """A model's rows, with all that they depend on."""
+        plans = self.plans[role]
+        provenance = Provenance(
+            model=self.models[role].info,
+            data=self.data.manifest.summary(),
+            sets={own.name: own.summary for p in plans for own in self.data.sets.get(p.family, ())},
+            suite=suite,
+            only=tuple(only),
+            families=tuple(plans),
+            noise_version=NOISE_VERSION,
+            code={plan.family: family_version(plan.family) for plan in plans},
+            libraries=library_versions(),
+            predictions_sha256=table_digest(table),
+            reached=None if reached is None else dict(reached),
+            **self.config.settings(*ROWS),
+        )
+        return Results(table, provenance)
+
+    def _tasks(self, role: str, cells: Sequence[Cell]) -> list[Task]:
+        """A task's key is a hash of what its row depends on, besides the model and the photo."""
+        model, groups = self.models[role], _attack_groups(cells)
+
+        @cache
+        def matched(labelling: Labelling) -> tuple[dict[str, int], tuple[int, ...] | None]:
+            return labelling.indices(model.info.classes), labelling.kept_outputs(model.info.classes)
+
+        @cache
+        def key(condition: Condition, labelling: Labelling) -> str:
+            facts = [condition.unlocated().digest(), family_version(condition.family)]
+            if condition.surrogate:
+                facts.append(self._surrogates[condition.surrogate].sha256)
+            elif condition.family == "attack" and not condition.black_box:
+                facts.append(str(model.torch_sha256))
+            return digest(facts, matched(labelling)[1])[:32]
+
+        def task(cell: Cell) -> Task:
+            (_, position, photo, labelling, is_outlier), condition = cell
+            indices, outputs = matched(labelling)
+            label, own = None if is_outlier else indices[photo.label], key(condition, labelling)
+            if condition.family == "attack":  # only an attack's outcome depends on the label
+                own += f" {label} {groups.get((condition.kind, position // GROUP_SIZE), '')}"
+            return Task(role, own, labelling.source, position, photo, condition, label, outputs)
+
+        return [task(cell) for cell in cells]
+
+    def _run(self, tasks: list[Task], passes: int, quiet: bool) -> Iterator[tuple[str, pa.Table]]:
+        if not tasks:
+            return
+        shards = cut_shards(tasks, self.data.open)
+        titles = (self.models[role].info.title for role in dict.fromkeys(t.role for t in tasks))
+        with (
+            show_progress(" and ".join(titles), passes, transient=quiet) as advance,
+            closing(self._executor.run(shards, advance)) as measured,
+        ):
+            yield from measured
+
+    def _announce(self, role: str, cached: int, cells: int) -> None:
+        title, names = self.models[role].info.title, ", ".join(p.family for p in self.plans[role])
+        share = f"{cached:,} of {counted(cells, 'cell')}"
+        logger.info("%s: %s (%s); %s cached", title, names, self.config.device, share)
+
+
+def _load_surrogates(plans: Sequence[FamilyPlan], root: Path) -> dict[str, TorchModel]:
+    planned = {c.surrogate: c for plan in plans for c in plan.conditions if c.surrogate}
+    surrogates = {}
+    for card, condition in planned.items():
+        declared = declare(card, root)
+        if declared.sha256 != condition.surrogate_sha256:
+            raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
+        surrogates[card] = load_torch_model(declared)
+    return surrogates
+
+
+def _attack_groups(cells: Sequence[Cell]) -> dict[tuple[str, int], str]:
+    """A hash of each group's photos, for the attacks whose rows depend on the whole group."""
+    members: defaultdict[tuple[str, int], set[tuple[int, str, str]]] = defaultdict(set)
+    for image, condition in cells:
+        if condition.family == "attack" and is_grouped(condition):
+            group = members[condition.kind, image.position // GROUP_SIZE]
+            group.add((image.position, image.photo.sha256, image.photo.label))
+    return {group: digest(sorted(images))[:32] for group, images in members.items()}
+
+
+def _labelled(cells: Sequence[Cell], tasks: Sequence[Task], rows: pa.Table) -> pa.Table:
+    """The cache's rows for these cells, with the names and labels in place of the hashes."""
+    starts, frames = locate(tasks, rows)
+    assert frames.all(), "an executor left out a task"
+    cell_of_row = np.repeat(np.arange(len(cells)), frames)
+    first_row_of_cell = np.cumsum(frames) - frames
+    chosen = np.arange(len(cell_of_row)) + (starts - first_row_of_cell)[cell_of_row]
+    answers = rows.drop_columns(["image", "condition", "label"]).take(chosen)
+    own = {
+        "image": pa.array([cell.image.name for cell in cells], pa.string()),
+        "condition": pa.array([cell.condition.name for cell in cells], pa.string()),
+        "label": pa.array([task.label for task in tasks], pa.int32()),
+    }
+    columns = [own[n].take(cell_of_row) if n in own else answers[n] for n in rows.column_names]
+    return pa.table(columns, schema=rows.schema)

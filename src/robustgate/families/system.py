@@ -1,0 +1,42 @@
+"""ImageNet-S: the photo read by another decoder, or resized by another library or method."""
+
+from collections.abc import Iterator
+
+from robustgate.data.decoding import DECODERS, UnreadableImageError
+from robustgate.data.resizing import RESIZERS
+from robustgate.families import Family, ImageFile, SuiteContext
+from robustgate.models.preprocess import clean_input, model_crop
+from robustgate.spec.arrays import Pixels
+from robustgate.spec.cards import Preprocess
+from robustgate.spec.conditions import Condition
+from robustgate.spec.suites import Names, RotatedSection
+
+
+class SystemSection(RotatedSection):
+    decoders: Names = ()
+    resizers: Names = ()
+
+
+def _conditions(section: SystemSection, suite: SuiteContext) -> Iterator[Condition]:
+    suite.require_known(section.decoders, DECODERS, "system.decoders")
+    suite.require_known(section.resizers, RESIZERS, "system.resizers")
+    yield from (Condition(name=f"system/decoder/{name}") for name in section.decoders)
+    yield from (Condition(name=f"system/resize/{name}") for name in section.resizers)
+
+
+def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
+    if condition.kind == "resize" or condition.level == "pillow":
+        return [image.pixels]
+    try:
+        return [DECODERS[condition.level](image.content)]
+    except UnreadableImageError:  # the row then has no prediction, and counts as wrong
+        return []
+
+
+def _fit(pixels: Pixels, condition: Condition, preprocess: Preprocess) -> Pixels:
+    if condition.kind == "resize":
+        return model_crop(pixels, preprocess, RESIZERS[condition.level])
+    return clean_input(pixels, preprocess)
+
+
+FAMILY = Family(SystemSection, _conditions, _make, _fit)

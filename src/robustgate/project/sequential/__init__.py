@@ -1,0 +1,1 @@
+"""Sequential testing: measuring in steps, and stopping each check once it is decided."""

@@ -1,0 +1,32 @@
+import itertools
+import threading
+
+import cv2
+import pytest
+
+from robustgate.evaluation.threads import prefetch, single_threaded_libraries
+
+
+def test_results_come_in_order_from_other_threads():
+    made = list(prefetch(lambda n: (n, threading.current_thread()), range(20), workers=3))
+    assert [n for n, _ in made] == list(range(20))
+    assert threading.current_thread() not in {thread for _, thread in made}
+
+
+def test_it_reads_only_a_little_ahead():
+    jobs = itertools.count()
+    stream = prefetch(str, jobs, workers=2)
+    assert next(stream) == "0"
+    assert next(jobs) == 5
+
+
+def test_a_workers_error_reaches_the_consumer():
+    with pytest.raises(ZeroDivisionError):
+        list(prefetch(lambda n: 1 / n, [1, 0, 1], workers=2))
+
+
+def test_the_callers_thread_settings_come_back():
+    cv2.setNumThreads(3)
+    with single_threaded_libraries():
+        assert cv2.getNumThreads() == 1
+    assert cv2.getNumThreads() == 3
