@@ -11,7 +11,7 @@ from PIL import Image
 import robustgate
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
-from robustgate.models.network import build_network
+from robustgate.models.isolation.remote_network import RemoteNetwork
 from robustgate.models.preprocess import clean_input, to_batch
 
 HERE = Path(__file__).parent
@@ -29,7 +29,7 @@ def main() -> None:
     photos = (np.asarray(Image.open(data / name).convert("RGB")) for name in clean["image"])
     images = torch.from_numpy(to_batch([clean_input(p, checkpoint.preprocess) for p in photos]))
     labels = torch.tensor(clean["label"].tolist())
-    model = foolbox.PyTorchModel(build_network(torch_model), (0, 1), "cpu")
+    model = foolbox.PyTorchModel(RemoteNetwork(torch_model).eval(), (0, 1), "cpu")
     torch.manual_seed(0)
     attack = foolbox.attacks.LinfPGD(rel_stepsize=3 / 40, steps=20)
     *_, broken = attack(model, images, labels, epsilons=BUDGET)

@@ -13,11 +13,42 @@ from robustgate.models.declarations import declare
 from robustgate.models.model import export_model
 from robustgate.models.predictor import Predictor
 from robustgate.storage.files import cache_home
+from tests.support import write
 
 PREPROCESS = "preprocess: {size: 32, crop: 1, interpolation: bilinear}\n"
 
 
 IMAGES = np.random.default_rng(0).random((3, 3, 32, 32), np.float32)
+
+
+FACTORY_START = """
+import os, sys
+from pathlib import Path
+import torch
+
+def read(name):
+    return float(open(name).read())
+
+class Constant(torch.nn.Module):
+    def __init__(self, value):
+        super().__init__()
+        self.value = float(value)
+
+    def forward(self, images):
+        return images.mean((2, 3)) + self.value
+"""
+
+
+def write_factory(folder, code):
+    """card.yaml and net.py, in which `code` defines `build`."""
+    write(folder / "net.py", f"{FACTORY_START}\n{code}\n")
+    write(folder / "card.yaml", f"source: python:net:build\nclasses: [r, g, b]\n{PREPROCESS}")
+    return folder
+
+
+def value_of(torch_model):
+    """What its `Constant` adds."""
+    return torch_model.on("cpu").score(np.zeros_like(IMAGES[:1]))[0, 0]
 
 
 def pulled(card):

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from robustgate.models.classifier import wrap
-from robustgate.models.network import build_network
 from robustgate.spec.cards import Preprocess
 from tests.models.support import pulled
 from tests.models.test_export import Means
@@ -68,9 +67,9 @@ def test_timm_is_built_with_the_one_channel_and_one_output_that_its_weights_have
     _, torch_model, _ = pulled(write(tmp_path / "card.yaml", text + "{mean: 0.25, std: 0.5}"))
     grey = 0.299 * 0.9 + 0.587 * 0.5 + 0.114 * 0.1
     expected = own(torch.full((1, 1, 8, 8), (grey - 0.25) / 0.5)).item()
-    logits = build_network(torch_model)(COLOUR)
+    logits = torch_model.classifier(COLOUR)
     assert logits[0].tolist() == pytest.approx([0, expected], abs=1e-6)
 
     _, torch_model, _ = pulled(write(tmp_path / "card.yaml", text + "{mean: [0.1, 0.2, 0.3]}"))
     with refused("takes one channel", "one number each"):
-        build_network(torch_model)
+        torch_model.on("cpu")

@@ -37,3 +37,28 @@ def test_tf32_is_off_in_torch_and_restored_afterwards():
         assert not torch.backends.cudnn.allow_tf32
         assert not torch.backends.cuda.matmul.allow_tf32
     assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "backends.fp32_precision = 'tf32'",
+        "backends.cudnn.conv.fp32_precision = 'ieee'",
+        "backends.cuda.matmul.fp32_precision = 'tf32'",
+        "backends.mkldnn.matmul.fp32_precision = 'bf16'",
+        "backends.cudnn.allow_tf32 = False; torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_a_callers_choice_of_precision_is_suspended_and_kept(setting):
+    backends = torch.backends
+    switches = [backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul]
+    with full_precision():  # which also undoes the setting for other tests
+        exec(setting)
+        before = [switch.fp32_precision for switch in switches]
+        with full_precision():
+            assert {switch.fp32_precision for switch in switches} <= {"ieee", "none"}
+            assert not backends.cudnn.allow_tf32
+            assert not backends.cuda.matmul.allow_tf32
+        assert [switch.fp32_precision for switch in switches] == before
+    assert backends.cudnn.allow_tf32
+    assert torch.get_float32_matmul_precision() == "highest"

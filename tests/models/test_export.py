@@ -5,12 +5,13 @@ import torch
 from torch import nn
 
 from robustgate.models.classifier import Classifier
-from robustgate.models.export import PARITY_PHOTOS, check_parity, export_onnx
+from robustgate.models.export import check_parity, export_onnx
+from robustgate.models.model import SAMPLE_PHOTOS
 from robustgate.models.runtime import onnx_scorer
 from robustgate.spec.cards import Preprocess
 from tests.support import describe_model, refused
 
-PHOTOS = np.random.default_rng(0).random((PARITY_PHOTOS, 3, 8, 8), np.float32)
+PHOTOS = np.random.default_rng(0).random((SAMPLE_PHOTOS, 3, 8, 8), np.float32)
 PREPROCESS = Preprocess(size=8, crop=1, interpolation="box", mean=[0.1, 0.2, 0.3], std=[0.5] * 3)
 
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torchvision import models
 
-from robustgate.models.network import build_network, place_network
+from robustgate.models.network import place_network
 from robustgate.models.preprocess import clean_input, crop_share, to_batch
 from tests.models.support import pulled, serving
 from tests.support import refused, write
@@ -73,7 +73,7 @@ def test_own_weights_get_their_recipes_preprocessing(tmp_path, sample_photos, so
     assert_predicts_as(network, transform, write(tmp_path / "card.yaml", text), sample_photos[1])
     _checkpoint, torch_model, _ = pulled(write(tmp_path / "card.yaml", text.replace(", c", "")))
     with refused("misshapen", "[3"):
-        build_network(torch_model)
+        torch_model.on("cpu")
 
 
 def test_a_crop_gives_back_exactly_the_side_that_it_was_made_from():

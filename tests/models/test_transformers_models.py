@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 
 from robustgate.models.declarations import declare
-from robustgate.models.network import build_network
 from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import clean_input, to_batch
 from robustgate.spec.imagenet import imagenet_classes, imagenet_words
@@ -83,7 +82,7 @@ def test_a_cards_own_weights_are_loaded_strictly(saved, tmp_path):
     def network(state):
         torch.save({"state_dict": state}, tmp_path / "tuned.ckpt")
         _checkpoint, torch_model, _ = pulled(card)
-        return build_network(torch_model)
+        return torch_model.classifier
 
     card = write(saved[1], "source: transformers:vit\nweights: tuned.ckpt\nclasses: [no, yes]")
     state = {f"model.{key}": value for key, value in tiny_vit("ab").state_dict().items()}

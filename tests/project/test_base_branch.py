@@ -182,13 +182,20 @@ def test_a_branch_that_would_break_the_gate_cannot_merge(origin):
     assert not (OUT / "verdict.json").exists()
 
 
-def test_a_factory_installed_from_the_repository_is_no_baseline(origin, monkeypatch):
-    write(origin / "libs/team_nets.py", "")
+def test_a_factory_installed_from_the_repository_is_each_sides_own(origin, monkeypatch):
+    factory = """
+import torch
+
+class Net(torch.nn.Module):
+    def forward(self, images):
+        return images.mean((2, 3)) + torch.tensor([0.0, 0.0, 0.0])
+"""
+    write(origin / "libs/team_nets.py", factory)
     monkeypatch.syspath_prepend(origin / "libs")
-    edit(origin / "new.yaml", "onnx:new.onnx", "python:team_nets:build")
+    edit(origin / "new.yaml", "onnx:new.onnx", "python:team_nets:Net")
     branch(origin)
-    with refused("On main", "installed from the working folder"):
-        check(OUT, base_ref="main")
+    edit(origin / "libs/team_nets.py", r"0.0\]", "-1.0]")
+    assert check(OUT, base_ref="main").outcome == "regressed"
 
 
 def test_what_has_no_base_is_refused(origin, monkeypatch, tmp_path):

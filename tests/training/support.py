@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 
 from robustgate.models.checkpoints import pull_checkpoint, sketch
 from robustgate.models.declarations import declare
-from robustgate.models.network import build_network
 from robustgate.models.preprocess import to_batch
 from robustgate.project.trainings import train
 from robustgate.spec.recipes import Recipe
@@ -52,7 +51,7 @@ def weights(folder):
 
 def network(folder):
     _, torch_model, _ = pull_checkpoint(declare(str(folder / "card.yaml")))
-    return build_network(torch_model)
+    return torch_model.on("cpu")
 
 
 def same(one, other, **tolerance):

@@ -140,7 +140,7 @@ def test_label_smoothing_holds_confidence_at_its_known_level():
 
 def test_ema_gives_the_moving_average_of_the_steps():
     learner, batches = learner_of(steps=1000, ema=0.3, warmup=0), batches_of()
-    head, path = learner.network.body.module[-1], []
+    head, path = learner.network.body[-1], []
     for step in range(12):
         learner.step(step, batches[step])
         path.append(head.weight.detach().clone())
@@ -153,7 +153,7 @@ def test_ema_gives_the_moving_average_of_the_steps():
 
 def test_dropout_zeroes_its_share_of_the_features_and_only_in_training():
     student, seen = learner_of(model="linear.yaml", dropout=0.4).network, []
-    student.body.module[-1].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
+    student.body[-1].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
     images = torch.ones(20, 3, 16, 16)
     student(images), student.eval()(images)
     assert [(x == 0).float().mean().item() for x in seen] == [pytest.approx(0.4, abs=0.02), 0]
@@ -163,7 +163,7 @@ def test_adamw_moves_every_weight_by_the_rate_and_sgd_by_its_gradient():
     moves = {}
     for name in ("adamw", "sgd"):
         learner = learner_of(model="linear.yaml", optimizer=name, warmup=0, weight_decay=0)
-        head = learner.network.body.module[-1]
+        head = learner.network.body[-1]
         before = head.weight.detach().clone()
         learner.step(0, batches_of()[0])
         moves[name] = before - head.weight.detach(), head.weight.grad
@@ -189,7 +189,7 @@ def test_branches_learn_and_fold_into_the_plain_network_exactly():
     learner.network.train()
     for step in range(10):
         learner.step(step, batches[step])
-    layer = learner.network.body.module[3]
+    layer = learner.network.body[3]
     kernel, branches = layer.parametrizations.weight.original, layer.parametrizations.weight[0]
     assert branches.pointwise.abs().min() > 0
     assert branches.shortcut.abs().min() > 0
@@ -197,7 +197,7 @@ def test_branches_learn_and_fold_into_the_plain_network_exactly():
     x, conv = torch.randn(2, 8, 5, 5), nn.functional.conv2d
     apart = branches.gains[:, None, None] * conv(x, kernel, padding=1) + conv(x, branches.pointwise)
     assert torch.allclose(layer(x), apart + branches.shortcut[:, None, None] * x, atol=1e-5)
-    plain.body.module.load_state_dict(learner.weights())
+    plain.body.load_state_dict(learner.weights())
     assert torch.equal(learner.network.eval()(images), plain(images))
     with refused("no convolution", "Turn reparameterize off"):
         learner_of(model="linear.yaml", reparameterize=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from robustgate.errors import RobustgateError
+from robustgate.errors import RobustgateError, listing
 from robustgate.models.declarations import SAVED_CONFIG
 from robustgate.models.model import Model, load_torch_model
 from robustgate.models.torch_model import TorchModel
@@ -20,6 +20,10 @@ logger = logging.getLogger(__name__)
 
 CARD, ONNX, WEIGHTS = "card.yaml", "model.onnx", "weights.safetensors"
 _TWIN, _PICKLE = "twin", "module.pickle"
+
+
+class IncompleteCopyError(RobustgateError):
+    """A factory's code was copied, and does not build the same model by itself."""
 
 
 def write_bundle(model: Model, folder: Path) -> Path:
@@ -38,7 +42,10 @@ def write_bundle(model: Model, folder: Path) -> Path:
             "Save its weights, and declare it in a card."
         )
     if model.torch is not None:
-        write_twin(model.torch, folder / _TWIN)
+        try:
+            write_twin(model.torch, folder / _TWIN)
+        except IncompleteCopyError as error:  # only attacks need the twin
+            logger.warning("%s", error)
         card["twin"] = f"{_TWIN}/{CARD}"
     shutil.copyfile(model.onnx, folder / ONNX)
     _write_card(folder / CARD, card, info)
@@ -47,22 +54,16 @@ def write_bundle(model: Model, folder: Path) -> Path:
 
 def write_twin(model: TorchModel, folder: Path) -> None:
     """A torch model alone, for `read_twin`. A live module has no card, so it is pickled."""
-    from robustgate.models.network import build_body
-    from robustgate.models.sources.factories import own_module
-    from robustgate.models.weights import save_weights
-
     checkpoint = model.checkpoint
     folder.mkdir(parents=True, exist_ok=True)
     if checkpoint.kind == "live":
         (folder / _PICKLE).write_bytes(pickle.dumps(model))
         return
-    module = own_module(build_body(model))
-    if has_state := bool(module.state_dict()):
-        save_weights(module, folder / WEIGHTS, model.weights)
-    code = code_of(checkpoint, model.root)
-    write_torch_card(checkpoint, folder, WEIGHTS if has_state else None, code)
-    if checkpoint.code is not None:
-        _warn_unless_self_contained(folder, checkpoint.title)
+    has_weights = model.run(_write_weights, folder.absolute() / WEIGHTS)
+    sources = model.build.sources if checkpoint.code else {}
+    write_torch_card(checkpoint, folder, WEIGHTS if has_weights else None, sources)
+    if checkpoint.code:
+        _require_self_contained(model, folder)
 
 
 def read_twin(folder: Path) -> TorchModel:
@@ -73,18 +74,11 @@ def read_twin(folder: Path) -> TorchModel:
     return model
 
 
-def code_of(checkpoint: Checkpoint, root: Path) -> dict[Path, bytes]:
-    from robustgate.models.sources.factories import code_files
-
-    files = code_files(checkpoint, root) if checkpoint.code else {}
-    return {place: file.read_bytes() for place, file in files.items()}
-
-
 def write_torch_card(
     checkpoint: Checkpoint,
     folder: Path,
     weights: str | None,
-    code: Mapping[Path, bytes],
+    code: Mapping[str, bytes],
     **more: object,
 ) -> None:
     """A card for the `weights` in `folder`, with the code or configuration that builds them."""
@@ -102,19 +96,31 @@ def write_torch_card(
     _write_card(folder / CARD, card, checkpoint)
 
 
-def _warn_unless_self_contained(folder: Path, title: str) -> None:
-    """Only attacks need the twin, so a factory that reads other files does not spoil the rest."""
+def _write_weights(model: TorchModel, path: Path) -> bool:
+    """From a fresh module, since some change their weights on entering evaluation mode."""
     from robustgate.models.network import build_body
+    from robustgate.models.weights import save_weights
 
+    module = build_body(model)
+    if module.state_dict():
+        save_weights(module, path, model.weights)
+    return bool(module.state_dict())
+
+
+def _require_self_contained(model: TorchModel, folder: Path) -> None:
+    """Only code is copied: any other file that a factory reads may be private."""
     try:
-        build_body(read_twin(folder))
+        if read_twin(folder).behaviour == model.behaviour:
+            return
+        cause = "it gives other outputs or gradients"
     except RobustgateError as error:
-        logger.warning(
-            "The stored copy of %s cannot be attacked, since its factory needs more than its own "
-            "code. Make it read no files, and name its weights in the card. %s",
-            title,
-            error,
-        )
+        cause = str(error).rstrip(".")
+    read = [name for name, sha256 in model.build.code.files.items() if sha256]
+    data = listing([name for name in read if not name.endswith(".py")]) or "other files"
+    raise IncompleteCopyError(
+        f"A copy of {model.checkpoint.title} cannot be attacked, since its factory needs more "
+        f"than its own code ({cause}). Make it do without {data}, and name its weights in the card."
+    )
 
 
 def _write_card(path: Path, card: dict[str, Any], checkpoint: Checkpoint) -> None:

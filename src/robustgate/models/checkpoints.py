@@ -1,5 +1,7 @@
 """Pulling the checkpoint that a card names: its weights, classes and preprocessing."""
 
+import hashlib
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +30,7 @@ _SOURCES = {
     "onnx": "onnx_files",
     "live": "live_modules",
 }
+_NO_WEIGHTS = hashlib.sha256().hexdigest()  # a stored copy names its weights, if it has any
 _UNREAD = Path("unread")  # for weights that a source need only know not to download
 
 
@@ -44,17 +47,22 @@ def pull_checkpoint(
     With `cache`, a later pull of a timm or torchvision model imports no torch.
     """
     card = declared.card
-    if (own := named_weights(declared)) is not None:
-        _check_pin(declared, sha256 := declared.weights_sha256 or sha256_of(own))
+    own = named_weights(declared)
+    sha256 = declared.weights_sha256 or (sha256_of(own) if own else "")
+    if own:
+        _check_pin(declared, sha256)
     known = _describe(declared, own, cache)
-    if own is None:
-        _check_pin(declared, sha256 := _sha256(known))
+    if known.weights and not own:
+        sha256 = sha256_of(known.weights)
     if card.kind != "onnx":
         checkpoint = _checkpoint(declared, known, sha256)
-        return checkpoint, TorchModel(checkpoint, known.weights, declared.root), None
+        model = TorchModel(checkpoint, known.weights, declared.root, declared.relocate)
+        model = _built(model) if card.kind == "python" else model
+        _check_pin(declared, model.checkpoint.weights_sha256)
+        return model.checkpoint, model, None
     if declared.twin is None:
         return _checkpoint(declared, known, sha256), None, own
-    twin, torch_model, _ = pull_checkpoint(declared.twin, cache)
+    twin, torch_model, _ = pull_checkpoint(_twin_of(declared), cache)
     # Not mean and std: only the file, or its card, can say whether its graph has them.
     geometry = twin.preprocess.model_dump(exclude={"mean", "std"})
     known = known._replace(
@@ -125,8 +133,23 @@ def _checkpoint(declared: Declaration, known: Description, sha256: str) -> Check
     )
 
 
-def _sha256(known: Description) -> str:
-    return sha256_of(known.weights) if known.weights else str(known.state_sha256)
+def _built(model: TorchModel) -> TorchModel:
+    """With what only running its factory can tell. A stored copy is run only if it is attacked."""
+    checkpoint = model.checkpoint
+    if checkpoint.code and checkpoint.code.standalone:
+        code, state_sha256 = checkpoint.code, _NO_WEIGHTS
+    else:
+        code, state_sha256 = model.build.code, model.build.state_sha256 or ""
+    known = {"code": code, "weights_sha256": checkpoint.weights_sha256 or state_sha256}
+    return replace(model, checkpoint=checkpoint.model_copy(update=known))
+
+
+def _twin_of(declared: Declaration) -> Declaration:
+    twin = declared.twin
+    assert twin is not None
+    if declared.label is None or twin.code is None or twin.code.folder is None:
+        return twin
+    return twin.model_copy(update={"code": twin.code.model_copy(update={"standalone": True})})
 
 
 def _check_pin(declared: Declaration, sha256: str) -> None:

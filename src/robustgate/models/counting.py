@@ -1,12 +1,22 @@
 """A network's size, and what one image costs it."""
 
+from pathlib import Path
+
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from robustgate.models.classifier import Classifier
+from robustgate.models.classifier import Classifier, wrap
+from robustgate.models.isolation.imports import project_imports
+from robustgate.models.network import blank_body
 from robustgate.spec.cards import About
 from robustgate.spec.models import Checkpoint
+
+
+def count_untrained(checkpoint: Checkpoint, root: Path) -> About:
+    with project_imports(checkpoint, root):
+        body = blank_body(checkpoint, seed=0)
+        return count(wrap(body, checkpoint.preprocess, checkpoint.title), checkpoint)
 
 
 def count(network: Classifier, checkpoint: Checkpoint) -> About:

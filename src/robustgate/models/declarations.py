@@ -8,7 +8,8 @@ from pydantic import Field
 
 from robustgate.errors import RobustgateError
 from robustgate.models.class_files import read_class_file, title_hint
-from robustgate.models.code import find_code
+from robustgate.models.isolation.imports import find_code
+from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.onnx_parts import data_files
 from robustgate.spec import zoo
 from robustgate.spec.cards import Card
@@ -42,6 +43,7 @@ class Declaration(Record):
     # With its credentials, so it is never written.
     url: str | None = Field(default=None, exclude=True, repr=False)
     root: Path = Field(default_factory=Path.cwd, exclude=True)  # absolute; the paths start from it
+    relocate: Relocation | None = Field(default=None, exclude=True)
 
     @property
     def has_gradients(self) -> bool:
@@ -49,7 +51,7 @@ class Declaration(Record):
 
     @property
     def sha256(self) -> str:
-        """Changes with the card's meaning, or with any local file or code that it names."""
+        """Changes with the card's meaning, or a local file that it names. See also `Code.files`."""
         code = self.code and self.code.sha256
         others = filter(None, (self.saved_sha256, self.twin and self.twin.sha256))
         return files.digest(self.card.digest(), self.classes, self.weights_sha256, code, *others)
@@ -78,9 +80,12 @@ class Declaration(Record):
         )
 
 
-def declare(model: str, root: Path = Path()) -> Declaration:
-    """Resolve a card's path from `root`, or a bare source such as `timm:resnet18.a1_in1k`."""
-    return _declare(strip_credentials(model), *_read_card(model, Path(), root), root)
+def declare(model: str, root: Path = Path(), relocate: Relocation | None = None) -> Declaration:
+    """Resolve a card's path from `root`, or a bare source such as `timm:resnet18.a1_in1k`.
+
+    With `relocate`, `root` is in a copy of another revision, which alone may supply the model.
+    """
+    return _declare(strip_credentials(model), *_read_card(model, Path(), root), root, relocate)
 
 
 def local_files(model: str, root: Path = Path()) -> list[Path]:
@@ -122,11 +127,17 @@ def _read_twin(card: Card, folder: Path, root: Path) -> tuple[str, Card, Path]:
     return origin, twin, twin_folder
 
 
-def _declare(origin: str, card: Card, folder: Path, root: Path) -> Declaration:
+def _declare(
+    origin: str, card: Card, folder: Path, root: Path, relocate: Relocation | None
+) -> Declaration:
     weights, saved = _weights_files(card, folder, root), _saved_folder(card, folder, root)
     for path in weights:
         _require(path, origin, root)
     configs = [root / saved / name for name in (SAVED_CONFIG, SAVED_PROCESSOR)] if saved else []
+    if relocate:
+        cards = [] if _SCHEME.match(origin) else [as_path(origin)]
+        for path in (*cards, *configs, *_local_files(card, folder, root)):
+            relocate.require_own((root / path).absolute())
     return Declaration(
         origin=origin,
         card=card.without_credentials(),
@@ -136,9 +147,10 @@ def _declare(origin: str, card: Card, folder: Path, root: Path) -> Declaration:
         code=find_code(card.source, folder, root) if card.kind == "python" else None,
         saved_folder=saved and saved.as_posix(),
         saved_sha256=_joint_sha256([path for path in configs if path.is_file()]),
-        twin=_declare(*_read_twin(card, folder, root), root) if card.twin else None,
+        twin=_declare(*_read_twin(card, folder, root), root, relocate) if card.twin else None,
         url=card.file if card.file and is_url(card.file) else None,
         root=root.absolute(),
+        relocate=relocate,
     )
 
 

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
 from robustgate.errors import RobustgateError, gist
+from robustgate.models.network import full_precision
 from robustgate.models.runtime import onnx_scorer
 from robustgate.models.sources.onnx_files import MAX_BYTES, stamp
 from robustgate.spec.arrays import Batch
@@ -24,11 +25,11 @@ OPSET = 18
 IR_VERSION = 10
 
 PARITY_BATCH_SIZES = (1, 3, 8)
-PARITY_PHOTOS = sum(PARITY_BATCH_SIZES)
 # As a share of the logits' range. Reordered float32 arithmetic gives about 1e-6.
 PARITY_TOLERANCE = 1e-3
 
 
+@full_precision()
 def export_onnx(network: nn.Module, photos: Batch, path: Path, checkpoint: Checkpoint) -> None:
     """Write one file with a dynamic batch. It appears only if it matches torch on `photos`."""
     title = checkpoint.title

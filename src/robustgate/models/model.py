@@ -23,6 +23,8 @@ from robustgate.versions import export_version
 
 logger = logging.getLogger(__name__)
 
+SAMPLE_PHOTOS = 12  # as many as the export's parity check reads
+
 
 @dataclass(frozen=True)
 class Model:
@@ -42,7 +44,8 @@ def load_model(card: str | Declaration, root: Path = Path(), cache: Path | None 
     """Pull and export a model.
 
     Args:
-        card: a card's path, a source such as `timm:resnet18.a1_in1k`, or what `declare` gave.
+        card: a card's path, a source such as `timm:resnet18.a1_in1k`, or what `declare` gave,
+            as for a model of another revision.
         root: the folder that a card's path starts from. A declaration knows its own.
         cache: where exports are kept. The user's cache by default.
     """
@@ -108,17 +111,20 @@ def _export(
 
         adopt(checkpoint, given, onnx)
         return
+    assert torch_model is not None
+    torch_model.run(_export_torch, sample_batch(checkpoint), onnx)
+
+
+def _export_torch(model: TorchModel, photos: Batch, onnx: Path) -> None:
+    """The import is in here so that, for a `python:` model, only its own process pays for it."""
     from robustgate.models.export import export_onnx
 
-    assert torch_model is not None
-    torch_model.apply(export_onnx, sample_batch(checkpoint), onnx, checkpoint)
+    export_onnx(model.classifier.cpu(), photos, onnx, model.checkpoint)
 
 
 def sample_batch(checkpoint: Checkpoint) -> Batch:
     """The sample photos, not the user's, so that changing the data exports nothing again."""
-    from robustgate.models.export import PARITY_PHOTOS
-
     sample = open_source(SAMPLE)
-    paths = [sample.files.root / file.path for file in sample.labelled()[:PARITY_PHOTOS]]
+    paths = [sample.files.root / file.path for file in sample.labelled()[:SAMPLE_PHOTOS]]
     photos = [decode_pillow(path.read_bytes()) for path in paths]
     return to_batch([clean_input(photo, checkpoint.preprocess) for photo in photos])

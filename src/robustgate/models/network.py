@@ -1,8 +1,10 @@
 """The torch side of a model: what is exported, and where gradients come from."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +12,9 @@ from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
 from robustgate.models.checkpoints import source_module
-from robustgate.models.classifier import Classifier, wrap
+from robustgate.models.classifier import Classifier
 from robustgate.models.folding import fold_batch_norms
+from robustgate.models.isolation.remote_network import RemoteNetwork
 from robustgate.models.torch_model import TorchModel
 from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
@@ -23,35 +26,29 @@ from robustgate.storage.files import digest, sha256_of
 def build_body(model: TorchModel) -> nn.Module:
     """The source's own module, with its weights loaded."""
     checkpoint, weights = model.checkpoint, model.weights
-    where = [model.root] if checkpoint.code else []
     if isinstance(weights, Path) and sha256_of(weights) != checkpoint.weights_sha256:
         raise RobustgateError(f"{weights} has changed since it was pulled. Run again.")
     # Initialising layers draws random numbers, which are not ours to take from the caller.
     with torch.random.fork_rng(devices=[]):
-        body: nn.Module = source_module(checkpoint.kind).build(checkpoint, weights, *where)
+        body: nn.Module = source_module(checkpoint.kind).build(checkpoint, weights)
     return body
 
 
-def blank_body(checkpoint: Checkpoint, seed: int, root: Path) -> nn.Module:
-    """The source's own module, as it is before training."""
-    source = source_module(checkpoint.kind)
+def blank_body(checkpoint: Checkpoint, seed: int) -> nn.Module:
+    """The source's own module, as it is before training. Call it within `project_imports`."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        body: nn.Module = source.blank(checkpoint, *([root] if checkpoint.code else []))
+        body: nn.Module = source_module(checkpoint.kind).blank(checkpoint)
     return body
 
 
-def build_network(model: TorchModel) -> Classifier:
-    """On the CPU, in evaluation mode, with its weights frozen."""
-    return wrap(build_body(model), model.checkpoint.preprocess, model.checkpoint.title)
-
-
-def behaviour_hash(network: Classifier, checkpoint: Checkpoint) -> str:
-    """A hash of the network's output and gradient on one fixed input."""
+def behaviour_hash(classifier: Classifier, checkpoint: Checkpoint) -> str:
+    """Of the output and the gradient on one fixed input."""
     image = _fixed_image(checkpoint).requires_grad_()
-    logits = network(image)
-    if logits.requires_grad:
-        (logits.max() - logits.min()).backward()
+    with torch.enable_grad(), full_precision():
+        logits = classifier(image)
+        with suppress(Exception):  # only an attack needs the gradient, and it reports the fault
+            (logits.max() - logits.min()).backward()
     return digest(logits.tolist(), None if image.grad is None else image.grad.tolist())
 
 
@@ -78,7 +75,8 @@ class PlacedNetwork:
 
 
 def place_network(model: TorchModel, device: Device) -> PlacedNetwork:
-    network, checkpoint = build_network(model), model.checkpoint
+    checkpoint = model.checkpoint
+    network = RemoteNetwork(model) if checkpoint.code else replace(model).classifier
     if checkpoint.kind not in ("timm", "torchvision"):
         # Users' own modules may branch on their input, which one traced pass would miss, and
         # often flatten with view(), which fails on the faster layout.
@@ -94,12 +92,23 @@ def _fixed_image(checkpoint: Checkpoint) -> Tensor:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """No TF32 and no timing-based choice of algorithm, so that a rerun on a GPU is identical."""
-    matmul = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with torch.backends.cudnn.flags(
-            enabled=True, benchmark=False, deterministic=True, allow_tf32=False
-        ):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(matmul)
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    with ExitStack() as stack:
+        # Each inherits from one before it, so it shows its own value only once those are cleared.
+        switches = [backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul]
+        for switch in (*switches, mkldnn.conv, mkldnn.rnn, mkldnn.matmul):
+            stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            switch.fp32_precision = "none"
+        # torch keeps its older switches apart from those, and reading one raises if they disagree.
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        flags = {"allow_tf32": False, "enabled": True, "benchmark": False, "deterministic": True}
+        for name, value in flags.items():
+            try:
+                before = getattr(cudnn, name)
+            except RuntimeError:
+                before = True
+            stack.callback(setattr, cudnn, name, before)
+            setattr(cudnn, name, value)
+        yield

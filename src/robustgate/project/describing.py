@@ -27,14 +27,10 @@ def list_zoo(text: str = "") -> str:
 
 def describe(model: str) -> str:
     from robustgate.models.checkpoints import sketch
-    from robustgate.models.classifier import wrap
-    from robustgate.models.counting import count
-    from robustgate.models.network import blank_body
+    from robustgate.models.counting import count_untrained
 
     declared = declare(model)
     checkpoint = sketch(declared.twin or declared)
-    network = wrap(
-        blank_body(checkpoint, 0, declared.root), checkpoint.preprocess, checkpoint.title
-    )
-    about = count(network, checkpoint.model_copy(update={"about": zoo.about(checkpoint)}))
+    checkpoint = checkpoint.model_copy(update={"about": zoo.about(checkpoint)})
+    about = count_untrained(checkpoint, declared.root)
     return f"about: {json.dumps(about.model_dump(exclude_none=True))}"

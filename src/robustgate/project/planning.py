@@ -16,6 +16,7 @@ from robustgate.evaluation.executors import choose_device
 from robustgate.evaluation.suites import plan_suite
 from robustgate.families import families, family_version
 from robustgate.gates.policy import Policy, load_policy
+from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import Declaration, declare
 from robustgate.project import layout
 from robustgate.project.layout import Role
@@ -23,7 +24,7 @@ from robustgate.project.revision.baselines import declare_baseline
 from robustgate.results.metrics import Metric, catalogue
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path, validate
-from robustgate.spec.models import Checkpoint
+from robustgate.spec.models import Checkpoint, Code
 from robustgate.spec.params import Params, load_params
 from robustgate.spec.records import Document
 from robustgate.spec.run_config import Device, Precision, Runtime
@@ -41,11 +42,16 @@ class ModelPart(Document):
     card_sha256: str | None  # None where there is no such model
     label: str | None
     code: str
+    factory: Code | None = None  # with the files that building it reads
 
     @classmethod
     def of(cls, declared: Declaration | None) -> Self:
         card_sha256, label = (declared.sha256, declared.label) if declared else (None, None)
-        return cls(card_sha256=card_sha256, label=label, code=export_version())
+        own = declared and not label and (declared.twin or declared)
+        factory = (
+            pull_checkpoint(own)[0].code if isinstance(own, Declaration) and own.code else None
+        )
+        return cls(card_sha256=card_sha256, label=label, code=export_version(), factory=factory)
 
     def require(self, declared: Declaration | None) -> Declaration:
         if declared is None or declared.sha256 != self.card_sha256:

@@ -11,18 +11,20 @@ from robustgate.storage import files
 
 
 class Code(Record):
-    """The module that a `python:` source names, and the project's modules that it imports."""
+    """The code of a `python:` source, and what building the model read."""
 
     folder: str | None  # the folder to import it from; None if it is installed
     sha256: str
+    # Each one's hash, by its path from the project's root; None if it was looked for and missing.
+    files: dict[str, str | None] = Field(default_factory=dict)
+    standalone: bool = False  # a stored copy's, which is given nothing of the present project
 
-    @property
-    def roots(self) -> list[Path]:
-        return (
-            []
-            if self.folder is None
-            else [*dict.fromkeys([Path(self.folder), Path(), Path("src")])]
-        )
+    def folders(self, root: Path) -> list[Path]:
+        """Where its modules are looked for, in order."""
+        if self.folder is None:
+            return []
+        places = [self.folder] if self.standalone else [self.folder, ".", "src"]
+        return list(dict.fromkeys((root / place).resolve() for place in places))
 
 
 class Checkpoint(Document):

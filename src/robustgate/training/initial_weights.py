@@ -7,7 +7,6 @@ from torch import nn
 
 from robustgate.models.checkpoints import learnt_classes, pull_backbone
 from robustgate.models.network import blank_body
-from robustgate.models.sources.factories import own_module
 from robustgate.models.weights import StateDict, load_state, unwrapped
 from robustgate.spec.models import Checkpoint
 from robustgate.training.jobs import Job
@@ -18,11 +17,10 @@ logger = logging.getLogger(__name__)
 def start_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
     """Pre-trained weights load strictly, but for a head that was made for other classes."""
     if not job.pretrained:
-        return blank_body(checkpoint, job.recipe.seed, job.model.root)
+        return blank_body(checkpoint, job.recipe.seed)
     state = pull_backbone(job.model, checkpoint)
-    body = blank_body(_with_channels_of(state, checkpoint), job.recipe.seed, job.model.root)
-    module, classes = own_module(body), checkpoint.classes
-    fresh = module.state_dict()
+    module = blank_body(_with_channels_of(state, checkpoint), job.recipe.seed)
+    classes, fresh = checkpoint.classes, module.state_dict()
     state = unwrapped(state, fresh)
     head = [name for name in fresh if name.rpartition(".")[0] in heads(module, len(classes))]
     fits = all(name in state and state[name].shape == fresh[name].shape for name in head)
@@ -31,7 +29,7 @@ def start_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
         logger.info("%s was trained for other classes, so its head starts afresh", job.model.origin)
         state |= {name: fresh[name] for name in head}
     load_state(module, state, job.model.origin)
-    return body
+    return module
 
 
 def heads(module: nn.Module, classes: int) -> dict[str, nn.Module]:

@@ -14,6 +14,7 @@ from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.recipes import Recipe, Training
 from robustgate.storage.files import digest
+from robustgate.training.factory_code import load_code
 
 RECORD, STATE = "training.json", "resume.pt"
 
@@ -110,7 +111,8 @@ def make_job(recipe: Recipe, model: Declaration, photos: Photos) -> Job:
     located = {"model": True, "data": True, "held_out": True, "distill": {"teacher"}}
     settings = recipe.model_dump(mode="json", exclude=located, exclude_defaults=True)  # type: ignore[arg-type]
     plain = model.model_copy(update={"card": model.card.model_copy(update={"about": None})})
-    key = digest(settings, plain.sha256, teacher and teacher.sha256, data_sha256)
+    plain, _ = load_code(plain)
+    key = digest(settings, plain.sha256, teacher and load_code(teacher)[0].sha256, data_sha256)
     start = Training(key=key, recipe=recipe, data_sha256=data_sha256, images=len(manifest.photos))
     return Job(start, model, _classes(model, manifest), teacher, photos)
 

@@ -15,9 +15,10 @@ from safetensors.torch import save_file
 from torch.utils.data import DataLoader
 
 from robustgate.errors import RobustgateError, counted, gist, is_out_of_memory, listing
-from robustgate.models.bundle import CARD, WEIGHTS, code_of, write_torch_card
+from robustgate.models.bundle import CARD, WEIGHTS, write_torch_card
 from robustgate.models.checkpoints import sketch
 from robustgate.models.devices import usable_cores
+from robustgate.models.isolation.imports import project_imports
 from robustgate.progress import show_progress
 from robustgate.spec import zoo
 from robustgate.spec.models import Checkpoint
@@ -25,6 +26,7 @@ from robustgate.spec.recipes import Epoch, Training
 from robustgate.storage.files import replacing, sha256_of
 from robustgate.training.batches import Batch, Batches
 from robustgate.training.distributed import ProcessGroup
+from robustgate.training.factory_code import load_code
 from robustgate.training.jobs import RECORD, STATE, Job
 from robustgate.training.trainer import Trainer
 
@@ -49,10 +51,8 @@ def fit(
         fresh = job.start.model_copy(update={"started": _now()})
         start = record = team.from_leader(lambda: job.progress_in(folder) or fresh)
         if not team.from_leader(lambda: is_finished(start, folder)):
-            code = code_of(
-                checkpoint, job.model.root
-            )  # now, since it may be edited while the run lasts
-            with _explained(folder):
+            _, code = load_code(job.model)  # now, since it may be edited while the run lasts
+            with _explained(folder), project_imports(checkpoint, job.model.root):
                 learner = Trainer(job, checkpoint, team, len(batches))
                 for record in _epochs(job, start, learner, batches, folder, team, workers):
                     if team.leads:
@@ -146,7 +146,7 @@ def _with_epoch(record: Training, loss: float, top1: float) -> Training:
 def _finish(
     record: Training,
     checkpoint: Checkpoint,
-    code: Mapping[Path, bytes],
+    code: Mapping[str, bytes],
     learner: Trainer,
     folder: Path,
 ) -> Training:

@@ -9,7 +9,6 @@ from torch.nn.utils import parametrize
 from robustgate.errors import RobustgateError
 from robustgate.models.classifier import Classifier, wrap
 from robustgate.models.counting import count
-from robustgate.models.sources.factories import own_module
 from robustgate.models.weights import StateDict
 from robustgate.spec.cards import About
 from robustgate.spec.models import Checkpoint
@@ -19,10 +18,9 @@ from robustgate.training.jobs import Job
 
 def build_student(job: Job, checkpoint: Checkpoint) -> tuple[Classifier, About]:
     """The network, and its size without what is added to it."""
-    body = start_body(job, checkpoint)
-    module, classes = own_module(body), len(checkpoint.classes)
+    module, classes = start_body(job, checkpoint), len(checkpoint.classes)
     learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    network = wrap(body, checkpoint.preprocess, checkpoint.title)
+    network = wrap(module, checkpoint.preprocess, checkpoint.title)
     for parameter in learning:  # a factory may have frozen the others on purpose
         parameter.requires_grad_()
     outputs = network(torch.zeros(2, 3, *checkpoint.preprocess.size)).shape[1]

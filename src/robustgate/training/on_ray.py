@@ -16,16 +16,17 @@ from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors.ray_cluster import connect, task_resources
 from robustgate.evaluation.executors.ray_driver import RETRIES, collect
 from robustgate.evaluation.executors.ray_files import Contents, contents_of
-from robustgate.models.bundle import CARD, WEIGHTS, code_of, write_torch_card, write_twin
+from robustgate.models.bundle import CARD, WEIGHTS, write_torch_card, write_twin
 from robustgate.models.checkpoints import sketch
 from robustgate.models.declarations import declare
 from robustgate.models.devices import THREADS
+from robustgate.models.isolation.imports import project_imports
 from robustgate.models.model import load_torch_model
-from robustgate.models.sources.factories import own_module
 from robustgate.spec.recipes import Training
 from robustgate.spec.run_config import Device
 from robustgate.storage.files import replacing
 from robustgate.training.distributed import join_team
+from robustgate.training.factory_code import load_code
 from robustgate.training.initial_weights import start_body
 from robustgate.training.jobs import RECORD, Job, Photos
 from robustgate.training.loop import fit
@@ -70,15 +71,12 @@ def _models(job: Job) -> Contents:
         folder, checkpoint = Path(scratch, "model"), sketch(job.model)
         folder.mkdir()
         # A card for a saved transformers model cannot be without weights.
-        if sent := job.pretrained or checkpoint.kind == "transformers":
-            save_file(folded_state(own_module(start_body(job, checkpoint))), folder / WEIGHTS)
-        write_torch_card(
-            checkpoint,
-            folder,
-            WEIGHTS if sent else None,
-            code_of(checkpoint, job.model.root),
-            name=checkpoint.name,
-        )
+        weights = WEIGHTS if job.pretrained or checkpoint.kind == "transformers" else None
+        if weights:
+            with project_imports(checkpoint, job.model.root):
+                save_file(folded_state(start_body(job, checkpoint)), folder / weights)
+        _, code = load_code(job.model)
+        write_torch_card(checkpoint, folder, weights, code, name=checkpoint.name)
         if job.teacher:
             write_twin(load_torch_model(job.teacher), Path(scratch, "teacher"))
         return contents_of(Path(scratch))

@@ -9,7 +9,7 @@ from timm.optim import create_optimizer_v2  # type: ignore[attr-defined]
 from timm.utils.model_ema import ModelEmaV3
 from torch import Tensor
 
-from robustgate.models.sources.factories import own_module
+from robustgate.models.isolation.imports import project_imports
 from robustgate.models.surrogates import Surrogate
 from robustgate.models.weights import StateDict
 from robustgate.spec.models import Checkpoint
@@ -27,9 +27,10 @@ class Trainer:
     def __init__(self, job: Job, checkpoint: Checkpoint, team: ProcessGroup, steps: int) -> None:
         recipe, classes, device = job.recipe, checkpoint.classes, team.device
         self._recipe, self._team, self._steps = recipe, team, steps
-        network, self.about = build_student(job, checkpoint)
+        with project_imports(checkpoint, job.model.root):
+            network, self.about = build_student(job, checkpoint)
         self.network = network.to(device).train()
-        self._module, self._forward = own_module(self.network.body), team.in_step(self.network)
+        self._module, self._forward = self.network.body, team.in_step(self.network)
         teacher = Surrogate(job.teacher, classes, device, "teacher") if job.teacher else None
         self._objective = Objective(recipe, len(classes), teacher)
         self.optimizer = create_optimizer_v2(self._module, recipe.optimizer, **recipe.rates)

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 class Description(NamedTuple):
     """What a source knows about its model. A card fills in or overrides the rest."""
 
-    weights: Path | None  # None where the weights exist only in memory
+    weights: Path | None  # None where a factory makes the weights
     preprocess: dict[str, Any]
     outputs: int | None = None  # the number of classes, where it is fixed and known
     classes: tuple[str, ...] | None = None
-    state_sha256: str | None = None  # of weights that exist only in memory
     config: dict[str, Any] | None = None
     hub: tuple[str, str | None, str] | None = None  # the weights' repository, revision and file
 

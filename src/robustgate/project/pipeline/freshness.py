@@ -1,6 +1,7 @@
 """The verdict of the last `dvc repro`, provided that it is about the project as it is now."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import Source, open_source
@@ -9,6 +10,7 @@ from robustgate.evaluation.photo_sets import pull_sets
 from robustgate.families import family_version
 from robustgate.gates.gate import decide
 from robustgate.gates.verdict import Verdict
+from robustgate.models.isolation.file_access import changed_files
 from robustgate.project import layout
 from robustgate.project.layout import REPRO
 from robustgate.project.pipeline.stages import anchor_results, collected_results
@@ -71,6 +73,8 @@ def _changed_models(request: Request, results: dict[str, Results]) -> Iterator[s
 
                 published_config(declared)  # an unknown model is a better message than staleness
             yield f"the {role}"
+        elif role in results:
+            yield from changed_files(results[role].provenance.model, Path())
 
 
 def _changed_settings(request: Request, provenance: Provenance) -> Iterator[str]:

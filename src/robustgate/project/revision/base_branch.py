@@ -45,6 +45,11 @@ def base_request(base: Revision, own: Params) -> Request:
         changes = {"baseline": theirs.model, "gallery": own.gallery and theirs.gallery}
         params = theirs.model_copy(update=own.model_dump(include=_OWN_KEYS) | changes)
         request = resolve_request(params, candidate)
+        request = replace(
+            request,
+            baseline=declare(theirs.model, base.root, base.relocation),
+            anchor=declare(anchor, base.root, base.relocation) if anchor else None,
+        )
     return replace(request, families=tuple(_anchored(plan, base) for plan in request.families))
 
 

@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.suites import load_suite
-from robustgate.models.code import installed_from
 from robustgate.models.declarations import Declaration, declare, local_files
 from robustgate.models.onnx_parts import data_files
 from robustgate.project.revision.checkout import Origin, Revision
@@ -29,26 +28,13 @@ def provide_model(revision: Revision, model: str) -> None:
     # An ONNX file names more files, which are known only once it is there.
     while new := [path for path in local_files(model) if path not in origins]:
         origins |= {path: revision.provide(path) for path in new}
-    declared = declare(model)
-    _require_own_code(revision, declared.twin or declared)
+    declared = declare(model, revision.root, revision.relocation)
     loose = [path for path, origin in origins.items() if origin == "untracked"]
     pinned = {*_pinned(declared), *(_pinned(declared.twin) if declared.twin else ())}
     if unpinned := [path for path in loose if path not in pinned]:
         raise RobustgateError(
             f"{unpinned[0]} is tracked by neither git nor DVC, so the file there may be the "
             f"branch's own. Track it, or pin it with sha256 in {model}."
-        )
-
-
-def _require_own_code(revision: Revision, declared: Declaration) -> None:
-    """A package that was installed from this repository has the present branch's code."""
-    if declared.code is None or declared.code.folder is not None:
-        return
-    if any(path.is_relative_to(revision.top) for path in installed_from(declared.card.source)):
-        raise RobustgateError(
-            f"{declared.card.source} is installed from the working folder, so it has this branch's "
-            "code. Put its package beside the card, in the project's root or in src/, or link to "
-            "it from there."
         )
 
 

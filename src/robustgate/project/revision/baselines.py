@@ -37,8 +37,7 @@ def _card_at(ref: str) -> Path:
     card = cache_entry("revisions", key) / "card.yaml"
     if not is_intact(card.parent):
         from robustgate.models.bundle import write_bundle
-        from robustgate.models.checkpoints import pull_checkpoint
-        from robustgate.models.model import export_model
+        from robustgate.models.model import load_model
 
         (cache / "revisions").mkdir(parents=True, exist_ok=True)
         with (
@@ -48,7 +47,7 @@ def _card_at(ref: str) -> Path:
         ):
             model = load_params(layout.params_file()).model
             provide_model(revision, model)
-            files = export_model(*pull_checkpoint(declare(model)), cache)
+            files = load_model(declare(model, revision.root, revision.relocation), cache=cache)
             write_bundle(files, Path(scratch, key))
             write_text(Path(scratch, key, _TITLE), files.info.title)
             sign_folder(Path(scratch, key))

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Literal
 
 from robustgate.errors import RobustgateError
+from robustgate.models.isolation.relocation import Relocation
 from robustgate.project.git import find_commit, git, git_paths
 from robustgate.project.revision.dvc_files import dvc_errors, open_dvc, tracked_hashes
 
@@ -48,6 +49,10 @@ class Revision:
     @property
     def root(self) -> Path:
         return self._mirrored(self.project)
+
+    @property
+    def relocation(self) -> Relocation:
+        return Relocation(self.top, self._mirrored(self.top))
 
     @contextmanager
     def entered(self) -> Iterator[None]:
