@@ -198,6 +198,23 @@ class Net(torch.nn.Module):
     assert check(OUT, base_ref="main").outcome == "regressed"
 
 
+def test_a_factory_may_not_do_without_a_file_that_the_checkout_lacks(origin):
+    factory = """
+import os, torch
+
+class Net(torch.nn.Module):
+    def forward(self, images):
+        return images.mean((2, 3)) * (1 if os.path.exists("tuned.bin") else -1)
+"""
+    write(origin / "net.py", factory)
+    write(origin / ".gitignore", "/outputs/\ntuned.bin\n")
+    edit(origin / "new.yaml", "onnx:new.onnx", "python:net:Net")
+    branch(origin)
+    write(Path("tuned.bin"), "")
+    with refused("On main", "reads tuned.bin, which is not in git"):
+        check(OUT, base_ref="main")
+
+
 def test_what_has_no_base_is_refused(origin, monkeypatch, tmp_path):
     empty = git(origin, "commit-tree", "-m", "Start", git(origin, "write-tree"))
     branch(origin)

@@ -15,7 +15,7 @@ from robustgate.models.declarations import declare
 from robustgate.models.model import load_model
 from robustgate.project.planning import Request, as_run, read_params, resolve_request
 from robustgate.project.revision.base_branch import base_request, describe_base, require_mergeable
-from robustgate.project.revision.base_files import provide_data
+from robustgate.project.revision.base_files import provide_data, require_complete
 from robustgate.project.revision.checkout import Revision, open_revision
 from robustgate.project.sequential.early_stopping import EarlyGate
 from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
@@ -60,6 +60,9 @@ def _check(
         root, data = Path.cwd(), _data(request, plans, base)
         declared = {"baseline": request.baseline, "anchor": request.anchor}
         references = {role: load_model(model) for role, model in declared.items() if model}
+        if base:
+            for reference in references.values():
+                require_complete(base, reference.info)
     # Read before the candidate's code has run.
     described = base and describe_base(base, own, request)
     models = {"candidate": load_model(request.candidate)} | references

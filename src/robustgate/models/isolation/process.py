@@ -15,6 +15,7 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from robustgate.errors import RobustgateError
+from robustgate.models.devices import gpu_count
 from robustgate.spec.models import Code
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ def _launch(stdin: int, stdout: int, stderr: int) -> None:
     This process cannot be forked once it has used OpenMP or CUDA, and `multiprocessing` would run
     the user's script again.
     """
-    if sys.platform != "linux":  # where it is not safe to fork at all
+    if sys.platform != "linux" or gpu_count():  # a mere import may start CUDA, or macOS's threads
         _python("serve", stdin=stdin, stdout=stdout, stderr=stderr)
         return
     if os.getpid() not in _servers or _servers[os.getpid()][0].poll() is not None:

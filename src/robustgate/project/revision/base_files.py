@@ -7,10 +7,12 @@ from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.suites import load_suite
 from robustgate.models.declarations import Declaration, declare, local_files
+from robustgate.models.isolation.file_access import changed_files
 from robustgate.models.onnx_parts import data_files
 from robustgate.project.revision.checkout import Origin, Revision
 from robustgate.spec.config import as_path
 from robustgate.spec.suites import BUILT_IN
+from robustgate.spec.models import Checkpoint
 
 # Each function expects the current folder to be the revision's.
 
@@ -35,6 +37,20 @@ def provide_model(revision: Revision, model: str) -> None:
         raise RobustgateError(
             f"{unpinned[0]} is tracked by neither git nor DVC, so the file there may be the "
             f"branch's own. Track it, or pin it with sha256 in {model}."
+        )
+
+
+def require_complete(revision: Revision, model: Checkpoint) -> None:
+    """A factory may do without a file that the checkout lacks, and so build a worse baseline."""
+    code = (model.torch_model or model).code
+    for name in code.files if code else ():
+        if name != "." and not name.endswith(".py"):
+            revision.provide(Path(name))
+    changed = changed_files(model, revision.root)
+    if changed:
+        raise RobustgateError(
+            f"{model.title} reads {changed[0]}, which is not in git as it is. Commit it, or name it as "
+            "the card's weights."
         )
 
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from robustgate.models.declarations import Declaration, declare
 from robustgate.project import layout
 from robustgate.project.git import find_commit
-from robustgate.project.revision.base_files import provide_model
+from robustgate.project.revision.base_files import provide_model, require_complete
 from robustgate.project.revision.checkout import open_revision
 from robustgate.spec.params import CHAMPION, load_params
 from robustgate.storage.cache.in_use import cache_entry
@@ -48,6 +48,7 @@ def _card_at(ref: str) -> Path:
             model = load_params(layout.params_file()).model
             provide_model(revision, model)
             files = load_model(declare(model, revision.root, revision.relocation), cache=cache)
+            require_complete(revision, files.info)
             write_bundle(files, Path(scratch, key))
             write_text(Path(scratch, key, _TITLE), files.info.title)
             sign_folder(Path(scratch, key))
