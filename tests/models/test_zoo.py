@@ -6,10 +6,10 @@ from safetensors.torch import save_file
 
 from robustgate.attacks.gradient import ascent, fgsm, rivalry
 from robustgate.attacks.norms import BALLS
-from robustgate.models.checkpoints import pull_checkpoint, sketch
+from robustgate.models.checkpoints import pull_checkpoint, untrained_checkpoint
 from robustgate.models.classifier import Classifier
-from robustgate.models.counting import count
 from robustgate.models.declarations import declare
+from robustgate.models.flops import count
 from robustgate.models.model import export_model
 from robustgate.models.network import blank_body
 from robustgate.models.predictor import Predictor
@@ -77,7 +77,7 @@ def random_weights(checkpoint, photos):
     "name", [*QUICK, *(pytest.param(n, id=f"all-{n}", marks=pytest.mark.zoo) for n in zoo.names())]
 )
 def test_it_builds_exports_with_parity_and_takes_an_attack_step(name, sample_photos, tmp_path):
-    card, checkpoint = zoo.card(name), sketch(declare(f"zoo:{name}"))
+    card, checkpoint = zoo.card(name), untrained_checkpoint(declare(f"zoo:{name}"))
     # Settled on four photos, this one explodes on others, and rounding then decides its logits.
     settling = len(sample_photos) if name == "efficientnet_b4" else 4
     crops = [clean_input(photo, checkpoint.preprocess) for photo in sample_photos[:settling]]

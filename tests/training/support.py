@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from robustgate.models.checkpoints import pull_checkpoint, sketch
+from robustgate.models.checkpoints import pull_checkpoint, untrained_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.preprocess import to_batch
 from robustgate.project.trainings import train
@@ -64,9 +64,9 @@ def job_of(**keys):
     return make_job(recipe, declare(recipe.model), pull_training_photos(recipe.data, None))
 
 
-def learner_of(steps=10, **keys):
+def trainer_of(steps=10, **keys):
     job = job_of(**keys)
-    return Trainer(job, sketch(job.model), ProcessGroup("cpu"), steps)
+    return Trainer(job, untrained_checkpoint(job.model), ProcessGroup("cpu"), steps)
 
 
 def fresh_photos(count=150):

@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import save_file
 
 from tests.support import write
-from tests.training.support import PREPROCESS, job_of, learner_of, same
+from tests.training.support import PREPROCESS, job_of, same, trainer_of
 
 
 def test_published_weights_keep_their_body_and_get_a_head_for_the_new_classes():
@@ -15,7 +15,7 @@ def test_published_weights_keep_their_body_and_get_a_head_for_the_new_classes():
         Path("r18.yaml"),
         "source: timm:resnet18.a1_in1k\npreprocess: {size: 32, mean: 0.5, std: 0.2}",
     )
-    start = learner_of(model="r18.yaml", pretrained=True).weights()
+    start = trainer_of(model="r18.yaml", pretrained=True).weights()
     published = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
     assert start.pop("fc.weight").shape == (3, 512)
     assert start.pop("fc.bias").shape == (3,)
@@ -30,7 +30,7 @@ def test_a_backbone_that_was_published_without_a_head_gets_one(monkeypatch):
         "robustgate.models.sources.timm_models.published_on_hub", lambda *_: Path("w.safetensors")
     )
     write(Path("ssl.yaml"), "source: timm:convnextv2_atto.fcmae\npreprocess: {size: 32}")
-    start = learner_of(model="ssl.yaml", pretrained=True).weights()
+    start = trainer_of(model="ssl.yaml", pretrained=True).weights()
     assert start.pop("head.fc.weight").shape == (3, 320)
     assert same(state, {name: tensor for name, tensor in start.items() if "head.fc" not in name})
 
@@ -49,7 +49,7 @@ def test_a_head_is_kept_only_for_the_classes_that_it_learnt(learnt, listed, clas
     config = transformers.ResNetConfig(**shape, id2label=dict(enumerate(learnt.split())))
     (saved := transformers.ResNetForImageClassification(config)).save_pretrained("saved")
     write(Path("net.yaml"), f"source: transformers:saved\n{PREPROCESS}{listed}")
-    start, before = learner_of().weights(), saved.state_dict()
+    start, before = trainer_of().weights(), saved.state_dict()
     assert job_of().classes == tuple(classes.split())
     assert torch.equal(start["classifier.1.weight"], before["classifier.1.weight"]) == kept
     assert all(

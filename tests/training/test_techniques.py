@@ -9,10 +9,10 @@ from timm.data import auto_augment
 from torch import nn
 
 from robustgate.attacks.gradient import ascent, fgsm
-from robustgate.models.checkpoints import sketch
+from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.spec.recipes import Recipe
 from robustgate.training.batches import Batches, seed_globally
-from robustgate.training.objective import Objective
+from robustgate.training.loss import Objective
 from robustgate.training.trainer import arithmetic
 from tests.support import edit, encode, refused, write
 from tests.training.support import (
@@ -21,17 +21,17 @@ from tests.training.support import (
     accuracy,
     fresh_photos,
     job_of,
-    learner_of,
     network,
     same,
     trained,
+    trainer_of,
     weights,
 )
 
 
 def batches_of(**keys):
     job = job_of(**keys)
-    return Batches(job, sketch(job.model))
+    return Batches(job, untrained_checkpoint(job.model))
 
 
 def mixed(**keys):
@@ -139,20 +139,20 @@ def test_label_smoothing_holds_confidence_at_its_known_level():
 
 
 def test_ema_gives_the_moving_average_of_the_steps():
-    learner, batches = learner_of(steps=1000, ema=0.3, warmup=0), batches_of()
-    head, path = learner.network.body[-1], []
+    trainer, batches = trainer_of(steps=1000, ema=0.3, warmup=0), batches_of()
+    head, path = trainer.network.body[-1], []
     for step in range(12):
-        learner.step(step, batches[step])
+        trainer.step(step, batches[step])
         path.append(head.weight.detach().clone())
     expected = path[0]
     for value in path[1:]:
         expected = 0.3 * expected + 0.7 * value
-    assert torch.allclose(learner.weights()["8.weight"], expected, atol=1e-6)
+    assert torch.allclose(trainer.weights()["8.weight"], expected, atol=1e-6)
     assert not torch.allclose(path[-1], expected, atol=1e-3)
 
 
 def test_dropout_zeroes_its_share_of_the_features_and_only_in_training():
-    student, seen = learner_of(model="linear.yaml", dropout=0.4).network, []
+    student, seen = trainer_of(model="linear.yaml", dropout=0.4).network, []
     student.body[-1].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
     images = torch.ones(20, 3, 16, 16)
     student(images), student.eval()(images)
@@ -162,10 +162,10 @@ def test_dropout_zeroes_its_share_of_the_features_and_only_in_training():
 def test_adamw_moves_every_weight_by_the_rate_and_sgd_by_its_gradient():
     moves = {}
     for name in ("adamw", "sgd"):
-        learner = learner_of(model="linear.yaml", optimizer=name, warmup=0, weight_decay=0)
-        head = learner.network.body[-1]
+        trainer = trainer_of(model="linear.yaml", optimizer=name, warmup=0, weight_decay=0)
+        head = trainer.network.body[-1]
         before = head.weight.detach().clone()
-        learner.step(0, batches_of()[0])
+        trainer.step(0, batches_of()[0])
         moves[name] = before - head.weight.detach(), head.weight.grad
     moved, gradient = moves["adamw"]
     assert torch.allclose(moved, 0.02 * gradient.sign(), atol=2e-4)
@@ -183,13 +183,13 @@ def test_a_student_takes_its_teachers_answers_matched_by_name():
 
 
 def test_branches_learn_and_fold_into_the_plain_network_exactly():
-    learner, batches = learner_of(reparameterize=True), batches_of()
-    plain, (images, _) = learner_of().network.eval(), fresh_photos()
-    assert torch.equal(learner.network.eval()(images), plain(images))
-    learner.network.train()
+    trainer, batches = trainer_of(reparameterize=True), batches_of()
+    plain, (images, _) = trainer_of().network.eval(), fresh_photos()
+    assert torch.equal(trainer.network.eval()(images), plain(images))
+    trainer.network.train()
     for step in range(10):
-        learner.step(step, batches[step])
-    layer = learner.network.body[3]
+        trainer.step(step, batches[step])
+    layer = trainer.network.body[3]
     kernel, branches = layer.parametrizations.weight.original, layer.parametrizations.weight[0]
     assert branches.pointwise.abs().min() > 0
     assert branches.shortcut.abs().min() > 0
@@ -197,18 +197,18 @@ def test_branches_learn_and_fold_into_the_plain_network_exactly():
     x, conv = torch.randn(2, 8, 5, 5), nn.functional.conv2d
     apart = branches.gains[:, None, None] * conv(x, kernel, padding=1) + conv(x, branches.pointwise)
     assert torch.allclose(layer(x), apart + branches.shortcut[:, None, None] * x, atol=1e-5)
-    plain.body.load_state_dict(learner.weights())
-    assert torch.equal(learner.network.eval()(images), plain(images))
+    plain.body.load_state_dict(trainer.weights())
+    assert torch.equal(trainer.network.eval()(images), plain(images))
     with refused("no convolution", "Turn reparameterize off"):
-        learner_of(model="linear.yaml", reparameterize=True)
+        trainer_of(model="linear.yaml", reparameterize=True)
 
 
 def test_branches_make_a_kernels_centre_learn_faster_than_its_edge():
     def centre_over_edge(**keys):
-        learner = learner_of(warmup=0, weight_decay=0, learning_rate=1e-3, **keys)
-        before = learner.weights()["0.weight"]
-        learner.step(0, batches_of()[0])
-        moved = (learner.weights()["0.weight"] - before).abs().mean(dim=(0, 1))
+        trainer = trainer_of(warmup=0, weight_decay=0, learning_rate=1e-3, **keys)
+        before = trainer.weights()["0.weight"]
+        trainer.step(0, batches_of()[0])
+        moved = (trainer.weights()["0.weight"] - before).abs().mean(dim=(0, 1))
         return (moved[1, 1] / moved[0, 0]).item()
 
     assert centre_over_edge() == pytest.approx(1, abs=0.1)
@@ -255,7 +255,7 @@ def test_adversarial_training_gives_up_a_faint_sign_for_a_robust_one():
 
 
 def test_the_training_attack_fills_its_budget_and_leaves_the_batch_norms_alone():
-    student, (images, labels) = learner_of().network, fresh_photos()
+    student, (images, labels) = trainer_of().network, fresh_photos()
     before = {name: tensor.clone() for name, tensor in student.state_dict().items()}
     objective = Objective(Recipe(**BASE, adversarial="8/255"), classes=3)
     examples, _ = objective.inputs(student, images, labels, ramp=0.5)
@@ -266,9 +266,9 @@ def test_the_training_attack_fills_its_budget_and_leaves_the_batch_norms_alone()
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_learns_and_keeps_float32_weights(precision):
-    learner, seen = learner_of(precision=precision), []
-    learner.network.register_forward_hook(lambda _, __, logits: seen.append(logits.dtype))
-    learner.step(0, batches_of()[0])
+    trainer, seen = trainer_of(precision=precision), []
+    trainer.network.register_forward_hook(lambda _, __, logits: seen.append(logits.dtype))
+    trainer.step(0, batches_of()[0])
     assert seen == [getattr(torch, precision)]
     folder = trained("half", precision=precision)
     assert weights(folder)["0.weight"].dtype == torch.float32

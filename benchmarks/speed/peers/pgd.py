@@ -27,7 +27,7 @@ def with_torchattacks(model: nn.Module, images: Tensor, labels: Tensor) -> Tenso
 
 def like_ours(model: nn.Module) -> nn.Module:
     """Frozen, with batch norms folded, and channels last from its input on."""
-    from robustgate.models.folding import fold_batch_norms
+    from robustgate.models.batch_norm_folding import fold_batch_norms
 
     folded = fold_batch_norms(model.requires_grad_(False), torch.rand(1, 3, 224, 224))
     assert folded is not model

@@ -44,6 +44,7 @@ class Batcher:
             # Only here has the traceback let go of the failed batch's tensors.
             self.size = count // 2
             logger.warning("Out of memory at batch size %d. Going on with %d.", count, self.size)
-            if torch := sys.modules.get("torch"):
+            torch = sys.modules.get("torch")
+            if torch:
                 torch.cuda.empty_cache()  # ONNX Runtime cannot use what torch keeps in reserve
         return results

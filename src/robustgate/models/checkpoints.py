@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.models.declarations import Declaration
-from robustgate.models.descriptions import LIBRARIES, remembered
+from robustgate.models.description_cache import LIBRARIES, remembered
 from robustgate.models.fetching import named_weights
 from robustgate.models.sources import Description
 from robustgate.models.torch_model import TorchModel
@@ -73,7 +73,7 @@ def pull_checkpoint(
     return checkpoint, torch_model, own
 
 
-def sketch(declared: Declaration) -> Checkpoint:
+def untrained_checkpoint(declared: Declaration) -> Checkpoint:
     """A torch model's architecture, classes and preprocessing. No weights are fetched or read."""
     if declared.card.kind == "onnx":
         raise RobustgateError(
@@ -84,7 +84,7 @@ def sketch(declared: Declaration) -> Checkpoint:
     return _checkpoint(declared, known._replace(outputs=None, weights=None), sha256="")
 
 
-def learnt_classes(declared: Declaration) -> tuple[str, ...] | None:
+def trained_classes(declared: Declaration) -> tuple[str, ...] | None:
     """What the outputs of a torch model's weights mean, where that is known."""
     if declared.card.weights and declared.classes:
         return declared.classes
@@ -97,7 +97,8 @@ def learnt_classes(declared: Declaration) -> tuple[str, ...] | None:
 
 def pull_backbone(declared: Declaration, checkpoint: Checkpoint) -> "StateDict":
     """The weights to fine-tune from: the card's, or else the source's."""
-    if (own := named_weights(declared)) is not None:
+    own = named_weights(declared)
+    if own is not None:
         _check_pin(declared, declared.weights_sha256 or sha256_of(own))
     state: StateDict = source_module(checkpoint.kind).backbone(declared, checkpoint, own)
     return state
@@ -177,7 +178,8 @@ def _check_twin(checkpoint: Checkpoint, twin: Checkpoint, origin: str) -> None:
 
 def _preprocess(declared: Declaration, known: dict[str, Any]) -> Preprocess:
     values = known | declared.card.preprocess.model_dump(exclude_none=True)
-    if missing := Preprocess.missing(values):
+    missing = Preprocess.missing(values)
+    if missing:
         raise RobustgateError(
             f"{declared.origin} does not say how to prepare a photo. Give {listing(missing)} in a "
             "card, such as `preprocess: {size: 224, crop: 0.875, interpolation: bilinear}`."

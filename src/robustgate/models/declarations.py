@@ -110,7 +110,8 @@ def _read_card(model: str, base: Path, root: Path) -> tuple[Card, Path]:
         )
     card = load_yaml(root / path, Card, "model card")
     # A blank `weights:` would otherwise have the published weights judged in place of the user's.
-    if blank := sorted(key for key in card.model_fields_set if getattr(card, key) in (None, "")):
+    blank = sorted(key for key in card.model_fields_set if getattr(card, key) in (None, ""))
+    if blank:
         raise RobustgateError(f"{path}: {blank[0]} is empty. Give it a value, or remove the line.")
     return card, path.parent
 
@@ -156,7 +157,8 @@ def _declare(
 
 def _local_files(card: Card, folder: Path, root: Path) -> list[Path]:
     found = _weights_files(card, folder, root)
-    if saved := _saved_folder(card, folder, root):
+    saved = _saved_folder(card, folder, root)
+    if saved:
         found.append(saved / SAVED_CONFIG)
     if isinstance(card.classes, str):
         found.append(folder / as_path(card.classes))

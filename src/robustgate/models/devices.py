@@ -38,6 +38,7 @@ def gpu_count() -> int:
 
 def usable_cores() -> int:
     """The cores that this process may run on; in a container, often fewer than the host has."""
-    if share := os.environ.get(THREADS):
+    share = os.environ.get(THREADS)
+    if share:
         return int(share)
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

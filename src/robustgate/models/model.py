@@ -95,7 +95,8 @@ def export_model(
 
 def _kept_export(receipt: Path, cache: Path) -> Path | None:
     with suppress(FileNotFoundError):
-        if re.fullmatch(b"[0-9a-f]{64}", sha256 := receipt.read_bytes()):
+        sha256 = receipt.read_bytes()
+        if re.fullmatch(b"[0-9a-f]{64}", sha256):
             onnx = cache_entry("onnx", f"{sha256.decode()}.onnx", cache)
             if sha256_of(onnx) == onnx.stem:
                 return onnx

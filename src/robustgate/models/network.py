@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError
+from robustgate.models.batch_norm_folding import fold_batch_norms
 from robustgate.models.checkpoints import source_module
 from robustgate.models.classifier import Classifier
-from robustgate.models.folding import fold_batch_norms
 from robustgate.models.isolation.remote_network import RemoteNetwork
 from robustgate.models.torch_model import TorchModel
 from robustgate.models.transfer import require_torch_on

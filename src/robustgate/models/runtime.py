@@ -86,7 +86,8 @@ def open_session(
     session = onnxruntime.InferenceSession(model, options, providers=[PROVIDERS[device]])
     session.disable_fallback()
     # A provider that cannot start is replaced by the CPU's, with only a line in the log.
-    if (running := session.get_providers()[0]) != PROVIDERS[device][0]:
+    running = session.get_providers()[0]
+    if running != PROVIDERS[device][0]:
         raise RobustgateError(
             f"ONNX Runtime could not start on {device}, and offered {running}. Check that "
             "onnxruntime-gpu is installed without onnxruntime beside it, and that the driver "

@@ -28,7 +28,8 @@ class Surrogate:
         model = load_torch_model(model) if isinstance(model, Declaration) else model
         self.checkpoint = model.checkpoint
         index = {name: position for position, name in enumerate(self.checkpoint.classes)}
-        if missing := [name for name in classes if name not in index]:
+        missing = [name for name in classes if name not in index]
+        if missing:
             raise RobustgateError(
                 f"The {role} {name} lacks the model's classes {listing(missing)}. "
                 f"Name a {role} that has them all."

@@ -28,7 +28,8 @@ def upload(crops: Sequence[Pixels], device: Device) -> Tensor:
     np.stack(crops, out=staged.numpy())
     if not pinned:
         return staged.to(device)
-    with torch.cuda.stream(stream := _copy_stream()):
+    stream = _copy_stream()
+    with torch.cuda.stream(stream):
         pixels = staged.to(device, non_blocking=True)
     stream.synchronize()
     # Or the next copy could be given this memory while the kernels that read it are still queued.

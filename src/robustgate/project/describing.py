@@ -26,11 +26,11 @@ def list_zoo(text: str = "") -> str:
 
 
 def describe(model: str) -> str:
-    from robustgate.models.checkpoints import sketch
-    from robustgate.models.counting import count_untrained
+    from robustgate.models.checkpoints import untrained_checkpoint
+    from robustgate.models.flops import count_untrained
 
     declared = declare(model)
-    checkpoint = sketch(declared.twin or declared)
+    checkpoint = untrained_checkpoint(declared.twin or declared)
     checkpoint = checkpoint.model_copy(update={"about": zoo.about(checkpoint)})
     about = count_untrained(checkpoint, declared.root)
     return f"about: {json.dumps(about.model_dump(exclude_none=True))}"

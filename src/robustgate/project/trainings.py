@@ -17,7 +17,7 @@ from robustgate.errors import RobustgateError, counted
 from robustgate.evaluation.executors import choose_device
 from robustgate.evaluation.suites import load_suite, plan_suite
 from robustgate.models.bundle import CARD
-from robustgate.models.checkpoints import sketch
+from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.devices import resolve_device
 from robustgate.project import layout
@@ -29,7 +29,7 @@ from robustgate.spec.recipes import Recipe, Training
 from robustgate.spec.run_config import Device, DeviceChoice, ExecutorName, RunConfig
 from robustgate.spec.studies import Study
 from robustgate.storage.cache.pruning import within_limit
-from robustgate.training.distributed import ProcessGroup, join_team
+from robustgate.training.distributed import ProcessGroup, join_process_group
 from robustgate.training.effects import summarise
 from robustgate.training.jobs import Job, make_job, pull_training_photos, require_apart
 from robustgate.training.loop import fit, is_finished
@@ -57,12 +57,12 @@ def train(
             f"{path} does not say which photos the model will be evaluated on, so they cannot be "
             "kept out of its training. Name them as held_out."
         )
-    with chdir(path.parent), join_team(resolved) as team:
+    with chdir(path.parent), join_process_group(resolved) as group:
         model, photos = declare(recipe.model), pull_training_photos(recipe.data, recipe.images)
         require_apart(photos.manifest, [*evaluated, *map(_hashed, recipe.held_out)])
         job = make_job(recipe, model, photos)
-        record = fit(job, out, team, workers, partial(logbook.write, out))
-    return record if team.leads else None
+        record = fit(job, out, group, workers, partial(logbook.write, out))
+    return record if group.is_main else None
 
 
 @within_limit()
@@ -117,19 +117,19 @@ def _runs(
         jobs = [make_job(seeded, model, photos) for seeded in recipes]
         # A fault is better found before any training.
         match_labels(own[0].labels, jobs[0].classes, own[0].source)
-        Trainer(jobs[0], sketch(jobs[0].model), ProcessGroup("cpu"), steps=1)
+        Trainer(jobs[0], untrained_checkpoint(jobs[0].model), ProcessGroup("cpu"), steps=1)
         yield {out / variant.folder / f"seed-{job.recipe.seed}": job for job in jobs}
 
 
 def _fit_in_turn(
     jobs: Mapping[Path, Job], device: Device, workers: int | None, logbook: "_Logbook"
 ) -> None:
-    with join_team(device) as team:
-        if team.size > 1:
+    with join_process_group(device) as group:
+        if group.size > 1:
             raise RobustgateError("A study does not run under torchrun. Use --executor ray.")
         for number, (folder, job) in enumerate(jobs.items(), start=1):
             logger.info("Run %d of %d: %s", number, len(jobs), folder.relative_to(logbook.root))
-            fit(job, folder, team, workers, partial(logbook.write, folder))
+            fit(job, folder, group, workers, partial(logbook.write, folder))
 
 
 def _projects_photos() -> Iterator[Manifest]:

@@ -25,7 +25,7 @@ from robustgate.spec.models import Checkpoint
 from robustgate.spec.recipes import Recipe
 from robustgate.training.jobs import Job
 
-Batch = tuple[Tensor, Tensor]  # uint8 NHWC images, and their labels
+LabelledBatch = tuple[Tensor, Tensor]  # uint8 NHWC images, and their labels
 
 
 class Augmentation:
@@ -52,7 +52,7 @@ class Augmentation:
         return np.asarray(image)
 
 
-class Batches(Dataset[Batch | RobustgateError]):
+class Batches(Dataset[LabelledBatch | RobustgateError]):
     """One process's part of each step's batch. An epoch leaves out the photos that fill none."""
 
     def __init__(self, job: Job, checkpoint: Checkpoint, part: slice = slice(None)) -> None:
@@ -65,7 +65,7 @@ class Batches(Dataset[Batch | RobustgateError]):
     def __len__(self) -> int:
         return self.per_epoch * self._recipe.epochs
 
-    def __getitem__(self, step: int) -> Batch | RobustgateError:
+    def __getitem__(self, step: int) -> LabelledBatch | RobustgateError:
         """An error is returned, since DataLoader would bury its message in a traceback."""
         (epoch, turn), size = divmod(step, self.per_epoch), self._recipe.batch_size
         everything, seed = self._photos.manifest.photos, self._recipe.seed

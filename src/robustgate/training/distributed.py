@@ -1,4 +1,4 @@
-"""The processes that train together under torchrun. Without it, there is a team of one."""
+"""The processes that train together under torchrun. Without it, there is a group of one."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,20 +22,21 @@ class ProcessGroup(NamedTuple):
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def part(self, recipe: Recipe) -> slice:
-        if recipe.batch_size % (multiple := self.size * (2 if recipe.mixes else 1)):
+        multiple = self.size * (2 if recipe.mixes else 1)
+        if recipe.batch_size % multiple:
             raise RobustgateError(
                 f"A batch_size of {recipe.batch_size} cannot be shared among {self.size} "
                 f"processes. Make it a multiple of {multiple}."
             )
         return slice(self.rank, None, self.size)
 
-    def from_leader(self, make: Callable[[], T]) -> T:
-        """Only the leader need have the files."""
-        box: list[Any] = [make() if self.leads else None]
+    def from_main(self, make: Callable[[], T]) -> T:
+        """Only the main process need have the files."""
+        box: list[Any] = [make() if self.is_main else None]
         if self.size > 1:
             distributed.broadcast_object_list(box)
         made: T = box[0]
@@ -46,7 +47,7 @@ class ProcessGroup(NamedTuple):
             distributed.all_reduce(values)
         return values / self.size
 
-    def in_step(self, network: nn.Module) -> nn.Module:
+    def data_parallel(self, network: nn.Module) -> nn.Module:
         if self.size == 1:
             return network
         # A second head, as in DeiT, may get no gradient.
@@ -54,7 +55,7 @@ class ProcessGroup(NamedTuple):
 
 
 @contextmanager
-def join_team(device: Device) -> Iterator[ProcessGroup]:
+def join_process_group(device: Device) -> Iterator[ProcessGroup]:
     require_torch_on(device)
     if not distributed.is_torchelastic_launched():
         yield ProcessGroup(device)

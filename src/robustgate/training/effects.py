@@ -25,7 +25,8 @@ def summarise(
     """`runs` has each variant's results, for each seed."""
     first = runs[0][0]
     for variant, seeds in zip(variants, runs, strict=True):
-        if fault := next(filter(None, (difference(first, results) for results in seeds)), None):
+        fault = next(filter(None, (difference(first, results) for results in seeds)), None)
+        if fault:
             raise RobustgateError(
                 f"{variants[0].title} and {variant.title} cannot be compared: {fault}. Run again."
             )

@@ -1,6 +1,6 @@
 """The code of a `python:` model that is to be trained, which runs in this process."""
 
-from robustgate.models.checkpoints import sketch
+from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.models.classifier import wrap
 from robustgate.models.declarations import Declaration
 from robustgate.models.isolation.file_access import FileWatcher
@@ -14,7 +14,7 @@ def load_code(declared: Declaration) -> tuple[Declaration, dict[str, bytes]]:
         return declared.model_copy(update={"twin": load_code(declared.twin)[0]}), {}
     if declared.code is None:
         return declared, {}
-    checkpoint = sketch(declared)
+    checkpoint = untrained_checkpoint(declared)
     watcher = FileWatcher(checkpoint, declared.root)
     with project_imports(checkpoint, declared.root), watcher.watching():
         body = blank_body(checkpoint, seed=0)

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from torch import nn
 
-from robustgate.models.checkpoints import learnt_classes, pull_backbone
+from robustgate.models.checkpoints import pull_backbone, trained_classes
 from robustgate.models.network import blank_body
 from robustgate.models.weights import StateDict, load_state, unwrapped
 from robustgate.spec.models import Checkpoint
@@ -14,7 +14,7 @@ from robustgate.training.jobs import Job
 logger = logging.getLogger(__name__)
 
 
-def start_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
+def initial_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
     """Pre-trained weights load strictly, but for a head that was made for other classes."""
     if not job.pretrained:
         return blank_body(checkpoint, job.recipe.seed)
@@ -25,7 +25,7 @@ def start_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
     head = [name for name in fresh if name.rpartition(".")[0] in heads(module, len(classes))]
     fits = all(name in state and state[name].shape == fresh[name].shape for name in head)
     are_indices = classes == tuple(map(str, range(len(classes))))
-    if not (fits and (are_indices or learnt_classes(job.declared) == classes)):
+    if not (fits and (are_indices or trained_classes(job.declared) == classes)):
         logger.info("%s was trained for other classes, so its head starts afresh", job.model.origin)
         state |= {name: fresh[name] for name in head}
     load_state(module, state, job.model.origin)
@@ -35,8 +35,9 @@ def start_body(job: Job, checkpoint: Checkpoint) -> nn.Module:
 def heads(module: nn.Module, classes: int) -> dict[str, nn.Module]:
     """The last layer, if it has an output for each class, and any like it: DeiT may have two."""
     layers = [(n, m) for n, m in module.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
-    if not layers or len((last := layers[-1][1]).weight) not in (1, classes):
+    if not layers or len(layers[-1][1].weight) not in (1, classes):
         return {}
+    last = layers[-1][1]
     return dict(takewhile(lambda named: named[1].weight.shape == last.weight.shape, layers[::-1]))
 
 

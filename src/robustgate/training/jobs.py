@@ -9,7 +9,7 @@ from robustgate.data.labels import match_labels
 from robustgate.data.manifest import Manifest, Photo, pull_manifest
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted, listing
-from robustgate.models.checkpoints import learnt_classes
+from robustgate.models.checkpoints import trained_classes
 from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.recipes import Recipe, Training
@@ -61,7 +61,8 @@ class Job:
         return None  # it failed before it had anything to lose
 
     def _difference(self, record: Training) -> str:
-        if keys := [key for key, value in self.recipe if getattr(record.recipe, key) != value]:
+        keys = [key for key, value in self.recipe if getattr(record.recipe, key) != value]
+        if keys:
             return f"recipe differed in {listing(keys)}"
         if record.data_sha256 != self.start.data_sha256:
             return "photos were others"
@@ -77,7 +78,8 @@ def pull_training_photos(data: str, images: int | None) -> Photos:
 def require_apart(photos: Manifest, held_out: Iterable[Manifest]) -> None:
     for others in held_out:
         paths = {photo.sha256: photo.path for photo in others.photos}
-        if both := [f"{p.path} = {paths[p.sha256]}" for p in photos.photos if p.sha256 in paths]:
+        both = [f"{p.path} = {paths[p.sha256]}" for p in photos.photos if p.sha256 in paths]
+        if both:
             raise RobustgateError(
                 f"The evaluation on {others.source} uses {counted(len(both), 'photo')} of "
                 f"{photos.source}: {listing(both)}. A model trained on them would score better "
@@ -122,7 +124,7 @@ def _classes(model: Declaration, manifest: Manifest) -> tuple[str, ...]:
     labels = manifest.labels
     if all(label.isdecimal() for label in labels):
         labels = tuple(sorted(labels, key=int))
-    known = (learnt_classes(model) or (), imagenet_classes())
+    known = (trained_classes(model) or (), imagenet_classes())
     classes = model.classes or next((k for k in known if set(labels) <= set(k)), labels)
     if len(classes) < 2:
         raise RobustgateError(f"{manifest.source} has one class. Training needs two or more.")

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from robustgate.errors import RobustgateError, counted, gist, is_out_of_memory, listing
 from robustgate.models.bundle import CARD, WEIGHTS, write_torch_card
-from robustgate.models.checkpoints import sketch
+from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.models.devices import usable_cores
 from robustgate.models.isolation.imports import project_imports
 from robustgate.progress import show_progress
@@ -24,7 +24,7 @@ from robustgate.spec import zoo
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.recipes import Epoch, Training
 from robustgate.storage.files import replacing, sha256_of
-from robustgate.training.batches import Batch, Batches
+from robustgate.training.batches import Batches, LabelledBatch
 from robustgate.training.distributed import ProcessGroup
 from robustgate.training.factory_code import load_code
 from robustgate.training.jobs import RECORD, STATE, Job
@@ -38,28 +38,28 @@ _SECONDS_BETWEEN_SAVES = 120
 def fit(
     job: Job,
     folder: Path,
-    team: ProcessGroup,
+    group: ProcessGroup,
     workers: int | None = None,
     report: Callable[[Training], None] = lambda record: None,
 ) -> Training:
     """`report` gets the record at the start, after each epoch, and once it is finished."""
-    checkpoint = sketch(job.model)
-    batches = Batches(job, checkpoint, team.part(job.recipe))
+    checkpoint = untrained_checkpoint(job.model)
+    batches = Batches(job, checkpoint, group.part(job.recipe))
     with ExitStack() as stack:
-        if team.leads:
+        if group.is_main:
             stack.enter_context(_claim(folder))
         fresh = job.start.model_copy(update={"started": _now()})
-        start = record = team.from_leader(lambda: job.progress_in(folder) or fresh)
-        if not team.from_leader(lambda: is_finished(start, folder)):
+        start = record = group.from_main(lambda: job.progress_in(folder) or fresh)
+        if not group.from_main(lambda: is_finished(start, folder)):
             _, code = load_code(job.model)  # now, since it may be edited while the run lasts
             with _explained(folder), project_imports(checkpoint, job.model.root):
-                learner = Trainer(job, checkpoint, team, len(batches))
-                for record in _epochs(job, start, learner, batches, folder, team, workers):
-                    if team.leads:
+                trainer = Trainer(job, checkpoint, group, len(batches))
+                for record in _epochs(job, start, trainer, batches, folder, group, workers):
+                    if group.is_main:
                         report(record)
-            if team.leads:
-                record = _finish(record, checkpoint, code, learner, folder)
-        if team.leads:
+            if group.is_main:
+                record = _finish(record, checkpoint, code, trainer, folder)
+        if group.is_main:
             report(record)
     return record
 
@@ -79,22 +79,23 @@ def is_finished(record: Training | None, folder: Path) -> bool:
 def _epochs(
     job: Job,
     start: Training,
-    learner: Trainer,
+    trainer: Trainer,
     batches: Batches,
     folder: Path,
-    team: ProcessGroup,
+    group: ProcessGroup,
     workers: int | None,
 ) -> Iterator[Training]:
     done, totals, record = (
         0,
-        torch.zeros(2, device=team.device),
+        torch.zeros(2, device=group.device),
         start.model_copy(update={"epochs": ()}),
     )
-    if saved := team.from_leader(lambda: _load(folder / STATE)):
-        learner.restore(saved["learner"])
+    saved = group.from_main(lambda: _load(folder / STATE))
+    if saved:
+        trainer.restore(saved["learner"])
         done, record = saved["done"], Training.model_validate_json(saved["record"])
-        totals += saved["totals"].to(team.device)
-    if team.leads:
+        totals += saved["totals"].to(group.device)
+    if group.is_main:
         record.write(folder / RECORD)
         origin = f"step {done:,}" if done else "its weights" if job.pretrained else "scratch"
         photos = counted(record.images, "photo")
@@ -102,21 +103,21 @@ def _epochs(
     yield record
 
     last_saved = time.monotonic()
-    showing = show_progress("Training", len(batches) - done) if team.leads else nullcontext(int)
+    showing = show_progress("Training", len(batches) - done) if group.is_main else nullcontext(int)
     with showing as advance:
-        for step, batch in enumerate(_load_batches(batches, done, team, workers), done):
-            totals += learner.step(step, batch)
+        for step, batch in enumerate(_load_batches(batches, done, group, workers), done):
+            totals += trainer.step(step, batch)
             advance(1)
             ends_epoch = (step + 1) % batches.per_epoch == 0
             if ends_epoch:
-                record = _with_epoch(record, *(team.mean(totals) / batches.per_epoch).tolist())
+                record = _with_epoch(record, *(group.mean(totals) / batches.per_epoch).tolist())
                 totals.zero_()
-            if team.leads and (
+            if group.is_main and (
                 ends_epoch or time.monotonic() - last_saved > _SECONDS_BETWEEN_SAVES
             ):
                 state = {"done": step + 1, "totals": totals, "record": record.model_dump_json()}
                 with replacing(folder / STATE) as partial:
-                    torch.save(state | {"learner": learner.state()}, partial)
+                    torch.save(state | {"learner": trainer.state()}, partial)
                 record.write(folder / RECORD)
                 last_saved = time.monotonic()
             if ends_epoch:
@@ -124,11 +125,11 @@ def _epochs(
 
 
 def _load_batches(
-    batches: Batches, done: int, team: ProcessGroup, workers: int | None
-) -> Iterator[Batch]:
+    batches: Batches, done: int, group: ProcessGroup, workers: int | None
+) -> Iterator[LabelledBatch]:
     if workers is None:  # on a CPU, the network needs most of the cores
-        workers = min(usable_cores() // (4 if team.device == "cpu" else 1) // team.size, 16)
-    steps, pinned = range(done, len(batches)), team.device == "cuda"
+        workers = min(usable_cores() // (4 if group.device == "cpu" else 1) // group.size, 16)
+    steps, pinned = range(done, len(batches)), group.device == "cuda"
     for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=pinned):
         if isinstance(batch, RobustgateError):
             raise batch
@@ -147,17 +148,17 @@ def _finish(
     record: Training,
     checkpoint: Checkpoint,
     code: Mapping[str, bytes],
-    learner: Trainer,
+    trainer: Trainer,
     folder: Path,
 ) -> Training:
     """The record goes last, so that it never calls a half-written model finished."""
     with replacing(folder / WEIGHTS) as partial:
-        save_file(learner.weights(), partial)
+        save_file(trainer.weights(), partial)
     told = {
         "family": zoo.about(checkpoint).family,
         "training": listing(record.recipe.techniques, limit=12) or None,
     }
-    about = learner.about.model_copy(update=told)
+    about = trainer.about.model_copy(update=told)
     described = checkpoint.model_copy(update={"about": about})
     write_torch_card(described, folder, WEIGHTS, code, format_version=1, name=checkpoint.name)
     record = record.model_copy(update={"weights_sha256": sha256_of(folder / WEIGHTS)})

@@ -8,17 +8,17 @@ from torch.nn.utils import parametrize
 
 from robustgate.errors import RobustgateError
 from robustgate.models.classifier import Classifier, wrap
-from robustgate.models.counting import count
+from robustgate.models.flops import count
 from robustgate.models.weights import StateDict
 from robustgate.spec.cards import About
 from robustgate.spec.models import Checkpoint
-from robustgate.training.initial_weights import heads, start_body
+from robustgate.training.initial_weights import heads, initial_body
 from robustgate.training.jobs import Job
 
 
-def build_student(job: Job, checkpoint: Checkpoint) -> tuple[Classifier, About]:
+def build_trainable(job: Job, checkpoint: Checkpoint) -> tuple[Classifier, About]:
     """The network, and its size without what is added to it."""
-    module, classes = start_body(job, checkpoint), len(checkpoint.classes)
+    module, classes = initial_body(job, checkpoint), len(checkpoint.classes)
     learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
     network = wrap(module, checkpoint.preprocess, checkpoint.title)
     for parameter in learning:  # a factory may have frozen the others on purpose
@@ -93,7 +93,8 @@ def _add_branches(module: nn.Module, origin: str) -> None:
 
 
 def _add_dropout(module: nn.Module, rate: float, classes: int, origin: str) -> None:
-    if not (last := heads(module, classes)):
+    last = heads(module, classes)
+    if not last:
         raise RobustgateError(
             f"{origin} does not end in a layer with an output for each class, which dropout goes "
             "before. Put the dropout in its factory."

@@ -17,7 +17,7 @@ from robustgate.evaluation.executors.ray_cluster import connect, task_resources
 from robustgate.evaluation.executors.ray_driver import RETRIES, collect
 from robustgate.evaluation.executors.ray_files import Contents, contents_of
 from robustgate.models.bundle import CARD, WEIGHTS, write_torch_card, write_twin
-from robustgate.models.checkpoints import sketch
+from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.devices import THREADS
 from robustgate.models.isolation.imports import project_imports
@@ -25,9 +25,9 @@ from robustgate.models.model import load_torch_model
 from robustgate.spec.recipes import Training
 from robustgate.spec.run_config import Device
 from robustgate.storage.files import replacing
-from robustgate.training.distributed import join_team
+from robustgate.training.distributed import join_process_group
 from robustgate.training.factory_code import load_code
-from robustgate.training.initial_weights import start_body
+from robustgate.training.initial_weights import initial_body
 from robustgate.training.jobs import RECORD, Job, Photos
 from robustgate.training.loop import fit
 from robustgate.training.network import folded_state
@@ -46,7 +46,8 @@ def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
     running = {}
     try:
         for folder, job in jobs.items():
-            if (key := job.start.data_sha256) not in photos:
+            key = job.start.data_sha256
+            if key not in photos:
                 manifest = job.photos.manifest
                 store = {photo.sha256: job.photos.read(photo) for photo in manifest.photos}
                 photos[key] = ray.put(pickle.dumps(Photos(manifest, store)))
@@ -68,13 +69,13 @@ def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
 def _models(job: Job) -> Contents:
     """The model and its teacher, as cards that name nothing outside their own folders."""
     with TemporaryDirectory() as scratch:
-        folder, checkpoint = Path(scratch, "model"), sketch(job.model)
+        folder, checkpoint = Path(scratch, "model"), untrained_checkpoint(job.model)
         folder.mkdir()
         # A card for a saved transformers model cannot be without weights.
         weights = WEIGHTS if job.pretrained or checkpoint.kind == "transformers" else None
         if weights:
             with project_imports(checkpoint, job.model.root):
-                save_file(folded_state(start_body(job, checkpoint)), folder / weights)
+                save_file(folded_state(initial_body(job, checkpoint)), folder / weights)
         _, code = load_code(job.model)
         write_torch_card(checkpoint, folder, weights, code, name=checkpoint.name)
         if job.teacher:
@@ -97,7 +98,7 @@ def _fit(
         )
     os.environ[THREADS] = str(threads)
     torch.set_num_threads(threads)
-    with TemporaryDirectory() as scratch, join_team(device) as team:
+    with TemporaryDirectory() as scratch, join_process_group(device) as group:
         root = Path(scratch)
         for name, content in models.items():
             with replacing(root / name) as partial:
@@ -105,5 +106,5 @@ def _fit(
         teacher = declare(CARD, root / "teacher") if (root / "teacher").exists() else None
         record, model = Training.model_validate_json(start), declare(CARD, root / "model")
         job = Job(record, model, model.classes or (), teacher, pickle.loads(photos))
-        fit(job, root / "out", team)
+        fit(job, root / "out", group)
         return contents_of(root / "out")

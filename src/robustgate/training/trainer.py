@@ -14,23 +14,23 @@ from robustgate.models.surrogates import Surrogate
 from robustgate.models.weights import StateDict
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.run_config import Device
-from robustgate.training.batches import Batch, seed_globally
+from robustgate.training.batches import LabelledBatch, seed_globally
 from robustgate.training.distributed import ProcessGroup
 from robustgate.training.jobs import Job
-from robustgate.training.network import build_student, folded_state
-from robustgate.training.objective import Objective
+from robustgate.training.loss import Objective
+from robustgate.training.network import build_trainable, folded_state
 
 _LARGEST_GRADIENT = 5.0
 
 
 class Trainer:
-    def __init__(self, job: Job, checkpoint: Checkpoint, team: ProcessGroup, steps: int) -> None:
-        recipe, classes, device = job.recipe, checkpoint.classes, team.device
-        self._recipe, self._team, self._steps = recipe, team, steps
+    def __init__(self, job: Job, checkpoint: Checkpoint, group: ProcessGroup, steps: int) -> None:
+        recipe, classes, device = job.recipe, checkpoint.classes, group.device
+        self._recipe, self._group, self._steps = recipe, group, steps
         with project_imports(checkpoint, job.model.root):
-            network, self.about = build_student(job, checkpoint)
+            network, self.about = build_trainable(job, checkpoint)
         self.network = network.to(device).train()
-        self._module, self._forward = self.network.body, team.in_step(self.network)
+        self._module, self._forward = self.network.body, group.data_parallel(self.network)
         teacher = Surrogate(job.teacher, classes, device, "teacher") if job.teacher else None
         self._objective = Objective(recipe, len(classes), teacher)
         self.optimizer = create_optimizer_v2(self._module, recipe.optimizer, **recipe.rates)
@@ -41,18 +41,18 @@ class Trainer:
             ModelEmaV3(self._module, recipe.ema, use_warmup=True) if recipe.ema else None
         )
 
-    def step(self, step: int, batch: Batch) -> Tensor:
+    def step(self, step: int, batch: LabelledBatch) -> Tensor:
         """Returns the batch's loss and accuracy."""
-        recipe, device = self._recipe, self._team.device
-        seed_globally(f"{recipe.seed} {step} {self._team.rank}")
+        recipe, device = self._recipe, self._group.device
+        seed_globally(f"{recipe.seed} {step} {self._group.rank}")
         torch.manual_seed(random.getrandbits(63))
         pixels, labels = (tensor.to(device, non_blocking=True) for tensor in batch)
         images = pixels.permute(0, 3, 1, 2).contiguous() / 255
 
         ramp = min((step + 1) / max(recipe.warmup * self._steps, 1), 1)
         rate = recipe.rates["lr"] * ramp * (1 + math.cos(math.pi * step / self._steps)) / 2
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
+        for parameters in self.optimizer.param_groups:
+            parameters["lr"] = rate
 
         images, targets = self._objective.inputs(self.network, images, labels, ramp)
         with torch.autocast(device, self._dtype, enabled=self._dtype != torch.float32):

@@ -73,7 +73,8 @@ def recipe_for(study: Study, variant: Variant, origin: str) -> Recipe:
 
 def model_for(recipe: Recipe, variant: Variant) -> Declaration:
     declared = declare(recipe.model)
-    if not (options := dict(variant.sample)):
+    options = dict(variant.sample)
+    if not options:
         return declared
     card = declared.card.model_dump(exclude_none=True)
     if RESOLUTION in options:

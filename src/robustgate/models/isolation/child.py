@@ -77,7 +77,8 @@ def serve() -> None:
 
 def _build(model: TorchModel, watcher: FileWatcher, stack: ExitStack) -> Build:
     checkpoint = model.checkpoint
-    if changed := changed_files(checkpoint, model.home):
+    changed = changed_files(checkpoint, model.home)
+    if changed:
         raise RobustgateError(
             f"{changed[0]} has changed since {checkpoint.source} was pulled. Run again."
         )

@@ -40,7 +40,8 @@ def pull_module(
     published = getattr(snapshot, "pretrained_cfg", None)  # timm's
     known = preprocess_of(published) if published else UNNORMALISED
     values = known | card.preprocess.model_dump(exclude_none=True)
-    if missing := Preprocess.missing(values):
+    missing = Preprocess.missing(values)
+    if missing:
         raise RobustgateError(
             f"A {type(snapshot).__name__} does not say how to prepare a photo. Give "
             f"{listing(missing)}, such as "

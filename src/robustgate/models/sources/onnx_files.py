@@ -8,14 +8,14 @@ from typing import Any
 import onnx
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.models.adapting import (
+from robustgate.models.declarations import Declaration
+from robustgate.models.onnx_adapters import (
     adapt_input,
     adapt_output,
     image_input,
     layout_of,
     output_count,
 )
-from robustgate.models.declarations import Declaration
 from robustgate.models.onnx_parts import data_files, data_names, read_graph
 from robustgate.models.sources import UNNORMALISED, Description
 from robustgate.spec.models import Checkpoint
@@ -101,6 +101,7 @@ def _metadata(proto: onnx.ModelProto) -> Any:
 
 
 def _load(path: Path, shown: str) -> onnx.ModelProto:
-    if (proto := read_graph(path)) is None:
+    proto = read_graph(path)
+    if proto is None:
         raise RobustgateError(f"{shown} is not a whole ONNX file. Export or fetch it again.")
     return proto

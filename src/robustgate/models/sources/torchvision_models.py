@@ -79,12 +79,14 @@ def _options(name: str, size: tuple[int, int], state: StateDict) -> dict[str, An
 
 def _recipe(address: str, origin: str) -> Any:
     name, _, tag = address.partition(".")
-    if name not in (known := models.list_models(models)):
+    known = models.list_models(models)
+    if name not in known:
         raise RobustgateError(
             f"{origin}: torchvision has no classifier '{name}'. {suggest(name, known)}"
         )
     recipes = models.get_model_weights(name).__members__
-    if (tag := tag.upper() or "DEFAULT") not in recipes:
+    tag = tag.upper() or "DEFAULT"
+    if tag not in recipes:
         choices = [f"{name}.{other}" for other in recipes]
         raise RobustgateError(
             f"{origin}: torchvision has no weights named '{address}'. {suggest(address, choices)}"

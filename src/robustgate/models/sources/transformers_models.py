@@ -175,8 +175,9 @@ def _normalisation(steps: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(declared: Declaration, name: str) -> dict[str, Any]:
+    path = _file(declared, name)
     try:
-        return dict(json.loads((path := _file(declared, name)).read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         raise RobustgateError(f"{path} is not valid JSON. Save or fetch it again.") from None
 

@@ -49,8 +49,8 @@ def require_complete(revision: Revision, model: Checkpoint) -> None:
     changed = changed_files(model, revision.root)
     if changed:
         raise RobustgateError(
-            f"{model.title} reads {changed[0]}, which is not in git as it is. Commit it, or name it as "
-            "the card's weights."
+            f"{model.title} reads {changed[0]}, which is not in git as it is. Commit it, or "
+            "name it as the card's weights."
         )
 
 

@@ -30,11 +30,13 @@ def remembered(
         [os.environ.get(name) for name in ("TORCH_HOME", "XDG_CACHE_HOME")],
     )
     path = cache_entry("descriptions", f"{key}.json", cache)
-    if known := _read(path):
+    known = _read(path)
+    if known:
         if known.hub and not own:  # the hub's cache may have moved on to a later revision
             repository, revision, name = known.hub
             own = published_on_hub(repository, revision, [name], declared.origin)
-        if (weights := Path(own or str(known.weights))).is_file():
+        weights = Path(own or str(known.weights))
+        if weights.is_file():
             return known._replace(weights=weights)
     known = describe()
     fields = known._asdict() | {"weights": str(known.weights)}

@@ -18,7 +18,7 @@ _TRAILING = {
 }
 
 
-class Layout(NamedTuple):
+class InputLayout(NamedTuple):
     """How a graph takes its images. A size that is dynamic is None."""
 
     batch: int | None
@@ -47,11 +47,11 @@ def image_input(proto: onnx.ModelProto, origin: object) -> onnx.ValueInfoProto:
     return inputs[0]
 
 
-def layout_of(entry: onnx.ValueInfoProto) -> Layout:
+def layout_of(entry: onnx.ValueInfoProto) -> InputLayout:
     batch, first, second, last = _dimensions(entry)
     if first not in (1, 3) and last in (1, 3):
-        return Layout(batch, last, first, second, channels_last=True)
-    return Layout(batch, first or 3, second, last, channels_last=False)
+        return InputLayout(batch, last, first, second, channels_last=True)
+    return InputLayout(batch, first or 3, second, last, channels_last=False)
 
 
 def output_count(proto: onnx.ModelProto) -> int | None:
@@ -75,8 +75,8 @@ def adapt_input(proto: onnx.ModelProto, preprocess: Preprocess | None, origin: s
         steps.add("Div", np.array(std, np.float32).reshape(1, -1, 1, 1))
     if layout.channels_last:
         steps.add("Transpose", perm=[0, 2, 3, 1])
-    if (own_type := entry.type.tensor_type.elem_type) != TensorProto.FLOAT:
-        steps.add("Cast", to=own_type)
+    if entry.type.tensor_type.elem_type != TensorProto.FLOAT:
+        steps.add("Cast", to=entry.type.tensor_type.elem_type)
     if not steps.nodes:
         return False
     steps.nodes[-1].output[0] = entry.name

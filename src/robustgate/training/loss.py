@@ -27,7 +27,8 @@ class Objective:
 
         The attack comes before the mixing, while each image still has one label to move away from.
         """
-        if attack := self._recipe.adversarial:
+        attack = self._recipe.adversarial
+        if attack:
             rng = np.random.default_rng(np.random.randint(2**31))
             trial = Trial(
                 network=network.eval(),  # so that its steps leave the batch norms alone
@@ -47,13 +48,14 @@ class Objective:
     def loss(self, logits: Tensor, images: Tensor, targets: Tensor) -> Tensor:
         logits, smoothing = logits.float(), self._recipe.label_smoothing
         loss = functional.cross_entropy(logits, targets, label_smoothing=smoothing)
-        if not (self._teacher and (distill := self._recipe.distill)):
+        distill = self._recipe.distill
+        if not (self._teacher and distill):
             return loss
         with torch.no_grad():
-            taught = (self._teacher(images).float() / distill.temperature).softmax(dim=1)
-        learnt = (logits / distill.temperature).log_softmax(dim=1)
+            teacher = (self._teacher(images).float() / distill.temperature).softmax(dim=1)
+        student = (logits / distill.temperature).log_softmax(dim=1)
         # The square keeps the gradient's size the same at any temperature (Hinton et al., 2015).
-        gap = functional.kl_div(learnt, taught, reduction="batchmean") * distill.temperature**2
+        gap = functional.kl_div(student, teacher, reduction="batchmean") * distill.temperature**2
         return (1 - distill.weight) * loss + distill.weight * gap
 
 

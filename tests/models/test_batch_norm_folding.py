@@ -3,7 +3,7 @@ import timm
 import torch
 from torch import nn
 
-from robustgate.models.folding import fold_batch_norms
+from robustgate.models.batch_norm_folding import fold_batch_norms
 
 IMAGES = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

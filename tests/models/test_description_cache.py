@@ -4,7 +4,8 @@ import pytest
 import torch
 from torchvision import models
 
-from robustgate.models import checkpoints, descriptions
+from robustgate.models import checkpoints
+from robustgate.models import description_cache as descriptions
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
 from tests.support import edit, refused, write
