@@ -19,6 +19,7 @@ from robustgate.evaluation.row_cache import RowCache, locate, model_key
 from robustgate.evaluation.shards import Task, cost, cut_shards
 from robustgate.families import family_version
 from robustgate.models.declarations import declare
+from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.model import Model, load_torch_model
 from robustgate.models.torch_model import TorchModel
 from robustgate.progress import show_progress
@@ -36,7 +37,8 @@ logger = logging.getLogger(__name__)
 class Evaluator:
     """Measures several models on the same photos. Each is known by its role, such as `baseline`.
 
-    `root` is the folder that the suite's surrogates are named from.
+    `root` is the folder that the suite's surrogates are named from, and `relocate` is as for
+    `declare`.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Evaluator:
         config: RunConfig,
         *,
         root: Path = Path(),
+        relocate: Relocation | None = None,
         cache: Path | None = None,
     ) -> None:
         self.models, self.data, self.config = models, data, choose_device(config)
@@ -55,7 +58,7 @@ class Evaluator:
             for role, model in models.items()
         }
         self.passes_needed = self.passes_cached = 0  # over all calls of `measure`
-        self._surrogates = _load_surrogates(plans, root)
+        self._surrogates = _load_surrogates(plans, root, relocate)
         self._executor = choose_executor(models, self._surrogates, self.config)
         # Two roles that are one model share their rows, and so are measured once.
         self._model_keys = {role: model_key(model, self.config) for role, model in models.items()}
@@ -179,11 +182,13 @@ class Evaluator:
         logger.info("%s: %s (%s); %s cached", title, names, self.config.device, share)
 
 
-def _load_surrogates(plans: Sequence[FamilyPlan], root: Path) -> dict[str, TorchModel]:
+def _load_surrogates(
+    plans: Sequence[FamilyPlan], root: Path, relocate: Relocation | None
+) -> dict[str, TorchModel]:
     planned = {c.surrogate: c for plan in plans for c in plan.conditions if c.surrogate}
     surrogates = {}
     for card, condition in planned.items():
-        declared = declare(card, root)
+        declared = declare(card, root, relocate)
         if declared.sha256 != condition.surrogate_sha256:
             raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
         surrogates[card] = load_torch_model(declared)

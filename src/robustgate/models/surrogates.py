@@ -1,16 +1,12 @@
 """Models that stand beside another: one that transfer attacks are crafted on, or a teacher."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from robustgate.errors import RobustgateError, listing
-from robustgate.models.declarations import Declaration, declare
-from robustgate.models.model import load_torch_model
 from robustgate.models.torch_model import TorchModel
-from robustgate.spec.conditions import Condition
 from robustgate.spec.run_config import Device
 
 
@@ -18,21 +14,15 @@ class Surrogate:
     """Takes the judged model's own crop, and answers in the judged model's order of classes."""
 
     def __init__(
-        self,
-        model: TorchModel | Declaration,
-        classes: Sequence[str],
-        device: Device,
-        role: str = "surrogate",
+        self, model: TorchModel, classes: Sequence[str], device: Device, role: str = "surrogate"
     ) -> None:
-        name = model.origin if isinstance(model, Declaration) else model.checkpoint.title
-        model = load_torch_model(model) if isinstance(model, Declaration) else model
         self.checkpoint = model.checkpoint
         index = {name: position for position, name in enumerate(self.checkpoint.classes)}
         missing = [name for name in classes if name not in index]
         if missing:
             raise RobustgateError(
-                f"The {role} {name} lacks the model's classes {listing(missing)}. "
-                f"Name a {role} that has them all."
+                f"The {role} {self.checkpoint.title} lacks the model's classes "
+                f"{listing(missing)}. Name a {role} that has them all."
             )
         self._order = [index[name] for name in classes]
         self._network = model.on(device)
@@ -42,10 +32,3 @@ class Surrogate:
         if images.shape[2:] != size:
             images = torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
         return self._network(images)[:, self._order]
-
-
-def declare_surrogate(attack: Condition, root: Path = Path()) -> Declaration:
-    declared = declare(str(attack.surrogate), root)
-    if declared.sha256 != attack.surrogate_sha256:
-        raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
-    return declared

@@ -66,7 +66,9 @@ def _check(
     # Read before the candidate's code has run.
     described = base and describe_base(base, own, request)
     models = {"candidate": load_model(request.candidate)} | references
-    evaluation = GrowingEvaluation(Evaluator(models, data, plans, config, root=root), params.suite)
+    relocate = base.relocation if base else None
+    evaluator = Evaluator(models, data, plans, config, root=root, relocate=relocate)
+    evaluation = GrowingEvaluation(evaluator, params.suite)
 
     # A pull request that leaves the model alone must be able to merge, or one that mends the
     # policy or renews a waiver never could.

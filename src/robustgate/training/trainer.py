@@ -10,6 +10,7 @@ from timm.utils.model_ema import ModelEmaV3
 from torch import Tensor
 
 from robustgate.models.isolation.imports import project_imports
+from robustgate.models.model import load_torch_model
 from robustgate.models.surrogates import Surrogate
 from robustgate.models.weights import StateDict
 from robustgate.spec.models import Checkpoint
@@ -31,7 +32,9 @@ class Trainer:
             network, self.about = build_trainable(job, checkpoint)
         self.network = network.to(device).train()
         self._module, self._forward = self.network.body, group.data_parallel(self.network)
-        teacher = Surrogate(job.teacher, classes, device, "teacher") if job.teacher else None
+        teacher = None
+        if job.teacher:
+            teacher = Surrogate(load_torch_model(job.teacher), classes, device, "teacher")
         self._objective = Objective(recipe, len(classes), teacher)
         self.optimizer = create_optimizer_v2(self._module, recipe.optimizer, **recipe.rates)
         self._dtype = arithmetic(recipe.precision, device)

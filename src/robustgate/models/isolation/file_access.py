@@ -62,10 +62,8 @@ class FileWatcher:
         self._package = checkpoint.source.split(":")[1].partition(".")[0]
         self._modules_before = own_modules()
         self._read: set[Path] = set()
-        self._ignored = {
-            weights,
-            *self._modules_before.values(),
-        }  # and whatever this process writes
+        # Whatever this process writes is added.
+        self._ignored = {weights, *self._modules_before.values()}
         self._sources: dict[Path, bytes] = {}
         self._hashes: dict[Path, str | None] | None = None
         self.refusal: RobustgateError | None = None  # kept, since the code may catch it

@@ -11,8 +11,8 @@ from robustgate.models.isolation.file_access import changed_files
 from robustgate.models.onnx_parts import data_files
 from robustgate.project.revision.checkout import Origin, Revision
 from robustgate.spec.config import as_path
-from robustgate.spec.suites import BUILT_IN
 from robustgate.spec.models import Checkpoint
+from robustgate.spec.suites import BUILT_IN
 
 # Each function expects the current folder to be the revision's.
 
