@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 from typer.main import get_command
 
 from robustgate.cli.main import app
+from robustgate.evaluation.suites import suite_record
 from robustgate.gates.policy import Policy
 from robustgate.registry.store import open_store
 from robustgate.spec.cards import Card
@@ -21,7 +22,6 @@ from robustgate.spec.config import load_yaml
 from robustgate.spec.params import Params
 from robustgate.spec.recipes import Recipe
 from robustgate.spec.studies import Study
-from robustgate.spec.suites import Suite
 from tests.support import write, write_photos
 
 ROOT = Path(__file__).parent.parent
@@ -35,7 +35,7 @@ FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 REQUIRED = {
     Card: {"source": "timm:resnet18"},
     Policy: {"checks": "[{metric: clean/top1, min: 50%}]"},
-    Suite: {},
+    suite_record(): {},
     Params: {"model": "a.yaml", "baseline": "none", "data": "photos", "policy": "policy.yaml"},
     Recipe: {"model": "a.yaml", "data": "photos"},
     Study: {"recipe": "recipe.yaml", "evaluate": "{data: photos}"},

@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 import robustgate
+from robustgate.data.sources import open_source
 from robustgate.evaluation.gallery import make_gallery
 from robustgate.evaluation.inputs import frames_of
 from robustgate.noise.corruptions import CORRUPTIONS
@@ -141,7 +142,7 @@ def test_a_subset_is_found_from_another_folder(measure, tmp_path, monkeypatch):
     sides = measure(images=9)
     monkeypatch.chdir(tmp_path / "cache")
     assert make_gallery(*sides)[0].missing
-    assert len(make_gallery(*sides, elsewhere=tmp_path)[0].exhibits) == 6
+    assert len(make_gallery(*sides, partial(open_source, root=tmp_path))[0].exhibits) == 6
 
 
 def test_shifted_sets_and_released_corruptions_come_from_their_own_files(measure):

@@ -36,7 +36,7 @@ def load_suite(suite: str, root: Path = Path()) -> Suite:
             f"There is no suite named '{suite}'. {suggest(suite, BUILT_IN)} "
             "The path of a suite file works too."
         )
-    return load_yaml(path, _suite_with_sections(), "suite")
+    return load_yaml(path, suite_record(), "suite")
 
 
 def plan_suite(name: str, only: Sequence[str] = (), root: Path = Path()) -> tuple[FamilyPlan, ...]:
@@ -58,7 +58,7 @@ def plan_suite(name: str, only: Sequence[str] = (), root: Path = Path()) -> tupl
 
 
 @cache
-def _suite_with_sections() -> type[Suite]:
+def suite_record() -> type[Suite]:
     sections: dict[str, Any] = {
         name: (Annotated[family.section | None, BeforeValidator(_not_left_blank)], None)
         for name, family in families().items()

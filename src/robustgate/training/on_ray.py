@@ -13,9 +13,14 @@ import torch
 from safetensors.torch import save_file
 
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.executors.ray_cluster import connect, task_resources
+from robustgate.evaluation.executors.ray_cluster import (
+    Contents,
+    connect,
+    contents_of,
+    task_resources,
+    write_contents,
+)
 from robustgate.evaluation.executors.ray_driver import RETRIES, collect
-from robustgate.evaluation.executors.ray_files import Contents, contents_of
 from robustgate.models.bundle import CARD, WEIGHTS, write_torch_card, write_twin
 from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.models.declarations import declare
@@ -24,7 +29,6 @@ from robustgate.models.isolation.imports import project_imports
 from robustgate.models.model import load_torch_model
 from robustgate.spec.recipes import Training
 from robustgate.spec.run_config import Device
-from robustgate.storage.files import replacing
 from robustgate.training.distributed import join_process_group
 from robustgate.training.factory_code import load_code
 from robustgate.training.initial_weights import initial_body
@@ -56,9 +60,8 @@ def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
         while running:
             (done,), _ = ray.wait(list(running))
             folder, files = running.pop(done), collect(ray, done)
-            for name in sorted(files, key=lambda name: name == RECORD):  # the record goes last
-                with replacing(folder / name) as partial:
-                    partial.write_bytes(files[name])
+            record_last = sorted(files.items(), key=lambda file: file[0] == RECORD)
+            write_contents(dict(record_last), folder)
             logger.info("Trained %s; %d to go", folder, len(running))
     finally:
         for reference in running:
@@ -100,9 +103,7 @@ def _fit(
     torch.set_num_threads(threads)
     with TemporaryDirectory() as scratch, join_process_group(device) as group:
         root = Path(scratch)
-        for name, content in models.items():
-            with replacing(root / name) as partial:
-                partial.write_bytes(content)
+        write_contents(models, root)
         teacher = declare(CARD, root / "teacher") if (root / "teacher").exists() else None
         record, model = Training.model_validate_json(start), declare(CARD, root / "model")
         job = Job(record, model, model.classes or (), teacher, pickle.loads(photos))

@@ -4,6 +4,7 @@ import gc
 import os
 from contextlib import contextmanager
 
+import psutil
 import pytest
 import torch
 
@@ -43,8 +44,15 @@ def evaluate(tmp_path, monkeypatch):
 
 @pytest.fixture
 def started(monkeypatch):
-    processes, start = [], Worker._start
-    monkeypatch.setattr(Worker, "_start", lambda w: processes.append(p := start(w)) or p)
+    """The workers' processes."""
+    processes, submit = set(), Worker.submit
+
+    def watched(worker, shard):
+        future = submit(worker, shard)
+        processes.update(map(psutil.Process, worker._pool._processes))
+        return future
+
+    monkeypatch.setattr(Worker, "submit", watched)
     return processes
 
 
@@ -74,29 +82,28 @@ def test_two_workers_give_the_local_table(evaluate, started, tmp_path, monkeypat
     assert sum(amounts) == 0
     assert {"saw-6", "saw-7"} <= {path.name for path in tmp_path.iterdir()}
     gc.collect()
-    assert [process.poll() is not None for process in started] == [True, True]
+    assert [process.is_running() for process in started] == [False, False]
 
 
 def test_a_lost_worker_is_named_and_the_rest_is_kept(evaluate, started, tmp_path, monkeypatch):
-    measure = Worker.measure
+    submit = Worker.submit
 
     class Fatal:
         def __reduce__(self):  # ends the process that reads it, with no chance to answer
             return os._exit, (9,)
 
-    def dying(worker, shard, advance):
-        if worker.gpu == "1":
-            return measure(worker, shard._replace(root=Fatal()), advance)
-        return measure(worker, shard, advance)
+    def dying(worker, shard):
+        return submit(worker, shard._replace(root=Fatal()) if worker.gpu == "1" else shard)
 
     with (
         monkeypatch.context() as patch,
-        refused("The worker for GPU 1 ended with code 9", "will resume"),
+        refused("The worker for GPU 1 ended without an answer", "will resume"),
     ):
-        patch.setattr(Worker, "measure", dying)
+        patch.setattr(Worker, "submit", dying)
         evaluate(pool=["0", "1"])
     assert 1 <= len(list(tmp_path.glob("cache/shards/*/*"))) < 3
-    assert all(process.poll() is not None for process in started)
+    assert started
+    assert not any(process.is_running() for process in started)
     assert evaluate().equals(evaluate(cache=False))
 
 

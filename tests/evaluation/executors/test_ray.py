@@ -3,7 +3,6 @@
 import re
 import shutil
 import time
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -76,9 +75,7 @@ def test_two_nodes_give_the_local_results(cluster, project, expected):
     log = finish(on_ray(cluster, project, evaluate("two")))
     cluster.kill(second)
     assert Results.load(project / "two") == expected
-    sent = Counter(re.findall(r"Sent (.*) to .* \((\w+)\)", log))
-    assert set(sent.values()) == {1}
-    assert len(sent) == 2 * 3  # to each node: the ONNX file, the torch model and the surrogate
+    assert len(re.findall("Measuring on ", log)) == 2
 
 
 def test_a_node_killed_in_the_middle_of_a_task_changes_nothing(cluster, project, expected):
@@ -102,7 +99,7 @@ def test_check_runs_through_the_ray_client(cluster, project):
         "device: cpu}",
     )
     log = finish(on_ray(cluster, folder, ["check"], RAY_ADDRESS="ray://127.0.0.1:10001"))
-    assert log.count("Sent ") == 1
+    assert log.count("Measuring on ") == 1
     finish(start(folder, *command, "--no-cache", "--out", "local"))
     rows = predictions(folder / "local").to_pylist()
     checked = predictions(folder / "outputs/check/candidate").to_pylist()

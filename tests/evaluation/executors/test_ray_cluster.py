@@ -6,9 +6,12 @@ import sys
 import pytest
 
 from robustgate.evaluation.executors import ray_cluster
-from robustgate.evaluation.executors.ray_cluster import connect, room_for, task_resources
-from robustgate.evaluation.executors.ray_files import describe_folder
-from tests.support import refused, write
+from robustgate.evaluation.executors.ray_cluster import (
+    connect,
+    room_for,
+    task_resources,
+)
+from tests.support import refused
 
 
 @pytest.fixture(autouse=True)
@@ -48,18 +51,3 @@ def test_a_task_fits_the_smallest_node(monkeypatch):
     monkeypatch.setattr(ray_cluster, "_nodes", lambda: nodes)
     assert (task_resources("cpu"), room_for(task_resources("cpu"))) == ((4, 0), 23)
     assert (task_resources("cuda"), room_for(task_resources("cuda"))) == ((6, 1), 5)
-
-
-def test_a_folder_is_fetched_once_unless_it_is_damaged(tmp_path, monkeypatch):
-    monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path))
-    contents, fetched = {"card.yaml": b"card", "code/net.py": b"code"}, []
-
-    def receive():
-        monkeypatch.setattr("robustgate.evaluation.executors.ray_files._verified", set())
-        return describe_folder("model", contents).receive(lambda: fetched.append(1) or contents)
-
-    assert receive() == receive()
-    assert len(fetched) == 1
-    write(receive() / "code/net.py", "coda")
-    assert (receive() / "code/net.py").read_text() == "code"
-    assert len(fetched) == 2

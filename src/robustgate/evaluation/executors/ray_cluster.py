@@ -1,18 +1,23 @@
-"""Reaching the user's Ray cluster, and asking what it has."""
+"""Reaching the user's Ray cluster, asking what it has, and sending folders to it."""
 
 import logging
 import os
 import socket
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.spec.run_config import Device
+from robustgate.storage.files import replacing
 
 ADDRESS = "RAY_ADDRESS"
 _CONNECT_SECONDS = 10
 # One process gains little from more, so a larger node runs several.
 _MOST_CORES = 8
+
+Contents = Mapping[str, bytes]  # of a folder, by path
 
 
 class TaskResources(NamedTuple):
@@ -77,6 +82,17 @@ def room_for(task: TaskResources) -> int:
         return min(by_cores, node.get("GPU", 0)) if task.gpus else by_cores
 
     return sum(int(room(node)) for node in _nodes())
+
+
+def contents_of(folder: Path) -> Contents:
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def write_contents(contents: Contents, folder: Path) -> None:
+    for name, content in contents.items():
+        with replacing(folder / name) as partial:
+            partial.write_bytes(content)
 
 
 def _nodes() -> list[dict[str, float]]:

@@ -3,9 +3,8 @@
 import logging
 import pickle
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,16 +12,16 @@ from typing import Any
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors import ray_node
 from robustgate.evaluation.executors.local import LocalExecutor, Measured
-from robustgate.evaluation.executors.ray_cluster import connect, room_for, task_resources
-from robustgate.evaluation.executors.ray_files import (
+from robustgate.evaluation.executors.ray_cluster import (
     Contents,
-    SentFolder,
+    connect,
     contents_of,
-    describe_folder,
+    room_for,
+    task_resources,
 )
 from robustgate.evaluation.executors.ray_node import (
     LIVE_MODULE,
-    SentModel,
+    SentModels,
     SentShard,
     node_versions,
 )
@@ -42,18 +41,19 @@ _RESUMES = "The same command will resume from what the cache holds."
 class RayExecutor:
     def __init__(self, local: LocalExecutor) -> None:
         self._local = local
-        self._folders: dict[tuple[str, str], SentFolder] = {}  # by kind, and role or card
-        self._references: dict[str, Any] = {}  # to each folder's contents, by its name
+        self._sent: dict[bool, Any] = {}  # references, by whether they have the torch models
+        self._nodes: set[str] = set()
 
     def run(self, shards: Sequence[Shard], advance: Advance) -> Measured:
         ray, resources = connect(), task_resources(self._local.config.chosen_device)
-        task = ray.remote(
+        measure = ray.remote(
             num_cpus=resources.cpus,
             num_gpus=resources.gpus,
             max_retries=RETRIES,
             retry_exceptions=[WorkerLostError],
             max_calls=0,  # or Ray would start a process, and load the model, for each GPU task
         )(ray_node.measure)
+        models = self._models(any(task.is_attack for shard in shards for task in shard.tasks))
         waiting = deque(for_workers(shards))
         running: dict[Any, Shard] = {}
         try:
@@ -66,13 +66,16 @@ class RayExecutor:
                 # Each task holds its photos, so only enough are sent to keep every node busy.
                 while waiting and len(running) < 2 * room:
                     shard = waiting.popleft()
-                    pickled = pickle.dumps(self._sent(shard, resources.cpus))
-                    running[task.remote(node_versions(), pickled, self._references)] = shard
+                    photos = {task.photo.sha256: task.photo for task in shard.tasks}
+                    contents = {name: photo.read(shard.root) for name, photo in photos.items()}
+                    pickled = pickle.dumps(SentShard(shard.tasks, contents, resources.cpus))
+                    running[measure.remote(node_versions(), pickled, [models])] = shard
                 for done in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
-                    shard, answer = running.pop(done), collect(ray, done)
-                    for title in answer.received:
-                        logger.info("Sent %s to %s", title, answer.node)
-                    yield from answer.rows
+                    shard, (node, rows) = running.pop(done), collect(ray, done)
+                    if node not in self._nodes:
+                        self._nodes.add(node)
+                        logger.info("Measuring on %s", node)
+                    yield from rows
                     advance(shard_cost(shard))
         except ConnectionError:
             raise RobustgateError(f"The Ray cluster has stopped answering. {_RESUMES}") from None
@@ -81,41 +84,21 @@ class RayExecutor:
                 with suppress(ConnectionError):
                     ray.cancel(reference, force=True)
 
-    def _sent(self, shard: Shard, threads: int) -> SentShard:
-        """A torch model is first sent when a shard needs it, and then always named."""
+    def _models(self, attacked: bool) -> Any:
+        """A reference to them. Torch models are sent once they are needed, and from then on."""
         local = self._local
-        for role, condition in {(task.role, task.condition) for task in shard.tasks}:
-            model, title = local.models[role], local.models[role].info.title
-            self._put("onnx", role, title, partial(_onnx_contents, model.onnx))
-            white_box = condition.family == "attack" and not condition.black_box
-            if model.torch and (white_box or local.config.runtime == "torch"):
-                self._put("torch", role, f"{title} for torch", partial(_contents, model.torch))
-            if card := condition.surrogate:
-                contents = partial(_contents, local.surrogates[card])
-                self._put("surrogate", card, f"the surrogate {card}", contents)
-        folders = self._folders
-        return SentShard(
-            models={
-                role: SentModel(model.info, folders["onnx", role], folders.get(("torch", role)))
-                for role, model in local.models.items()
-                if ("onnx", role) in folders
-            },
-            surrogates={name: own for (kind, name), own in folders.items() if kind == "surrogate"},
-            config=local.config,
-            threads=threads,
-            tasks=shard.tasks,
-            photos={p.sha256: p.read(shard.root) for p in {task.photo for task in shard.tasks}},
-        )
-
-    def _put(self, kind: str, name: str, title: str, make: Callable[[], Contents]) -> None:
-        if (kind, name) not in self._folders:
-            contents = make()
-            self._folders[kind, name] = folder = describe_folder(title, contents)
-            self._references[folder.name] = connect().put(contents)
-
-
-def _onnx_contents(path: Path) -> Contents:
-    return {ONNX: path.read_bytes()}
+        with_torch = attacked or local.config.runtime == "torch" or True in self._sent
+        if with_torch not in self._sent:
+            torch_models = {role: model.torch for role, model in local.models.items()}
+            torch_models |= {str(at): model for at, model in enumerate(local.surrogates.values())}
+            files = {f"{role}/{ONNX}": own.onnx.read_bytes() for role, own in local.models.items()}
+            for folder, model in torch_models.items():
+                if model and with_torch:
+                    files |= {f"{folder}/{name}": own for name, own in _contents(model).items()}
+            infos = {role: model.info for role, model in local.models.items()}
+            sent = SentModels(infos, list(local.surrogates), local.config, files)
+            self._sent[with_torch] = connect().put(pickle.dumps(sent))
+        return self._sent[with_torch]
 
 
 def _contents(model: TorchModel) -> Contents:

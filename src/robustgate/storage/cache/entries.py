@@ -15,7 +15,6 @@ KINDS = {
     "data": "downloaded and unpacked photos",
     "revisions": "models from git",
     "versions": "models from MLflow",
-    "parcels": "models sent through Ray",
 }
 # A hash, perhaps after a word; or a scratch folder. Nothing else is ours to count or to remove,
 # which matters where the cache has been pointed at a folder that has a data/ of its own.
