@@ -4,15 +4,14 @@ import argparse
 from pathlib import Path
 
 import foolbox
-import numpy as np
+import networks
 import torch
 from PIL import Image
+from safetensors.torch import load_file
+from torchvision.transforms import Grayscale, Normalize
+from torchvision.transforms.functional import resize, to_tensor
 
 import robustgate
-from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.models.declarations import declare
-from robustgate.models.isolation.remote_network import RemoteNetwork
-from robustgate.models.preprocess import clean_input, to_batch
 
 HERE = Path(__file__).parent
 BUDGET = 8 / 255
@@ -25,11 +24,18 @@ def main() -> None:
     results = robustgate.evaluate(card, data, images=100, suite=HERE / "attacks.yaml")
     clean = results.to_dataframe().query("condition == 'clean'")
 
-    checkpoint, torch_model, _ = pull_checkpoint(declare(card))
-    photos = (np.asarray(Image.open(data / name).convert("RGB")) for name in clean["image"])
-    images = torch.from_numpy(to_batch([clean_input(p, checkpoint.preprocess) for p in photos]))
+    # The network and its inputs are made here again, so that foolbox owes nothing to robustgate.
+    described = results.provenance.model
+    network = getattr(networks, described.source.rpartition(":")[2])(**described.options)
+    network.load_state_dict(load_file(Path(card).parent / described.weights))
+    preprocess = described.preprocess
+    normalise = Normalize(preprocess.mean[:1], preprocess.std[:1])
+    classifier = torch.nn.Sequential(Grayscale(), normalise, network).eval()
+
+    photos = (Image.open(data / name).convert("RGB") for name in clean["image"])
+    images = torch.stack([to_tensor(resize(photo, list(preprocess.size))) for photo in photos])
     labels = torch.tensor(clean["label"].tolist())
-    model = foolbox.PyTorchModel(RemoteNetwork(torch_model).eval(), (0, 1), "cpu")
+    model = foolbox.PyTorchModel(classifier, (0, 1), "cpu")
     torch.manual_seed(0)
     attack = foolbox.attacks.LinfPGD(rel_stepsize=3 / 40, steps=20)
     *_, broken = attack(model, images, labels, epsilons=BUDGET)

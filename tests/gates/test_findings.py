@@ -98,3 +98,14 @@ def test_a_worst_case_asks_for_more_complete_photos_and_not_for_more_photos():
     (finding,) = judge(*sides, {"metric": "system/worst/top1", "max_drop": 0.02}).findings
     alone = paired_test([1] * 10, [1] * 10, max_drop=0.02)
     assert (finding.images_needed, finding.capped_by) == (alone.images_needed, "system.complete")
+
+
+@pytest.mark.parametrize(
+    "how", [{"precision": "float16"}, {"runtime": "torch"}, {"device": "cuda"}]
+)
+def test_one_model_run_in_another_way_is_judged_on_its_answers(how):
+    whole, harmed, margin = clean(90), clean(60, **how), {"max_drop": 0.05}
+    verdict = judge(harmed, whole, margin)
+    assert verdict.outcome == "regressed"
+    assert not any("same model" in note for note in verdict.notes)
+    assert judge(harmed, harmed, margin, anchor=whole).outcome == "regressed"

@@ -7,7 +7,6 @@ from robustgate.errors import RobustgateError, suggest
 from robustgate.gates.policy import MARGINS, Check, Policy, Reference, Rule, Waiver
 from robustgate.gates.slices import Slice, cut_slices
 from robustgate.results.results import Results
-from robustgate.spec.models import ModelInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +25,14 @@ class Clause:
 
 
 def spell_out(
-    policy: Policy, origin: str, candidate: Results, references: Mapping[Reference, ModelInfo]
+    policy: Policy, origin: str, candidate: Results, references: Mapping[Reference, Results]
 ) -> list[Clause]:
-    """Only the candidate's photos, labels and conditions are read, never its answers."""
+    """Only the photos, labels, conditions and provenance are read, never the answers."""
     fingerprint = candidate.provenance.model.fingerprint
     waivers = [w for w in policy.waivers if w.fingerprint == fingerprint and not w.expired]
     # While the anchor is still the baseline, asking twice would only weaken each test.
-    has_own_anchor = len({model.fingerprint for model in references.values()}) > 1
+    sides = [results.provenance for results in references.values()]
+    has_own_anchor = any(not side.is_same_model(sides[0]) for side in sides)
     clauses, names = [], []
     expanded = policy.expand(candidate.catalogue, origin, has_baseline="baseline" in references)
     for metric, check in expanded:

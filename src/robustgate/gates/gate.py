@@ -29,8 +29,7 @@ def decide(
     for role, results in references.items():
         require_whole(results, role)
         require_paired(candidate, results, role)
-    models = {role: results.provenance.model for role, results in references.items()}
-    clauses = spell_out(policy, origin, candidate, models)
+    clauses = spell_out(policy, origin, candidate, references)
     judge = Judge(candidate, references, sum(clause.is_margin for clause in clauses))
     findings = {clause: judge.finding(clause, policy.confidence) for clause in clauses}
     return conclude(judge, findings, policy, origin)

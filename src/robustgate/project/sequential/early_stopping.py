@@ -26,22 +26,21 @@ class EarlyGate:
         self, evaluation: GrowingEvaluation, policy: Policy, origin: str, *, lenient: bool = False
     ) -> None:
         """If `lenient`, a candidate that is the baseline passes thresholds and the anchor too."""
-        self._evaluation, self._models = evaluation, evaluation.evaluator.models
-        self._roles = [role for role in get_args(Reference) if role in self._models]
+        self._evaluation = evaluation
         self._policy, self._origin = policy, origin
         sliced = any(check.slice for check in policy.checks)
         self._outline = evaluation.outline() if sliced else evaluation.results("candidate")
-        models = {role: self._models[role].info for role in self._roles}
         self._excused = lenient and self._is_candidate("baseline")
         rules = policy.model_copy(update={"waivers": ()}) if self._excused else policy
-        self._clauses = spell_out(rules, origin, self._outline, models)
+        self._clauses = spell_out(rules, origin, self._outline, self._references())
         self._findings = {clause: settled(clause, "inconclusive") for clause in self._clauses}
         self._open = set(self._clauses)
         self._require_measurable()
 
     def run(self) -> Verdict:
+        unchanged = {role for role in get_args(Reference) if self._is_candidate(role)}
         for clause in self._clauses:
-            if self._excused or (clause.is_margin and self._is_candidate(clause.against)):
+            if self._excused or (clause.is_margin and clause.against in unchanged):
                 self._close(clause, settled(clause, "pass"))
         if self._open:  # so that a model at chance is called that, whatever the policy checks
             images = min(FIRST_IMAGES, self._outline.provenance.data.images)
@@ -96,16 +95,16 @@ class EarlyGate:
         return Judge(candidate, references, margins)
 
     def _references(self) -> dict[Reference, Results]:
-        return {role: self._evaluation.results(role) for role in self._roles}
+        roles = (role for role in get_args(Reference) if role in self._evaluation.evaluator.models)
+        return {role: self._evaluation.results(role) for role in roles}
 
     def _close(self, clause: Clause, finding: Finding) -> None:
         self._findings[clause] = finding
         self._open.discard(clause)
 
     def _is_candidate(self, role: Reference) -> bool:
-        """One evaluator runs every model in the same way, so only the models can differ."""
-        other, model = self._models.get(role), self._models["candidate"]
-        return other is not None and other.info.fingerprint == model.info.fingerprint
+        other = self._references().get(role)
+        return other is not None and other.provenance.is_same_model(self._outline.provenance)
 
     def _require_measurable(self) -> None:
         """A white-box check on a model without gradients is better refused before any work."""
