@@ -5,7 +5,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
@@ -47,8 +47,8 @@ class Tar:
 
 
 class Zip:
-    def __init__(self, archive: zipfile.ZipFile, expect: Callable[[list[range]], None]) -> None:
-        self._archive, self._expect = archive, expect
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
 
     def members(self) -> Iterator[Member]:
         for info in self._archive.infolist():
@@ -65,7 +65,8 @@ class Zip:
         by_offset = {info.header_offset: info for info in self._archive.infolist()}
         starts = sorted(by_offset)
         ends = dict(zip(starts, [*starts[1:], self._archive.start_dir], strict=True))
-        self._expect([range(offset, ends[offset]) for offset in offsets])
+        if expect := getattr(self._archive.fp, "expect", None):  # a remote file fetches ahead
+            expect([range(offset, ends[offset]) for offset in offsets])
         for offset in offsets:
             with self._archive.open(by_offset[offset]) as content:
                 yield content
@@ -76,14 +77,11 @@ def is_zip(name: str) -> bool:
 
 
 @contextmanager
-def open_packed(
-    file: IO[bytes], name: str, shown: str, expect: Callable[[list[range]], None] = lambda _: None
-) -> Iterator[Tar | Zip]:
-    """`expect` is told which spans of a zip are about to be read, so that it can fetch ahead."""
+def open_packed(file: IO[bytes], name: str, shown: str) -> Iterator[Tar | Zip]:
     try:
         if is_zip(name):
             with zipfile.ZipFile(file) as zipped:
-                yield Zip(zipped, expect)
+                yield Zip(zipped)
         else:
             with tarfile.open(fileobj=file) as tarred:
                 yield Tar(tarred)

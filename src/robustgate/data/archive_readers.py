@@ -1,46 +1,27 @@
-"""Opening an archive, whether it is on this machine, at its publisher's, or behind a user's URL."""
+"""Opening an archive, on this machine or behind a URL."""
 
 import hashlib
 import io
 import logging
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Protocol, cast
+from typing import IO, cast
 
 from filelock import FileLock
 
 from robustgate.data import size_limits
-from robustgate.data.archive_formats import Tar, Zip, is_zip, open_packed
+from robustgate.data.archive_formats import is_zip
 from robustgate.data.remote_folders import RemoteFolder
 from robustgate.errors import RobustgateError
 from robustgate.progress import show_progress
 from robustgate.storage.cache.writing import is_intact, with_receipt
-from robustgate.storage.downloads import Remote
 from robustgate.storage.files import digest
 
 logger = logging.getLogger(__name__)
 
-Opened = tuple[Tar | Zip, int]  # and the archive's size in bytes
-
 _MEMBERS_AHEAD = 32
-
-
-class ArchiveReader(Protocol):
-    @property
-    def shown(self) -> str: ...
-
-    @property
-    def stamp(self) -> str:
-        """Changes when the file does, without reading gigabytes."""
-
-    def verify(self) -> None:
-        """Called once for each stamp."""
-
-    def open(self) -> AbstractContextManager[Opened]: ...
 
 
 @dataclass(frozen=True)
@@ -49,80 +30,28 @@ class LocalArchive:
     md5: str | None = None
 
     @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
     def shown(self) -> str:
         return str(self.path)
 
     @property
     def stamp(self) -> str:
+        """Changes when the file does, without reading gigabytes."""
         if not self.path.is_file():
             raise RobustgateError(f"{self.path} is missing. Put the archive there.")
         status = self.path.stat()
         return digest(str(self.path.resolve()), status.st_size, status.st_mtime_ns)[:16]
 
     def verify(self) -> None:
+        """Called once for each stamp."""
         if self.md5:
             _require_md5(self.path, self.md5, self.shown)
 
-    def open(self) -> AbstractContextManager[Opened]:
-        return _open_local(self.path, self.path.name, self.shown)
-
-
-@dataclass(frozen=True)
-class PublishedArchive:
-    shown: str  # its URL
-    md5: str
-    path: Path  # of the download
-    offline: bool
-
-    @property
-    def stamp(self) -> str:
-        return digest(self.md5)[:16]
-
-    def verify(self) -> None:
-        """The download is checked when it is opened."""
-
-    def open(self) -> AbstractContextManager[Opened]:
-        return _open_local(self._downloaded, self.shown, self.shown)
-
-    @cached_property
-    def _downloaded(self) -> Path:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{self.path}.lock"):
-            if self.path.exists() and _md5(self.path) == self.md5:
-                return self.path
-            if self.offline:
-                raise RobustgateError(f"{self.shown} is not in the cache. Evaluate it here first.")
-            logger.info("Downloading %s", self.shown)
-            partial = self.path.with_name(f"{self.path.name}.partial")
-            partial.touch()
-            try:
-                self._complete(partial)
-            except FileNotFoundError:
-                raise RobustgateError(
-                    f"There is nothing at {self.shown} (HTTP 404). Check the address, or point "
-                    "the source to a local copy or a mirror."
-                ) from None
-            try:
-                _require_md5(partial, self.md5, self.shown)
-                return partial.replace(self.path)
-            finally:
-                partial.unlink(missing_ok=True)  # resuming from wrong bytes could never succeed
-
-    def _complete(self, partial: Path) -> None:
-        """Resumes after every cut, for as long as each attempt gets further."""
-        remote = Remote(self.shown)
-        size = remote.size()
-        with show_progress(self.path.name, (size or 0) - partial.stat().st_size) as advance:
-            while size is None or partial.stat().st_size < size:
-                before = partial.stat().st_size
-                try:
-                    remote.download(partial, advance=advance, resume=size is not None)
-                    return
-                except RobustgateError as error:
-                    if partial.stat().st_size <= before:
-                        raise RobustgateError(
-                            f"{error} It will resume from {partial.stat().st_size:,} bytes."
-                        ) from None
+    def open(self) -> IO[bytes]:
+        return self.path.open("rb")
 
 
 @dataclass(frozen=True)
@@ -131,6 +60,8 @@ class RemoteArchive:
 
     remote: RemoteFolder
     name: str
+    md5: str | None = None  # of a published archive, which therefore never changes
+    path: Path | None = None  # for that one's download
 
     @property
     def shown(self) -> str:
@@ -138,22 +69,69 @@ class RemoteArchive:
 
     @cached_property
     def stamp(self) -> str:
+        if self.md5:
+            return digest(self.md5)[:16]
         stamp = self.remote.remembered(self.name, lambda: self.remote.stamp(self.name))
         if stamp is None:
             raise RobustgateError(f"There is no archive at {self.shown}. Check it.")
         return stamp
 
     def verify(self) -> None:
-        """No checksum is known."""
+        """A download is checked when it is opened."""
 
-    def open(self) -> AbstractContextManager[Opened]:
-        whole = self.remote.home(self.name) / f"{self.stamp}.whole"
-        if not is_intact(whole):
-            size = self.remote.size(self.name)
-            if size and is_zip(self.name) and self._serves_ranges(size):
-                return self._open_in_place(size)
-            self._download(whole, size)
-        return _open_local(whole, self.name, self.shown)
+    def open(self) -> IO[bytes]:
+        if self._copy:
+            return self._copy.open("rb")
+        return cast(IO[bytes], _RangeReader(self.remote, self.name, self._size))
+
+    @cached_property
+    def _copy(self) -> Path | None:
+        """All of it, in the cache. None where it can be read in place."""
+        path = self.path or self.remote.home(self.name) / f"{self.stamp}.whole"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.path or path.with_name('whole')}.lock"):
+            if path.exists() and (_md5(path) == self.md5 if self.md5 else is_intact(path)):
+                return path
+            if (
+                self._size
+                and not self.md5
+                and is_zip(self.name)
+                and self._serves_ranges(self._size)
+            ):
+                return None
+            for outdated in path.parent.glob("*.whole*"):
+                outdated.unlink()
+            logger.info("Downloading all of %s", self.shown)
+            self._download(path)
+        return path
+
+    @cached_property
+    def _size(self) -> int:
+        """0 if the server does not say."""
+        try:
+            return int(self.remote.request(self.name, self.remote.fs.info)["size"] or 0)
+        except FileNotFoundError:
+            raise RobustgateError(
+                f"There is no archive at {self.shown} (404). Check the address, or point the "
+                "source to a local copy or a mirror."
+            ) from None
+
+    def _download(self, path: Path) -> None:
+        """It resumes only where a checksum will show that the parts belong together."""
+        part = path.with_name(f"{path.name}.partial")
+        have = part.stat().st_size if part.exists() else 0
+        with show_progress(self.name, self._size - have) as advance:
+            limit = size_limits.MAX_TOTAL_BYTES
+            if not self.md5:
+                with with_receipt(path) as part:
+                    self.remote.download(part, self.name, limit=limit, advance=advance)
+                return
+            self.remote.download(part, self.name, advance=advance, resume=have < self._size)
+        try:
+            _require_md5(part, self.md5, self.shown)
+            part.replace(path)
+        finally:
+            part.unlink(missing_ok=True)  # resuming from wrong bytes could never succeed
 
     def _serves_ranges(self, size: int) -> bool:
         def last_byte(address: str) -> bool:
@@ -165,24 +143,6 @@ class RemoteArchive:
                     return False
 
         return not self.remote.is_web or self.remote.request(self.name, last_byte)
-
-    @contextmanager
-    def _open_in_place(self, size: int) -> Iterator[Opened]:
-        file = _Ranges(self.remote, self.name, size)
-        with open_packed(cast(IO[bytes], file), self.name, self.shown, file.expect) as packed:
-            yield packed, size
-
-    def _download(self, whole: Path, size: int | None) -> None:
-        whole.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(whole.with_name("whole.lock")):
-            if is_intact(whole):
-                return
-            for earlier in whole.parent.glob("*.whole*"):
-                earlier.unlink()
-            logger.info("Downloading all of %s, which cannot be read in parts", self.shown)
-            limit = size_limits.MAX_TOTAL_BYTES
-            with show_progress(self.name, size or 0) as advance, with_receipt(whole) as partial:
-                self.remote.download(partial, self.name, limit=limit, advance=advance)
 
 
 def _md5(path: Path) -> str:
@@ -200,13 +160,7 @@ def _require_md5(path: Path, expected: str, origin: str) -> None:
         )
 
 
-@contextmanager
-def _open_local(path: Path, name: str, shown: str) -> Iterator[Opened]:
-    with path.open("rb") as file, open_packed(file, name, shown) as packed:
-        yield packed, path.stat().st_size
-
-
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     """A remote file that fetches expected spans many at a time, and nothing between them."""
 
     def __init__(self, remote: RemoteFolder, name: str, size: int) -> None:

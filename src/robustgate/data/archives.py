@@ -1,35 +1,38 @@
 """Photos in archives. Only the files asked for are unpacked, and only into the cache."""
 
 import json
+import os
 import posixpath
 import shutil
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from robustgate.data import size_limits
-from robustgate.data.archive_formats import Member
-from robustgate.data.archive_readers import ArchiveReader
+from robustgate.data.archive_formats import Member, Tar, Zip, open_packed
+from robustgate.data.archive_readers import LocalArchive, RemoteArchive
 from robustgate.data.folders import PHOTOS, has_suffix, is_hidden, storable
 from robustgate.data.label_files import LABEL_SUFFIXES
+from robustgate.data.remote_folders import CachedFiles
 from robustgate.errors import RobustgateError
 from robustgate.progress import show_progress
 from robustgate.storage.cache.writing import is_intact, with_receipt
 
 # From the names in an archive to {path in the source: name in the archive}.
-Layout = Callable[[list[str]], dict[str, str]]
+ArchiveLayout = Callable[[list[str]], dict[str, str]]
 
 _KEPT = PHOTOS | LABEL_SUFFIXES
 
 
 @dataclass(frozen=True)
 class Archive:
-    file: ArchiveReader
+    file: LocalArchive | RemoteArchive
     home: Path  # its index is kept here
-    layout: Layout
+    layout: ArchiveLayout
 
     @cached_property
     def members(self) -> dict[str, str]:
@@ -50,13 +53,22 @@ class Archive:
             return
         with (
             show_progress(f"Unpacking {self.file.shown}", len(wanted)) as advance,
-            self.file.open() as (packed, _),
+            self._open() as (packed, _),
         ):
             contents = packed.contents([offset for offset, _ in wanted])
             for content, (_, path) in zip(contents, wanted, strict=True):
                 with with_receipt(root / path) as partial, partial.open("wb") as file:
                     shutil.copyfileobj(content, file)
                 advance(1)
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Tar | Zip, int]]:
+        """With its size in bytes."""
+        with self.file.open() as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            with open_packed(file, self.file.name, self.file.shown) as packed:
+                yield packed, size
 
     def _name_of(self, path: str) -> str | None:
         return self.members.get(path) or self._spellings.get(unicodedata.normalize("NFC", path))
@@ -73,7 +85,7 @@ class Archive:
         index = self.home / f"{self.file.stamp}.index.json"
         if not is_intact(index):
             self.file.verify()
-            with self.file.open() as (packed, size):
+            with self._open() as (packed, size):
                 found = dict(_checked(packed.members(), size, self.file.shown))
             with with_receipt(index) as partial:
                 partial.write_bytes(json.dumps(found).encode())
@@ -82,22 +94,23 @@ class Archive:
 
 
 @dataclass(frozen=True)
-class Archives:
+class Archives(CachedFiles):
     """One or more archives, seen as a folder. `holding` says which has a given path."""
 
     root: Path
     holding: Callable[[str], Archive]
+    can_change: bool = False  # otherwise the root is named after their checksums or stamps
+    offline: bool = False
 
     def paths(self, under: str = "") -> list[str]:
         members = self.holding(under).members
         return sorted(p for p in members if p.startswith(under) and has_suffix(p, PHOTOS))
 
-    def fetch(self, paths: Collection[str]) -> None:
-        self.copy([path for path in paths if not (self.root / path).exists()])
-
     def refresh(self, paths: Collection[str]) -> None:
-        """The root is named after the archives' checksums or stamps, so only damage outdates."""
-        self.copy([path for path in paths if not is_intact(self.root / path)])
+        if self.can_change:
+            super().refresh(paths)
+        else:
+            self.copy([path for path in paths if not is_intact(self.root / path)])
 
     def stamps(self, paths: Collection[str]) -> dict[str, str]:
         return {p: archive.file.stamp for p in paths if (archive := self.holding(p)).has(p)}

@@ -12,10 +12,10 @@ from urllib.request import url2pathname
 
 from robustgate.data.archive_formats import ARCHIVE_SUFFIXES
 from robustgate.data.archive_layouts import own_label_file, part_of_archive, whole_archive
-from robustgate.data.archive_readers import ArchiveReader, LocalArchive, RemoteArchive
+from robustgate.data.archive_readers import LocalArchive, RemoteArchive
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import Files, Folder
-from robustgate.data.remote_folders import CachedCopies, RemoteFolder
+from robustgate.data.remote_folders import RemoteFolder
 from robustgate.errors import RobustgateError
 from robustgate.spec.config import as_path
 from robustgate.spec.urls import is_url
@@ -39,7 +39,7 @@ class Url(NamedTuple):
         return unquote(part) if self.address.lower().startswith("http") else part
 
 
-Location = Path | Url
+PathOrUrl = Path | Url
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class LabelFile:
 FilesAndLabels = tuple[Files, Callable[[], LabelFile | None]]
 
 
-def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> Location:
+def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> PathOrUrl:
     """A relative path starts from `root`, or from `elsewhere` if it is missing there."""
     if text.lower().startswith("file://"):
         literal = Path(re.sub("(?i)^file://(localhost)?", "", text))
@@ -79,16 +79,16 @@ def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> Loca
     return root / path
 
 
-def exists(location: Location) -> bool:
+def exists(location: PathOrUrl) -> bool:
     """A URL is only tried when it is needed."""
     return isinstance(location, Url) or location.exists() or _packed(location) is not None
 
 
-def open_photos(location: Location) -> FilesAndLabels:
+def open_photos(location: PathOrUrl) -> FilesAndLabels:
     if packed := _packed(location):
         return _open_archive(*packed)
     if isinstance(location, Url):
-        return CachedCopies(RemoteFolder(*location), location.offline), lambda: None
+        return RemoteFolder(*location), lambda: None
     if location.is_file():
         raise RobustgateError(
             f"{location} is not a folder, a zip or tar archive, or a label file (.csv, .tsv or "
@@ -97,7 +97,7 @@ def open_photos(location: Location) -> FilesAndLabels:
     return Folder(location), lambda: None
 
 
-def open_label_file(location: Location) -> LabelFile:
+def open_label_file(location: PathOrUrl) -> LabelFile:
     packed = _packed(location)
     if packed and packed[1]:
         return LabelFile(_open_archive(*packed)[0], posixpath.basename(packed[1]), str(location))
@@ -105,10 +105,10 @@ def open_label_file(location: Location) -> LabelFile:
         return LabelFile(Folder(location.parent), location.name, str(location))
     address, _, name = location.address.rpartition("/")
     folder = RemoteFolder(f"{address}/", location.query, location.offline)
-    return LabelFile(CachedCopies(folder, location.offline), location.unquoted(name), str(location))
+    return LabelFile(folder, location.unquoted(name), str(location))
 
 
-def _packed(location: Location) -> tuple[ArchiveReader, str] | None:
+def _packed(location: PathOrUrl) -> tuple[LocalArchive | RemoteArchive, str] | None:
     """The archive that the location is or leads into, and the path inside it."""
     if isinstance(location, Url):
         match = _ARCHIVE_URL.fullmatch(location.address)
@@ -123,17 +123,13 @@ def _packed(location: Location) -> tuple[ArchiveReader, str] | None:
     return None
 
 
-def _open_archive(file: ArchiveReader, inner: str) -> FilesAndLabels:
-    if isinstance(file, RemoteArchive):
-        home = file.remote.home(file.name)
-    else:
-        home = cache_entry("data", f"archive-{file.stamp}")
+def _open_archive(file: LocalArchive | RemoteArchive, inner: str) -> FilesAndLabels:
+    remote = file.remote if isinstance(file, RemoteArchive) else None
+    home = remote.home(file.name) if remote else cache_entry("data", f"archive-{file.stamp}")
     layout = partial(part_of_archive, inner=inner) if inner else whole_archive
     archive = Archive(file, home, partial(layout, shown=file.shown))
-    unpacked = Archives(home / f"files-{digest(inner)[:8]}", lambda _: archive)
-    files: Files = unpacked
-    if isinstance(file, RemoteArchive):
-        files = CachedCopies(unpacked, file.remote.offline)
+    root, offline = home / f"files-{digest(inner)[:8]}", bool(remote and remote.offline)
+    files = Archives(root, lambda _: archive, can_change=remote is not None, offline=offline)
 
     def own_labels() -> LabelFile | None:
         name = own_label_file(archive.members, file.shown)

@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from robustgate.data.archive_formats import ARCHIVE_SUFFIXES
-from robustgate.data.archive_readers import LocalArchive, PublishedArchive
+from robustgate.data.archive_readers import LocalArchive, RemoteArchive
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import PHOTOS, Folder, has_suffix
+from robustgate.data.remote_folders import RemoteFolder
 from robustgate.errors import RobustgateError, suggest
 from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.files import digest
@@ -101,29 +103,25 @@ def open_published(
             "since the source is written into results. Or download it, and give its path."
         )
     first = next(iter(known.md5s))
-    locations: Mapping[str, Path | str]
+    place, names = where or known.url, {archive: archive for archive in known.md5s}
     if str(where).lower().endswith(ARCHIVE_SUFFIXES):
-        if len(known.md5s) > 1:
+        if len(names) > 1:
             raise RobustgateError(f"{name} has several archives. Give the folder that holds them.")
-        locations = {first: where}
-        if Path(where).name in checksums:
-            checksums = {first: checksums[Path(where).name]}
-    elif isinstance(where, Path):
-        locations = {archive: where / archive for archive in known.md5s}
-    else:
-        locations = {tar: f"{(where or known.url).rstrip('/')}/{tar}" for tar in known.md5s}
-
+        names[first] = Path(where).name
+        place = where.parent if isinstance(where, Path) else where.rpartition("/")[0]
+        checksums = {first if tar == names[first] else tar: md5 for tar, md5 in checksums.items()}
     if unknown := sorted(checksums.keys() - known.md5s.keys()):
         raise RobustgateError(f"{name} has no '{unknown[0]}'. {suggest(unknown[0], known.md5s)}")
     md5s = {archive: checksums.get(archive, md5).lower() for archive, md5 in known.md5s.items()}
     home = cache_entry("data", f"{name}-{digest(md5s)[:16]}")
-    files = {
-        tar: LocalArchive(at, md5s[tar])
-        if isinstance(at, Path)
-        else PublishedArchive(at, md5s[tar], home / tar, offline)
-        for tar, at in locations.items()
-    }
-    archives = {tar: Archive(file, home, known.layout) for tar, file in files.items()}
+
+    def file(tar: str) -> LocalArchive | RemoteArchive:
+        if isinstance(place, Path):
+            return LocalArchive(place / names[tar], md5s[tar])
+        folder = RemoteFolder(place, "", offline)
+        return RemoteArchive(folder, unquote(names[tar]), md5s[tar], home / tar)
+
+    archives = {tar: Archive(file(tar), home, known.layout) for tar in names}
     return Archives(home / "files", lambda p: archives[known.archives.get(p.split("/")[0], first)])
 
 

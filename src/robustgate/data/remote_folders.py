@@ -4,13 +4,13 @@ import json
 import posixpath
 import re
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
@@ -40,10 +40,46 @@ class UnlistableError(RobustgateError):
     """The folder will not say what is in it, though its files may still be served."""
 
 
-class RemoteFolder(Remote):
+class CachedFiles(ABC):
+    """Copies in the cache. Only `refresh` asks about those, so later stages need no network."""
+
+    root: Path
+    offline: bool
+
+    @abstractmethod
+    def stamps(self, paths: Collection[str]) -> dict[str, str]:
+        """For each original that exists, a text that changes when it does."""
+
+    @abstractmethod
+    def copy(self, paths: Collection[str]) -> None: ...
+
+    def fetch(self, paths: Collection[str]) -> None:
+        if missing := [path for path in paths if not (self.root / path).exists()]:
+            self.refresh(missing)
+
+    def refresh(self, paths: Collection[str]) -> None:
+        if self.offline and all((self.root / path).exists() for path in paths):
+            return
+        current = self.stamps(paths)
+        record = self.root.with_suffix(".stamps.json")
+        record.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(record.with_suffix(".lock")):
+            held: dict[str, str] = {}
+            with suppress(FileNotFoundError, ValueError, TypeError):  # if damaged, all is outdated
+                held = dict(json.loads(record.read_bytes()))
+            # Outdated copies go first, so that after a kill no file has another version's stamp.
+            for path in paths:
+                if path not in current or held.get(path) != current[path]:
+                    (self.root / path).unlink(missing_ok=True)
+            write_json(record, held | current)
+            if missing := [path for path in current if not is_intact(self.root / path)]:
+                self.copy(missing)
+
+
+class RemoteFolder(Remote, CachedFiles):
     def __init__(self, address: str, query: str, offline: bool) -> None:
         super().__init__(f"{address.removesuffix('/')}/{query}")
-        self.offline = offline
+        self.root, self.offline = self.home() / "files", offline
 
     def with_secrets(self) -> str:
         if self.offline:
@@ -53,10 +89,6 @@ class RemoteFolder(Remote):
     def home(self, path: str = "") -> Path:
         """Where copies are kept. It does not depend on credentials, which come and go."""
         return cache_entry("data", f"remote-{digest(self.shown(path))[:16]}")
-
-    @property
-    def root(self) -> Path:
-        return self.home() / "files"
 
     def remembered(self, question: str, ask: Callable[[], T]) -> T:
         """What `ask` gives; or offline, what it gave the last time."""
@@ -145,53 +177,3 @@ class RemoteFolder(Remote):
         parent, name = posixpath.split(posixpath.normpath(address))
         is_child = parent.strip("/") == (base + folder).strip("/") and "\\" not in name
         return name if is_child else None
-
-
-class Originals(Protocol):
-    """A remote folder, or the files in a remote archive."""
-
-    @property
-    def root(self) -> Path: ...
-
-    def paths(self, under: str = "") -> list[str]: ...
-
-    def stamps(self, paths: Collection[str]) -> dict[str, str]: ...
-
-    def copy(self, paths: Collection[str]) -> None: ...
-
-
-@dataclass(frozen=True)
-class CachedCopies:
-    """Only `refresh` asks about files that are here, so later stages need no network."""
-
-    originals: Originals
-    offline: bool
-
-    @property
-    def root(self) -> Path:
-        return self.originals.root
-
-    def paths(self, under: str = "") -> list[str]:
-        return self.originals.paths(under)
-
-    def fetch(self, paths: Collection[str]) -> None:
-        if missing := [path for path in paths if not (self.root / path).exists()]:
-            self.refresh(missing)
-
-    def refresh(self, paths: Collection[str]) -> None:
-        if self.offline and all((self.root / path).exists() for path in paths):
-            return
-        current = self.originals.stamps(paths)
-        record = self.root.with_suffix(".stamps.json")
-        record.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(record.with_suffix(".lock")):
-            held: dict[str, str] = {}
-            with suppress(FileNotFoundError, ValueError, TypeError):  # if damaged, all is outdated
-                held = dict(json.loads(record.read_bytes()))
-            # Outdated copies go first, so that after a kill no file has another version's stamp.
-            for path in paths:
-                if path not in current or held.get(path) != current[path]:
-                    (self.root / path).unlink(missing_ok=True)
-            write_json(record, held | current)
-            if missing := [path for path in current if not is_intact(self.root / path)]:
-                self.originals.copy(missing)

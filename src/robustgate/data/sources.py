@@ -18,7 +18,7 @@ from robustgate.data.imagenet_labels import find_label_file, read_labels
 from robustgate.data.label_files import LABEL_SUFFIXES, Listed, read_label_file
 from robustgate.data.locations import (
     LabelFile,
-    Location,
+    PathOrUrl,
     exists,
     locate,
     open_label_file,
@@ -115,10 +115,10 @@ class SourceRequest(NamedTuple):
     text: str  # all of it, without credentials
     name: str | None
     location: str  # what follows `NAME:`
-    find: Callable[[str], Location]
+    find: Callable[[str], PathOrUrl]
     offline: bool
 
-    def existing(self, location: Location) -> Location:
+    def existing(self, location: PathOrUrl) -> PathOrUrl:
         if not exists(location):
             name = nearest(self.text, NAMED_SOURCES)
             hint = f" Did you mean '{name}'?" if name else ""
@@ -161,7 +161,7 @@ def open_source(
 
 def _photos_and_labels(
     request: SourceRequest, *, any_suffix: bool = False
-) -> tuple[Location | None, Location | None]:
+) -> tuple[PathOrUrl | None, PathOrUrl | None]:
     """Split `PHOTOS,LABEL_FILE`, of which either may come alone. Paths can have commas too."""
 
     def is_label_file(part: str) -> bool:

@@ -47,7 +47,7 @@ class Remote:
         advance: Advance = lambda _: None,
         resume: bool = False,
     ) -> None:
-        """With `resume`, which needs HTTP, only what `target` lacks is asked for."""
+        """With `resume`, which needs HTTP, it adds to `target` while each attempt gets further."""
         from fsspec.callbacks import Callback
 
         done = 0
@@ -76,10 +76,17 @@ class Remote:
                 options = {"headers": rest, "raise_for_status": on_answer}
                 self.fs.get_file(address, file, callback=callback, **options)
 
-        self.request(path, get)
-
-    def size(self, path: str = "") -> int | None:
-        return self.request(path, lambda address: self.fs.info(address)["size"] or None)
+        while True:
+            before = target.stat().st_size if resume and target.exists() else 0
+            try:
+                return self.request(path, get)
+            except RobustgateError as error:
+                if not resume:
+                    raise
+                if target.stat().st_size <= before:
+                    raise RobustgateError(
+                        f"{error} It will resume from {before:,} bytes."
+                    ) from None
 
     def request(self, path: str, call: Callable[[str], T]) -> T:
         """`call` gets the path's address in `fs`. The cloud backends try again by themselves."""

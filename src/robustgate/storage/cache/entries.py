@@ -22,7 +22,7 @@ _OURS = re.compile(r"([0-9a-f]{64}|\w+-[0-9a-f]{16}|[0-9a-f]{32})(\..*)?|\w{8}\.
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """A file or a folder, which is kept or removed whole."""
 
     kind: str
@@ -36,7 +36,7 @@ class Entry:
         return self.path.suffix == ".partial"
 
 
-def list_entries(home: Path) -> list[Entry]:
+def list_entries(home: Path) -> list[CacheEntry]:
     """Least recently used first."""
     entries = []
     for kind in KINDS:
@@ -45,7 +45,7 @@ def list_entries(home: Path) -> list[Entry]:
             if _OURS.fullmatch(found.name) and not found.name.endswith(".lock"):
                 with suppress(FileNotFoundError):  # another job has renamed or removed it
                     used = found.stat(follow_symlinks=False).st_mtime_ns
-                    entries.append(Entry(kind, Path(found.path), _size(found), used))
+                    entries.append(CacheEntry(kind, Path(found.path), _size(found), used))
     return sorted(entries, key=lambda entry: entry.used)
 
 

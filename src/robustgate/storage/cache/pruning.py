@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from robustgate.storage.cache.entries import Entry, list_entries
+from robustgate.storage.cache.entries import CacheEntry, list_entries
 from robustgate.storage.cache.in_use import entries_lock, in_use_since, job
 from robustgate.storage.cache.sizes import LIMIT, cache_limit, show_size
 from robustgate.storage.files import cache_home
@@ -58,7 +58,7 @@ def within_limit(*, grace_seconds: int = 0) -> Iterator[None]:
         )
 
 
-def _remove(entry: Entry, home: Path) -> bool:
+def _remove(entry: CacheEntry, home: Path) -> bool:
     """A folder is moved aside first, so that half of one is never taken for an entry."""
     aside = entry.path.with_name(f"{uuid.uuid4().hex}.partial")
     with entries_lock(home):
