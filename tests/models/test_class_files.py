@@ -91,6 +91,7 @@ def test_quotes_keep_a_number_in_its_name(tmp_path):
         ("names.csv", "0,cat\n1,dog\nbird", "'bird' lacks a number or a name"),
         ("names.csv", "0,n01,cat\n1,n02,dog", "2 columns that could be the names"),
         ("names.csv", "id,name\n0,cat, tabby\n1,dog", "quotes around a name"),
+        ("names.csv", "cat, tabby,0\ndog,1", "quotes around a name"),
         ("names.txt", "café\ncafe\N{COMBINING ACUTE ACCENT}", "'café' 2 times"),
         ("names.json", PLAIN, "not a JSON class list"),
         ("names.json", '{"0": ["n01440764", "tench"], "1": []}', "should be a list of names"),

@@ -92,12 +92,7 @@ class RemoteArchive:
         with FileLock(f"{self.path or path.with_name('whole')}.lock"):
             if path.exists() and (_md5(path) == self.md5 if self.md5 else is_intact(path)):
                 return path
-            if (
-                self._size
-                and not self.md5
-                and is_zip(self.name)
-                and self._serves_ranges(self._size)
-            ):
+            if not self.md5 and is_zip(self.name) and self._size and self._serves_ranges():
                 return None
             for outdated in path.parent.glob("*.whole*"):
                 outdated.unlink()
@@ -121,8 +116,8 @@ class RemoteArchive:
         part = path.with_name(f"{path.name}.partial")
         have = part.stat().st_size if part.exists() else 0
         with show_progress(self.name, self._size - have) as advance:
-            limit = size_limits.MAX_TOTAL_BYTES
             if not self.md5:
+                limit = size_limits.MAX_TOTAL_BYTES
                 with with_receipt(path) as part:
                     self.remote.download(part, self.name, limit=limit, advance=advance)
                 return
@@ -133,10 +128,10 @@ class RemoteArchive:
         finally:
             part.unlink(missing_ok=True)  # resuming from wrong bytes could never succeed
 
-    def _serves_ranges(self, size: int) -> bool:
+    def _serves_ranges(self) -> bool:
         def last_byte(address: str) -> bool:
-            with self.remote.fs.open(address, size=size, cache_type="none") as file:
-                file.seek(size - 1)
+            with self.remote.fs.open(address, size=self._size, cache_type="none") as file:
+                file.seek(self._size - 1)
                 try:
                     return len(file.read(1)) == 1
                 except ValueError:  # how fsspec says that the server began sending it all

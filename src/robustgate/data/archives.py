@@ -46,9 +46,8 @@ class Archive:
         """Paths that the archive lacks stay missing, for the caller to report."""
         if outside := [path for path in paths if not (root / path).is_relative_to(root)]:
             raise RobustgateError(f"In {self.file.shown}, {outside[0]!r} names a drive. Rename it.")
-        wanted = sorted(
-            (self._offsets[name], path) for path in paths if (name := self._name_of(path))
-        )
+        names = {path: self._name_of(path) for path in paths}
+        wanted = sorted((self._offsets[name], path) for path, name in names.items() if name)
         if not wanted:
             return
         with (
@@ -113,7 +112,7 @@ class Archives(CachedFiles):
             self.copy([path for path in paths if not is_intact(self.root / path)])
 
     def stamps(self, paths: Collection[str]) -> dict[str, str]:
-        return {p: archive.file.stamp for p in paths if (archive := self.holding(p)).has(p)}
+        return {p: self.holding(p).file.stamp for p in paths if self.holding(p).has(p)}
 
     def copy(self, paths: Collection[str]) -> None:
         by_archive: defaultdict[Archive, list[str]] = defaultdict(list)

@@ -58,7 +58,8 @@ def _from_text(path: Path, shown: str) -> dict[str, str]:
     if len(column) > len(named):
         if not column[0].isdecimal():
             return _by_line(column)
-        if not (meta := path.with_name("meta.mat")).is_file():
+        meta = path.with_name("meta.mat")
+        if not meta.is_file():
             raise RobustgateError(
                 f"{shown} has the ILSVRC ids, which are not a model's class indices. Put the "
                 "devkit's meta.mat beside it, or use ILSVRC2012_devkit_t12.tar.gz."

@@ -74,12 +74,14 @@ def pull_manifest(
     by_hash: dict[str, Photo] = {}
     duplicates: list[Duplicate] = []
     skipped: list[Skipped] = []
-    while waiting and (short := wanted - len(by_hash)):
+    while waiting and len(by_hash) < wanted:
+        short = wanted - len(by_hash)
         taken, waiting = waiting[:short], waiting[short:]
         photos, bad = pull_photos(source, taken, decode=decode, skip_unreadable=skip_unreadable)
         skipped += bad
         for photo in photos:
-            if (first := by_hash.setdefault(photo.sha256, photo)) is not photo:
+            first = by_hash.setdefault(photo.sha256, photo)
+            if first is not photo:
                 duplicates.append(Duplicate(path=photo.path, of=first.path))
     if not by_hash:
         raise unusable(source, skipped, "That leaves none. Restore them", of=len(skipped))
@@ -115,10 +117,11 @@ def pull_photos(
 def unusable(source: Source, bad: Sequence[Skipped], remedy: str, of: int) -> RobustgateError:
     """`of` is the number of files that were tried."""
     is_absent = len(bad) == of and not any((source.files.root / f.path).exists() for f in bad)
-    if is_absent and (labels := source.label_file):
+    if is_absent and source.label_file:
         return RobustgateError(
-            f"The photos that {labels.shown} lists are not there, such as {bad[0].path}. Paths "
-            "start from its own folder; to name another, or an archive, write PHOTOS,LABEL_FILE."
+            f"The photos that {source.label_file.shown} lists are not there, such as "
+            f"{bad[0].path}. Paths start from its own folder; to name another, or an archive, "
+            "write PHOTOS,LABEL_FILE."
         )
     faults = sorted(f"\n{file.path}: {file.fault}" for file in bad)
     return RobustgateError(

@@ -16,6 +16,7 @@ _NUMBER_FIRST = re.compile(r'(\d+|"\d+") *[ :]\s*(?![^\w\s]+\s)([^\s;|,].*)')
 _NUMBER_LAST = re.compile(r'(?!\d+ *,)([^\t;|]+?)\s*:\s*(\d+|"\d+")')
 _NUMBER_HEADINGS = ("id", "index", "idx", "classid", "classindex", "labelid", "number", "label")
 _NAME_HEADINGS = ("name", "classname", "labelname", "displayname", "class", "label", "category")
+_IF_SEPARATORS = "Put quotes around a name that has a separator in it."
 _IF_NOT_NUMBERED = "If the numbers are part of the names, put each name in quotes."
 
 
@@ -56,6 +57,8 @@ def _by_number(rows: Sequence[list[str]], path: Path) -> list[object] | None:
     """None unless a column numbers the rows. What stands above those is a title or a header."""
     width = max(map(len, rows), default=0)
     numbering = [column for column in range(width) if _counts_rows(rows, column)]
+    if not numbering and _counts_rows(rows, -1):
+        raise RobustgateError(f"{path} has rows of different lengths. {_IF_SEPARATORS}")
     if not numbering:
         return None
     start = min(_numbers(rows, numbering[0]))
@@ -98,7 +101,7 @@ def _name_column(header: list[str], body: Sequence[list[str]], number: int, path
     if headed is None:
         raise RobustgateError(
             f"{path} has {len(words)} columns that could be the names. Start it with a header "
-            "that calls one name, and put quotes around a name that has a separator in it."
+            f"that calls one of them name. {_IF_SEPARATORS}"
         )
     return words[headed]
 

@@ -19,7 +19,6 @@ from robustgate.storage.files import sha256_of
 logger = logging.getLogger(__name__)
 
 _HUB_FILE = re.compile(r"hf://(?:models/)?([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)")
-_SILENCE_SECONDS = 60
 
 
 def named_weights(declared: Declaration) -> Path | None:

@@ -47,7 +47,8 @@ def ready_to_open(url: str) -> str:
     """With each `$NAME` replaced, and the user and password quoted as a URL needs them."""
 
     def value(match: re.Match[str]) -> str:
-        if not (found := os.environ.get(match[1])):
+        found = os.environ.get(match[1])
+        if not found:
             raise RobustgateError(
                 f"{hide_credentials(url)} needs the environment variable {match[1]}. Set it."
             )

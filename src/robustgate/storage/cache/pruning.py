@@ -24,7 +24,8 @@ class Pruned(NamedTuple):
 
 def prune(home: Path, limit: int | None, *, grace_seconds: int = 0) -> Pruned:
     """`grace_seconds` also spares what was used that long before the oldest running job began."""
-    if not (entries := list_entries(home)):
+    entries = list_entries(home)
+    if not entries:
         return Pruned(0, 0, 0)
     since = in_use_since(home)  # after the listing: a later job's claim shows as a change of time
     left = total = sum(entry.size for entry in entries)

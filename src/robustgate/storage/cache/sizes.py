@@ -19,7 +19,8 @@ def cache_limit() -> int | None:
 def parse_size(text: str, origin: str) -> int:
     if text == "0":
         return 0
-    if not (match := _SIZE.fullmatch(text)):
+    match = _SIZE.fullmatch(text)
+    if not match:
         raise RobustgateError(f"{origin} is '{text}'. Write a size with its unit, such as 20GB.")
     power = " kmgt".index((match[2] or " ").lower())
     return round(float(match[1]) * int((1024 if match[3] else 1000) ** power))
