@@ -1,14 +1,17 @@
 """A bundle gives the same model again, after its project has gone and it has been moved."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from robustgate.models import export
-from robustgate.models.bundle import write_bundle
+from robustgate.models.bundle import read_twin, write_bundle, write_twin
+from robustgate.models.declarations import declare
+from robustgate.models.model import load_model, load_torch_model
 from robustgate.models.predictor import Predictor
-from tests.models.support import IMAGES, PREPROCESS, exported, rebuilt
+from tests.models.support import IMAGES, PREPROCESS, exported, rebuilt, value_of, write_factory
 from tests.support import refused, write, write_colour_onnx
 
 FACTORY = """
@@ -83,3 +86,32 @@ def test_a_bare_onnx_file_stays_bare(project, tmp_path, more):
     write(original.onnx, "damaged")
     with refused("not the file that was evaluated"):
         write_bundle(original, tmp_path / "other")
+
+
+def test_a_package_brings_only_the_modules_that_were_loaded(project, tmp_path):
+    write_factory(project, "from shop.values import VALUE\nbuild = lambda: Constant(VALUE)")
+    for name in ("__init__", "values", "passwords"):
+        write(project / f"src/shop/{name}.py", "VALUE = 2")
+    original = load_torch_model("card.yaml")
+    write_twin(original, tmp_path / "twin")
+    code = {path.relative_to(tmp_path / "twin") for path in tmp_path.glob("twin/**/*.py")}
+    assert code == set(map(Path, ["net.py", "shop/__init__.py", "shop/values.py"]))
+    assert read_twin(tmp_path / "twin").sha256 == original.sha256
+
+
+def test_a_copy_that_quietly_does_without_a_file_is_refused(project, tmp_path):
+    write_factory(project, "build = lambda: Constant(Path('tuned.txt').exists())")
+    write(project / "tuned.txt", "")
+    with refused("other outputs or gradients", "do without tuned.txt"):
+        write_twin(load_torch_model("card.yaml"), tmp_path / "twin")
+
+
+def test_a_stored_baseline_takes_nothing_from_the_present_project(project, tmp_path):
+    write_factory(project, "build = lambda: Constant(read('v.txt'))")
+    write(project / "v.txt", "1")
+    original = exported("card.yaml")
+    card = write_bundle(original, tmp_path / "bundle")
+    stored = load_model(declare(str(card)).model_copy(update={"label": "classifier v1"}))
+    assert stored.info.fingerprint == original.info.fingerprint
+    with refused("FileNotFoundError", "v.txt"):
+        value_of(stored.torch)

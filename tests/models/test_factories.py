@@ -219,3 +219,12 @@ def test_a_module_that_a_library_would_replace_is_refused(tmp_path):
     edit(tmp_path / "card.yaml", "python:net", "python:numpy")
     with refused("Python would take numpy from", "Rename yours"):
         load(tmp_path)
+
+
+def test_the_cards_weights_are_not_among_the_files_that_the_factory_read(tmp_path):
+    code = "build = lambda: torch.nn.Sequential(Constant(0), torch.nn.PReLU())"
+    folder = write_factory(tmp_path / "cards", code)
+    save_file({"1.weight": torch.ones(1)}, tmp_path / "w.safetensors")
+    edit(folder / "card.yaml", "classes", "weights: ../w.safetensors\nclasses")
+    model = load_torch_model("cards/card.yaml", tmp_path)
+    assert list(model.checkpoint.code.files) == ["cards/net.py"]

@@ -63,7 +63,7 @@ class FileWatcher:
         self._modules_before = own_modules()
         self._read: set[Path] = set()
         # Whatever this process writes is added.
-        self._ignored = {weights, *self._modules_before.values()}
+        self._ignored = {normalised(str(weights)), *self._modules_before.values()}
         self._sources: dict[Path, bytes] = {}
         self._hashes: dict[Path, str | None] | None = None
         self.refusal: RobustgateError | None = None  # kept, since the code may catch it

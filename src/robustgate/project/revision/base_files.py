@@ -42,10 +42,11 @@ def provide_model(revision: Revision, model: str) -> None:
 
 def require_complete(revision: Revision, model: Checkpoint) -> None:
     """A factory may do without a file that the checkout lacks, and so build a worse baseline."""
-    code = (model.torch_model or model).code
+    code, edited = (model.torch_model or model).code, set(revision.replaced)
     for name in code.files if code else ():
         if name != "." and not name.endswith(".py"):
             revision.provide(Path(name))
+    revision.replaced.intersection_update(edited)  # editing these is the change itself
     changed = changed_files(model, revision.root)
     if changed:
         raise RobustgateError(
