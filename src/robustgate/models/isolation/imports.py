@@ -56,8 +56,13 @@ def normalised(name: str) -> Path:
 
 def is_library(path: Path) -> bool:
     """Whether pip, the system or a model hub put it there. An editable install is the user's."""
-    real = Path(os.path.realpath(path.parent), path.name)
-    return any(map(real.is_relative_to, _library_folders()))
+    return _is_library_folder(path.absolute().parent) or path in _library_folders()
+
+
+@cache
+def _is_library_folder(folder: Path) -> bool:
+    """Cached, since it is asked for each of the thousands of files that torch imports."""
+    return any(map(folder.resolve().is_relative_to, _library_folders()))
 
 
 @cache
@@ -105,7 +110,7 @@ def own_modules() -> dict[str, Path]:
     for name, module in sys.modules.copy().items():
         attributes = getattr(module, "__dict__", {})  # a lazy module would load if it were asked
         place = attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), None)
-        if isinstance(place, str) and Path(place).exists() and not is_library(Path(place)):
+        if isinstance(place, str) and not is_library(Path(place)) and Path(place).exists():
             found[name] = normalised(place)
     return found
 
