@@ -16,7 +16,7 @@ from sqlalchemy import Engine, event
 from sqlalchemy.orm import configure_mappers
 
 from robustgate import RobustgateError
-from robustgate.registry import promotion, store
+from robustgate.registry import champion, sqlite
 
 # Not plain fork: the tests' own process has threads, whose locks a child would inherit.
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -53,13 +53,13 @@ def killed_before_statement(number, call):
 
 def _racer(call, barrier, locked):
     if not locked:
-        append = promotion.append
+        make_change = champion.make_change
 
-        def append_together(*arguments):
+        def change_together(*arguments):
             barrier.wait(300)
-            return append(*arguments)
+            return make_change(*arguments)
 
-        promotion.append, store.FileLock = append_together, lambda path: nullcontext()
+        champion.make_change, sqlite.FileLock = change_together, lambda path: nullcontext()
     barrier.wait(300)
     return call()
 

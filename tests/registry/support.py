@@ -13,8 +13,8 @@ from robustgate.gates.policy import Policy
 from robustgate.models.model import Model
 from robustgate.registry import promotion
 from robustgate.registry.history import read_history
-from robustgate.registry.promotion import Request
-from robustgate.registry.references import Reference, resolve
+from robustgate.registry.promotion import ChangeRequest
+from robustgate.registry.references import resolve
 from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
@@ -67,8 +67,8 @@ class ProcessGroup:
 
     def promote(self, version, expected=None, by="ann", **request):
         with open_store(self.home, create=False) as store:
-            found = resolve(store, Reference(NAME, version))
-            return promotion.promote(store, found, Request(by, **request), expected)
+            found = resolve(store, NAME, version)
+            return promotion.promote(store, found, ChangeRequest(by, **request), expected)
 
     def crown(self, *models):
         """Gate and promote each in turn, in an empty store. Model N becomes version N."""
@@ -76,9 +76,11 @@ class ProcessGroup:
             self.gate(model, before)
             self.promote(model, **{} if before else {"first": True, "reason": "To begin"})
 
-    def rollback(self, reason=None):
+    def rollback(self, reason=None, report=None):
+        reported = []
         with open_store(self.home, create=False) as store:
-            return promotion.rollback(store, NAME, Request("bob", reason))
+            promotion.rollback(store, NAME, ChangeRequest("bob", reason), report or reported.append)
+        return reported[0]
 
     def history(self):
         with open_store(self.home, create=False) as store:
@@ -96,6 +98,10 @@ class ProcessGroup:
     def registered_models(self):
         with self.client() as client:
             return [model.name for model in client.search_registered_models()]
+
+    def logged_models(self):
+        with open_store(self.home) as store:
+            return list(store.client.search_logged_models([store.experiment_id]))
 
     def runs_and_versions(self):
         with open_store(self.home) as store:

@@ -1,5 +1,7 @@
 """A version as a baseline's card."""
 
+from pathlib import Path
+
 import pytest
 
 from robustgate.registry.baseline import declare_version
@@ -7,6 +9,7 @@ from robustgate.storage.files import sha256_of
 from tests.registry.support import NAME
 from tests.support import refused, write, write_colour_onnx
 
+PARAMS = Path("params.yaml")
 CONTENTS = "robustgate.contents"
 
 
@@ -17,7 +20,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def fetched(team, baseline="champion", name=NAME):
-    declared = declare_version(baseline, name, team.home)
+    declared = declare_version(baseline, name, team.home, PARAMS)
     return declared.label, declared.weights_sha256
 
 
@@ -39,7 +42,7 @@ def test_a_renamed_model_goes_by_its_new_name(local):
     local.crown(1)
     with local.client() as client:
         client.rename_registered_model(NAME, "pets")
-    assert declare_version("champion", "pets", local.home).card.name == "pets"
+    assert declare_version("champion", "pets", local.home, PARAMS).card.name == "pets"
 
 
 def test_the_cache_saves_the_download_and_is_mended_when_damaged(local, cache):

@@ -10,12 +10,14 @@ import pytest
 from ruamel.yaml import YAML
 
 from robustgate import Results, Verdict
+from robustgate.project import releases
+from robustgate.project.authorship import git_tags
 from robustgate.registry.store import open_store
 from robustgate.storage.files import sha256_of
 from tests.models.support import serving
-from tests.project.support import run, write_model, write_policy
+from tests.project.support import commit, git, run, write_model, write_policy
 from tests.registry.servers import held_port
-from tests.support import edit, write, write_photos
+from tests.support import edit, refused, write, write_photos
 
 PIPELINE = Path(__file__).parents[2] / "dvc.yaml"
 PARAMS = """\
@@ -258,6 +260,44 @@ def test_the_commands_work_without_a_project(project, tmp_path, monkeypatch):
         assert message in ok(*arguments, code=2)
     assert "classifier/2 is the champion" in ok("promote", "2", "--name", "classifier")
     assert "classifier/1 is the champion" in ok("rollback", "--name", "classifier")
+
+
+def test_every_command_follows_the_overrides_of_the_params(project, monkeypatch):
+    begin()
+    repro(model="second.yaml", baseline="champion")
+    write(project / "third.yaml", f"name: other\n{(project / 'third.yaml').read_text()}")
+    edit(project / "params.yaml", "second.yaml", "third.yaml")
+    assert "no model named 'other'" in ok("history", code=2)
+    monkeypatch.setenv("ROBUSTGATE_PARAMS", "model=second.yaml")
+    assert "classifier/2 is tagged pass" in ok("register")
+    assert "classifier/2 is the champion" in ok("promote")
+    assert "classifier/1 is the champion" in ok("rollback")
+    assert "classifier/2 is the champion" in ok("promote", "2", "--reason", "Again")
+    assert (history()["name"], history()["champion"]) == ("classifier", 2)
+
+
+def test_a_remedy_names_the_projects_own_params_and_pipeline(project):
+    (project / "gates").mkdir()
+    (project / "params.yaml").rename(project / "gates/params.yaml")
+    with refused("baseline in gates/params.yaml, run dvc repro gates/dvc.yaml,"):
+        releases.history(None)
+    with refused("Run dvc repro gates/dvc.yaml at"):
+        releases.promote(None, None, None, first=False, force=False)
+
+
+def test_a_run_records_its_commit_and_whether_the_inputs_differ(project):
+    def recorded():
+        tags = git_tags(project)
+        return tags.get("mlflow.source.git.commit"), tags.get("mlflow.source.git.dirty")
+
+    assert recorded() == (None, None)
+    git(project, "init", "--quiet")
+    write(project / "gates/dvc.lock", "before")
+    head = commit(project)
+    write(project / "gates/dvc.lock", "after")
+    assert recorded() == (head, "false")
+    write(project / "suite.yaml", "canvas: 32")
+    assert recorded() == (head, "true")
 
 
 def test_the_manuals_recipe_gives_the_answers_that_were_judged(project, repository):

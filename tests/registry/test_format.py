@@ -2,10 +2,11 @@
 
 import json
 import tarfile
+from pathlib import Path
 
 import pytest
 
-from robustgate.models.checkpoints import pull_checkpoint
+from robustgate.models.model import load_model
 from robustgate.registry.baseline import declare_version
 from tests.project.support import run
 from tests.registry.support import NAME, ProcessGroup
@@ -35,7 +36,8 @@ def test_the_history_means_the_same(stored):
 
 
 def test_its_bundles_and_verdicts_are_still_accepted(stored):
-    champion, _, _ = pull_checkpoint(declare_version("champion", NAME, stored.home))
+    declared = declare_version("champion", NAME, stored.home, Path("params.yaml"))
+    champion = load_model(declared).info
     assert (champion.title, champion.preprocess.size) == ("classifier v4 (champion)", (32, 32))
     assert [stored.rollback().version for _ in range(2)] == [3, 1]
     assert stored.promote(2, reason="It was the camera").verdict == "pass"

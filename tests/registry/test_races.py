@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from robustgate import RobustgateError
-from robustgate.registry.champion import Change, append, read_ledger, settle
+from robustgate.registry.champion import Change, finish_pending, make_change, read_champion_log
 from robustgate.registry.model_files import download
 from robustgate.registry.references import find_version
 from robustgate.registry.store import open_store
@@ -15,6 +15,7 @@ from tests.registry.processes import killed_before_statement, killed_before_writ
 from tests.registry.support import NAME, ProcessGroup
 
 EIGHT = range(1, 9)
+AFTER_THE_CLAIM = 2  # the write of a promotion that moves the alias
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -74,10 +75,10 @@ def test_a_slow_claim_loses_to_one_that_has_been_cleared_away(local):
     local.crown(1)
     local.gate(2, against=1)
     with open_store(local.home) as store:
-        stale = read_ledger(store, NAME)
+        stale = read_champion_log(store, NAME)
     winner = local.promote(2)
     with open_store(local.home) as store:
-        assert append(store, stale, winner.model_copy(update={"version": 1})) == winner
+        assert make_change(store, stale, winner.model_copy(update={"version": 1})) == winner
     assert (local.served(), local.registered_models()) == (2, [NAME])
 
 
@@ -85,18 +86,20 @@ def test_a_slow_finisher_does_not_undo_a_later_change(local):
     local.crown(1)
     local.gate(2, against=1)
     local.gate(3, against=2)
-    assert killed_before_write(1, partial(local.promote, 2))
+    assert killed_before_write(AFTER_THE_CLAIM, partial(local.promote, 2))
     with open_store(local.home) as store:
-        stale = read_ledger(store, NAME)
+        stale = read_champion_log(store, NAME)
     local.promote(3)
     with open_store(local.home) as store:
-        settle(store, stale)
+        finish_pending(store, stale)
     assert (local.served(), local.history().notes) == (3, ())
 
 
 def test_a_claim_does_not_outlive_its_registered_model(local):
     local.gate(1)
-    assert killed_before_write(1, partial(local.promote, 1, first=True, reason="To begin"))
+    assert killed_before_write(
+        AFTER_THE_CLAIM, partial(local.promote, 1, first=True, reason="To begin")
+    )
     with local.client() as client:
         client.delete_registered_model(NAME)
     local.gate(2)
@@ -135,34 +138,75 @@ def test_a_kill_at_any_step_of_registering(team, tmp_path):
     assert {version.tags["clean/top1"] for version in versions} == {"0.5000"}
 
 
-@pytest.mark.parametrize("step", range(4))
-def test_a_kill_at_any_step_of_promoting_or_rolling_back(team, step):
+@pytest.mark.parametrize("step", range(5))
+def test_a_kill_at_any_step_of_promoting(team, step):
     team.crown(1, 2)
     team.gate(3, against=2)
     assert killed_before_write(step, partial(team.promote, 3))
     history = team.history()
-    assert (history.champion, team.served()) == [(2, 2), (3, 2), (3, 3), (3, 3)][step]
-    assert any("unfinished" in note for note in history.notes) == (step in (1, 2))
+    assert (history.champion, team.served()) == [(2, 2), (2, 2), (3, 2), (3, 3), (3, 3)][step]
+    assert any("unfinished" in note for note in history.notes) == (step in (2, 3))
     team.promote(3)
-    assert team.served() == 3
-
-    assert killed_before_write(step, team.rollback)
-    assert (team.rollback().version, team.served()) == (2, 2)
-    assert team.moves()[2:] == [("promote", 2, 3), ("rollback", 3, 2)]
+    assert (team.served(), team.moves()[2:]) == (3, [("promote", 2, 3)])
     assert (team.registered_models(), team.history().notes) == ([NAME], ())
 
 
-def test_promoting_has_no_other_step(local):
-    local.gate(1)
-    assert not killed_before_write(4, partial(local.promote, 1, first=True, reason="To begin"))
-    assert local.served() == 1
+@pytest.mark.parametrize("step", range(7))
+def test_a_kill_at_any_step_of_rolling_back(team, step):
+    team.crown(1, 2, 3)
+    assert killed_before_write(step, team.rollback)
+    assert (team.rollback().version, team.served()) == (2, 2)
+    assert team.moves()[3:] == [("rollback", 3, 2)]
+    assert (team.registered_models(), team.history().notes) == ([NAME], ())
+    assert team.rollback().version == 1
+
+
+def test_promoting_and_rolling_back_have_no_other_step(local):
+    local.crown(1)
+    local.gate(2, against=1)
+    assert not killed_before_write(5, partial(local.promote, 2))
+    assert not killed_before_write(7, local.rollback)
+    assert local.moves()[1:] == [("promote", 1, 2), ("rollback", 2, 1)]
+
+
+def cut_short(team):
+    """A rollback that is made in full, and then cannot say so."""
+
+    def report(change):
+        raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        team.rollback(report=report)
+
+
+def test_an_unreported_rollback_is_not_repeated_even_after_other_commands(local):
+    local.crown(1, 2, 3)
+    cut_short(local)
+    cut_short(local)
+    assert local.promote(2) is None
+    with pytest.raises(RobustgateError, match="rolled back"):
+        local.promote(3)
+    assert [local.rollback().version for _ in range(2)] == [2, 1]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_an_unreported_rollback_does_not_stand_in_for_one_of_a_later_champion(local, by_hand):
+    local.crown(1, 2, 3)
+    cut_short(local)
+    local.gate(4, against=2)
+    if by_hand:
+        with local.client() as client:
+            client.set_registered_model_alias(NAME, "champion", "4")
+    else:
+        local.promote(4)
+    assert (local.rollback().previous, local.served()) == (4, 2)
 
 
 def test_a_killed_promotion_still_beats_a_later_rival(local):
     local.crown(1)
     local.gate(2, against=1)
     local.gate(3, against=1)
-    assert killed_before_write(1, partial(local.promote, 2))
+    assert killed_before_write(AFTER_THE_CLAIM, partial(local.promote, 2))
     with pytest.raises(RobustgateError, match="another model, models:/classifier/2"):
         local.promote(3)
     assert local.served() == 2

@@ -7,7 +7,7 @@ import mlflow
 import pytest
 
 from robustgate import Results
-from robustgate.registry.mlflow_helpers import every
+from robustgate.registry.mlflow_helpers import all_pages
 from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
@@ -130,12 +130,12 @@ def test_only_the_evaluated_file_is_registered(local):
         for wrong in (other, replace(files, onnx=other.onnx)):
             with refused("not the file that was evaluated"), open_store(local.home) as store:
                 register(store, results, wrong, {})
-    assert local.runs_and_versions()[1] == []
+    assert (local.runs_and_versions()[1], local.logged_models()) == ([], [])
 
 
 def test_searches_read_every_page(team):
     with team.client() as client:
         for name in "abc":
             client.create_registered_model(name)
-        found = every(client.search_registered_models, max_results=2)
+        found = all_pages(client.search_registered_models, max_results=2)
         assert [model.name for model in found] == ["a", "b", "c"]

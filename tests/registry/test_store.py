@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -13,8 +14,9 @@ from threading import Thread
 import pytest
 
 from robustgate.registry.store import open_store
+from tests.registry.processes import killed_before_write
 from tests.registry.servers import held_port
-from tests.registry.support import ProcessGroup
+from tests.registry.support import NAME, ProcessGroup
 from tests.support import refused, write
 
 PASSWORD, ESCAPED = "hunter2@/x", "hunter2%40%2Fx"
@@ -202,7 +204,62 @@ def test_a_server_that_fails_during_an_upload_is_an_error_and_the_next_run_goes_
         patch.setenv("MLFLOW_TRACKING_URI", f"http://{address}")
         with refused("507", "results are kept"):
             remote.register()
+    assert (remote.logged_models(), remote.registered_models()) == ([], [])
     assert remote.register().version == 1
+
+
+@pytest.mark.parametrize("made", [False, True])
+def test_a_failed_version_keeps_its_files_only_if_it_was_made(remote, server, monkeypatch, made):
+    def fail_to_answer(request, forward):
+        if not request.path.endswith("model-versions/create"):
+            return forward()
+        if made:
+            forward()
+        return 507, b"Disk full"
+
+    with proxy(server.uri, fail_to_answer) as address, monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://{address}")
+        with refused("507"):
+            remote.register()
+    assert len(remote.logged_models()) == made
+    assert (remote.register().version, remote.served("/1")) == (1, 1)
+    assert len(remote.logged_models()) == 1
+
+
+@contextmanager
+def forbidding(server, monkeypatch, *endpoints):
+    """As MLflow's basic auth answers a user who lacks a permission."""
+
+    def refuse(request, forward):
+        forbidden = request.command != "GET" and request.path.endswith(endpoints)
+        return (403, b"Permission denied") if forbidden else forward()
+
+    with proxy(server.uri, refuse) as address, monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://{address}")
+        yield
+
+
+def test_a_user_who_may_only_read_the_model_leaves_nothing_behind(remote, server, monkeypatch):
+    remote.crown(1, 2)
+    remote.gate(3, against=2)
+    forced = partial(remote.promote, 1, force=True, reason="Mine")
+    with forbidding(server, monkeypatch, "/alias", "/set-tag", "/delete-tag"):
+        for command in (remote.rollback, partial(remote.promote, 3), forced):
+            with refused("refused access"):
+                command()
+    assert remote.registered_models() == [NAME]
+    assert (remote.promote(2), remote.served(), len(remote.moves())) == (None, 2, 2)
+    assert remote.rollback().version == 1
+
+
+def test_a_claim_that_only_its_maker_may_delete_blocks_nobody(remote, server, monkeypatch):
+    remote.crown(1, 2)
+    remote.gate(3, against=2)
+    assert killed_before_write(2, partial(remote.promote, 3))
+    with forbidding(server, monkeypatch, "registered-models/delete"):
+        assert (remote.promote(3), remote.served()) == (None, 3)
+        assert [remote.rollback().version for _ in range(2)] == [2, 1]
+    assert (remote.served(), remote.history().notes) == (1, ())
 
 
 def test_a_teams_own_older_database_is_not_upgraded(local):

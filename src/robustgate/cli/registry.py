@@ -78,7 +78,7 @@ def promote(
 def rollback(reason: Reason = None, name: Name = None) -> None:
     """Restore the previous champion.
 
-    Each repeat goes one champion further back.
+    Each repeat goes one champion further back, unless the last one was cut short.
 
     \b
     Example:
@@ -87,7 +87,7 @@ def rollback(reason: Reason = None, name: Name = None) -> None:
     with command():
         from robustgate.project import releases
 
-        print(releases.rollback(name, reason))
+        releases.rollback(name, reason, say=lambda text: print(text, flush=True))
 
 
 @app.command()

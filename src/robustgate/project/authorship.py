@@ -2,7 +2,9 @@
 
 import getpass
 import os
-import subprocess
+from pathlib import Path
+
+from robustgate.project.git import ask_git
 
 # GitHub Actions (whoever started this attempt, else the run), GitLab, Azure, Buildkite, CircleCI
 # and Jenkins.
@@ -12,32 +14,23 @@ _CI_ACTORS = (
 )
 
 
-def actor() -> str:
+def actor(root: Path) -> str:
     """CI comes first, since its git user is often a bot that everyone shares."""
     for variable in _CI_ACTORS:
-        if name := os.environ.get(variable):
-            return f"{name} (CI)"
+        if os.environ.get(variable):
+            return f"{os.environ[variable]} (CI)"
+    name = ask_git(root, "config", "user.name") or ask_git(root, "config", "user.email")
     try:
-        return _git("config", "user.name") or _git("config", "user.email") or getpass.getuser()
+        return os.fsencode(name).decode(errors="replace") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return f"user {os.getuid()}"
 
 
-def git_tags() -> dict[str, str]:
+def git_tags(root: Path) -> dict[str, str]:
     """The commit, and whether tracked files differ from it. Nothing before the first commit."""
-    if not (commit := _git("rev-parse", "--verify", "HEAD")):
+    commit = ask_git(root, "rev-parse", "--verify", "HEAD")
+    if not commit:
         return {}
     # dvc.lock changes while the pipeline runs, so it says nothing about the inputs.
-    changes = _git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!*dvc.lock")
-    return {
-        "mlflow.source.git.commit": commit,
-        "mlflow.source.git.dirty": str(bool(changes)).lower(),
-    }
-
-
-def _git(*arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", *arguments], capture_output=True, check=False)
-    except FileNotFoundError:  # a machine that only serves models needs no git
-        return ""
-    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else ""
+    dirty = ask_git(root, "status", "--porcelain", "--untracked-files=no", ".", ":!*dvc.lock")
+    return {"mlflow.source.git.commit": commit, "mlflow.source.git.dirty": str(bool(dirty)).lower()}

@@ -1,4 +1,4 @@
-"""Asking git."""
+"""Running git, and finding the commit that a ref names."""
 
 import os
 import re
@@ -32,6 +32,13 @@ def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, fee
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def ask_git(folder: Path, *arguments: str) -> str:
+    """For a question that may have no answer: empty if git fails or is absent. Paths are globs."""
+    with suppress(RobustgateError):
+        return git(folder, *arguments, env={"GIT_LITERAL_PATHSPECS": "0"})
+    return ""
+
+
 def git_paths(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> list[str]:
     """The output of a command that lists paths."""
     return git(folder, arguments[0], "-z", *arguments[1:], env=env).split("\0")[:-1]
@@ -44,7 +51,8 @@ def find_commit(folder: Path, ref: str) -> str:
     # Branches first, even unfetched ones: git would let a tag of the same name stand in for one.
     places = () if re.match(r"(HEAD|@)([~^@]|$)", ref) else ("remotes", "heads", "remotes/origin")
     for name in (f"refs/{place}/{ref}" for place in places):
-        if commit := _commit(folder, name):
+        commit = _commit(folder, name)
+        if commit:
             return commit
     shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
     remote, _, name = ref.partition("/")
@@ -57,10 +65,8 @@ def find_commit(folder: Path, ref: str) -> str:
     return _commit(folder, ref) or _fetch(folder, ref, remote, wanted, shallow=shallow)
 
 
-def _commit(folder: Path, name: str) -> str | None:
-    with suppress(RobustgateError):
-        return git(folder, "rev-parse", "--verify", f"{name}^{{commit}}")
-    return None
+def _commit(folder: Path, name: str) -> str:
+    return ask_git(folder, "rev-parse", "--verify", f"{name}^{{commit}}")
 
 
 def _fetch(folder: Path, ref: str, remote: str, name: str, *, shallow: bool) -> str:

@@ -13,6 +13,7 @@ from robustgate.reports.boards import make_boards
 from robustgate.reports.leaderboard import write_leaderboard
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import METRICS, PROVENANCE, Results
+from robustgate.spec.params import repro_command
 
 logger = logging.getLogger(__name__)
 
@@ -42,15 +43,14 @@ def _within(folder: Path) -> list[Path]:
         return [folder]
     # The pipeline's folders for single families have no metrics.
     found = sorted(p.parent for p in folder.rglob(PROVENANCE) if p.with_name(METRICS).is_file())
-    if partial := [
-        path for path in found if Provenance.read(path / PROVENANCE, _AGAIN).reached is not None
-    ]:
+    partial = [p for p in found if Provenance.read(p / PROVENANCE, _AGAIN).reached is not None]
+    if partial:
         logger.warning("Left out, since check stopped early: %s", listing(list(map(str, partial))))
-    if not (found := [path for path in found if path not in partial]):
+    if found == partial:
         raise RobustgateError(
             f"There are no results in or under {folder}. Give folders that evaluate wrote."
         )
-    return found
+    return [path for path in found if path not in partial]
 
 
 def _from_mlflow() -> list[tuple[str, Results]]:
@@ -58,8 +58,10 @@ def _from_mlflow() -> list[tuple[str, Results]]:
     from robustgate.registry.store import EmptyStoreError, open_store
 
     with suppress(EmptyStoreError), open_store(layout.home(), create=False) as store:
-        if found := list(registered_results(store)):
+        found = list(registered_results(store))
+        if found:
             return found
     raise RobustgateError(
-        "MLflow has no results. Run dvc repro, set MLFLOW_TRACKING_URI, or give folders of results."
+        f"MLflow has no results. Run {repro_command(layout.params_file())}, set "
+        "MLFLOW_TRACKING_URI, or give folders of results."
     )

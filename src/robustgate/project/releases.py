@@ -1,76 +1,82 @@
 """`promote`, `rollback` and `history`, with what they leave unsaid taken from the project."""
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from robustgate.errors import RobustgateError
 from robustgate.models.declarations import declare
 from robustgate.project import layout
 from robustgate.project.authorship import actor
+from robustgate.project.planning import read_params
 from robustgate.registry import promotion
 from robustgate.registry.champion import Change
 from robustgate.registry.history import History, read_history
-from robustgate.registry.promotion import Request
-from robustgate.registry.references import Reference, parse_uri, resolve, uri_of
+from robustgate.registry.promotion import ChangeRequest
+from robustgate.registry.references import parse_uri, resolve, uri_of
 from robustgate.registry.registration import version_of
-from robustgate.registry.store import open_store
+from robustgate.registry.store import Store, open_store
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import PROVENANCE
 from robustgate.spec.cards import Card
 from robustgate.spec.config import as_path, load_yaml
 from robustgate.spec.models import ModelInfo
-from robustgate.spec.params import CHAMPION, load_params
+from robustgate.spec.params import CHAMPION, repro_command
 
-_MEASURE = (
-    "Run dvc repro at the project's root. A version needs the whole suite, where robustgate check "
-    "stops early; what that has measured is used again."
-)
+
+def project_store(*, create: bool = False) -> AbstractContextManager[Store]:
+    return open_store(layout.home(), layout.params_file(), create=create)
 
 
 def promote(
     which: str | None, name: str | None, reason: str | None, *, first: bool, force: bool
 ) -> str:
     """Promote a version's number or URI, else the project's candidate. Returns what to say."""
-    request = Request(actor(), reason, first=first, force=force)
+    request = ChangeRequest(actor(layout.home()), reason, first=first, force=force)
     if which is None:
         return _promote_candidate(name, request)
-    reference = _reference(which, name)
-    with open_store(layout.home(), create=False) as store:
-        version = resolve(store, reference)
+    name, number_or_alias = _parse_version(which, name)
+    with project_store() as store:
+        version = resolve(store, name, number_or_alias)
         return _announcement(uri_of(version), promotion.promote(store, version, request))
 
 
-def rollback(name: str | None, reason: str | None) -> str:
-    name, request = name or _project_name(), Request(actor(), reason)
-    with open_store(layout.home(), create=False) as store:
-        change = promotion.rollback(store, name, request)
-    return (
-        f"{_announcement(f'models:/{name}/{change.version}', change)}\n"
-        f"Whatever serves models:/{name}@{CHAMPION} must load it again. If params.yaml still names "
-        f"version {change.previous}'s model, revert that too."
-    )
+def rollback(name: str | None, reason: str | None, say: Callable[[str], None]) -> None:
+    """The rollback counts as finished only once `say` has returned."""
+    model, request = name or _project_name(), ChangeRequest(actor(layout.home()), reason)
+
+    def report(change: Change) -> None:
+        say(
+            f"{_announcement(f'models:/{model}/{change.version}', change)}\n"
+            f"Whatever serves models:/{model}@{CHAMPION} must load it again. If "
+            f"{layout.params_file()} still names version {change.previous}'s model, revert it too."
+        )
+
+    with project_store() as store:
+        promotion.rollback(store, model, request, report)
 
 
 def history(name: str | None) -> History:
     name = name or _project_name()
-    with open_store(layout.home(), create=False) as store:
+    with project_store() as store:
         return read_history(store, name)
 
 
 def measured_model() -> ModelInfo:
     """The candidate of the last `dvc repro`."""
-    return Provenance.read(layout.output("candidate", "results") / PROVENANCE, _MEASURE).model
+    return Provenance.read(layout.output("candidate", "results") / PROVENANCE, _remedy()).model
 
 
-def _promote_candidate(name: str | None, request: Request) -> str:
+def _promote_candidate(name: str | None, request: ChangeRequest) -> str:
     from robustgate.project.pipeline.freshness import current_verdict
-    from robustgate.project.planning import read_params
 
     _require_project("name a version, as in models:/NAME/3")
     params = read_params()
     model = _unchanged_candidate(params.model)
     _require_agreement(name, model.name, "the project's candidate")
-    with open_store(layout.home(), create=False) as store:
-        if (version := version_of(store, model)) is None:
+    with project_store() as store:
+        version = version_of(store, model)
+        if version is None:
             raise RobustgateError(
                 f"{model.title} is not registered at {store.address}. Run robustgate register."
             )
@@ -78,11 +84,11 @@ def _promote_candidate(name: str | None, request: Request) -> str:
         if promotion.is_champion(store, version):
             return _announcement(uri_of(version), None)
     verdict = None if request.force else current_verdict()  # which may open the store itself
-    with open_store(layout.home(), create=False) as store:
+    with project_store() as store:
         change = promotion.promote(store, version, request, verdict)
     lines = [_announcement(uri_of(version), change)]
     if params.baseline != CHAMPION:
-        lines.append(f"Set `baseline: {CHAMPION}` in params.yaml, to gate the next one against it.")
+        lines.append(f"Set `baseline: {CHAMPION}` in {layout.params_file()}, to gate against it.")
     return "\n".join(lines)
 
 
@@ -90,22 +96,29 @@ def _unchanged_candidate(card: str) -> ModelInfo:
     declared, model = declare(card), measured_model()
     if model.card_sha256 != declared.sha256:
         raise RobustgateError(
-            f"{declared.origin}, as it is now, is not what dvc repro last measured. {_MEASURE}"
+            f"{declared.origin}, as it is now, is not what was last measured. {_remedy()}"
         )
     return model
 
 
-def _reference(which: str, name: str | None) -> Reference:
-    if number := re.fullmatch(r"[vV]?([0-9]{1,9})", which):
-        return Reference(name or _project_name(), int(number[1]))
+def _remedy() -> str:
+    return (
+        f"Run {repro_command(layout.params_file())} at the project's root. A version needs the "
+        "whole suite, where robustgate check stops early; what that has measured is used again."
+    )
+
+
+def _parse_version(which: str, name: str | None) -> tuple[str, int | str]:
+    if re.fullmatch(r"[vV]?[0-9]{1,9}", which):
+        return name or _project_name(), int(which.lstrip("vV"))
     if not which.startswith("models:"):
         raise RobustgateError(
             f"'{which}' is not a version. Write a number from robustgate history, such as 3, "
             "or a URI, such as models:/NAME/3."
         )
-    reference = parse_uri(which)
-    _require_agreement(name, reference.name, which)
-    return reference
+    named, number_or_alias = parse_uri(which)
+    _require_agreement(name, named, which)
+    return named, number_or_alias
 
 
 def _require_agreement(given: str | None, actual: str, subject: str) -> None:
@@ -118,7 +131,7 @@ def _require_agreement(given: str | None, actual: str, subject: str) -> None:
 def _project_name() -> str:
     """From the card alone, since an urgent rollback should not have to fetch weights."""
     _require_project("name the registered model with --name")
-    model = load_params(layout.params_file()).model
+    model = read_params().model
     path = as_path(model)
     return (load_yaml(path, Card, "model card") if path.is_file() else declare(model).card).name
 

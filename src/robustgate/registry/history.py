@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from mlflow.entities.model_registry import ModelVersion
 
-from robustgate.registry.champion import Change, read_ledger
+from robustgate.registry.champion import Change, read_champion_log
 from robustgate.registry.mlflow_helpers import MISSING, ignoring
 from robustgate.registry.model_files import FINGERPRINT_TAG
 from robustgate.registry.references import all_versions
@@ -40,7 +40,7 @@ class History(Document):
 
 
 def read_history(store: Store, name: str) -> History:
-    ledger = read_ledger(store, name)
+    log = read_champion_log(store, name)
     versions = all_versions(store, name)
     numbers = {
         version.tags[FINGERPRINT_TAG]: int(version.version)
@@ -48,27 +48,28 @@ def read_history(store: Store, name: str) -> History:
         if FINGERPRINT_TAG in version.tags
     }
     notes = []
-    recorded = ledger.changes[-1].version if ledger.changes else None
-    if ledger.pending:
+    recorded = log.changes[-1].version if log.changes else None
+    if log.pending:
         notes.append(
             "The last change is unfinished, and the alias may not have moved yet. "
             "Repeat its command to finish it."
         )
-    elif ledger.champion != recorded:
-        fate = f"moved to version {ledger.champion}" if ledger.champion else "removed"
+    elif log.champion != recorded:
+        fate = f"moved to version {log.champion}" if log.champion else "removed"
         notes.append(f"The champion alias was {fate} outside robustgate.")
     return History(
         name=name,
-        champion=ledger.champion,
+        champion=log.champion,
         versions=tuple(_describe(store, version, numbers) for version in versions),
-        changes=ledger.changes,
+        changes=log.changes,
         notes=tuple(notes),
     )
 
 
 def _describe(store: Store, version: ModelVersion, numbers: dict[str, int]) -> Version:
     tags, metrics, commit = version.tags, {}, None
-    if run_id := tags.get(RUN_TAG):
+    run_id = tags.get(RUN_TAG)
+    if run_id:
         with ignoring(MISSING):
             data = store.client.get_run(run_id).data
             metrics, commit = data.metrics, data.tags.get("mlflow.source.git.commit")

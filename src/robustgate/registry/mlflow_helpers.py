@@ -1,4 +1,4 @@
-"""Habits that every caller of MLflow needs: paging, expected errors, and writes that collide."""
+"""What every caller of MLflow has to handle: paging, expected errors, and writes that collide."""
 
 import random
 import re
@@ -14,6 +14,7 @@ from mlflow.store.entities import PagedList
 T = TypeVar("T")
 P = ParamSpec("P")
 
+DENIED = "PERMISSION_DENIED"
 MISSING = "RESOURCE_DOES_NOT_EXIST"
 TAKEN = "RESOURCE_ALREADY_EXISTS"
 
@@ -33,7 +34,7 @@ def ignoring(*codes: str) -> Iterator[None]:
             raise
 
 
-def every(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) -> Iterator[T]:
+def all_pages(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) -> Iterator[T]:
     """What a search finds, on all its pages."""
     page = search(*arguments, **options)
     yield from page

@@ -46,12 +46,6 @@ class Contents(Record):
         return f"source/{self.sha256[:12]}"
 
 
-def is_ours(store: Store, version: ModelVersion) -> bool:
-    if not str(version.source).startswith(_LOGGED_MODEL):
-        return False
-    return _fingerprint(logged_model(store, version), version) is not None
-
-
 def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
     with ignoring(MISSING):
         return store.client.get_logged_model(str(version.source).removeprefix("models:/"))
@@ -61,13 +55,26 @@ def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
     )
 
 
-def fingerprint_of(store: Store, version: ModelVersion) -> str:
-    return str(_fingerprint(_our_model(store, version), version))
+def fingerprint_of(store: Store, version: ModelVersion) -> str | None:
+    """None for a version that another tool registered."""
+    if not str(version.source).startswith(_LOGGED_MODEL):
+        return None
+    params = logged_model(store, version).params
+    # Format 1 also allows a version that has its fingerprint only as a tag, and no bundle.
+    tagged = version.tags.get(FINGERPRINT_TAG) if "onnx_sha256" in params else None
+    return params.get(FINGERPRINT_PARAM) or tagged
 
 
 def contents_of(store: Store, version: ModelVersion) -> Contents:
-    if (contents := _tagged(_our_model(store, version))) is None:
-        raise _missing(version)
+    if fingerprint_of(store, version) is None:
+        raise RobustgateError(
+            f"{uri_of(version)} was not registered by robustgate, so its preprocessing and classes "
+            f"are unknown. Write a card for it, name that in {store.params_file}, and run "
+            f"{store.repro}."
+        )
+    contents = _tagged(logged_model(store, version))
+    if contents is None:
+        raise _missing(store, version)
     return contents
 
 
@@ -80,14 +87,12 @@ def upload(store: Store, logged: LoggedModel, files: Model) -> None:
     enough = stored and (stored.has_gradients or not files.info.has_gradients)
     if stored and enough and _all_there(repository, stored):
         return
-    if sha256_of(files.onnx) != files.info.onnx_sha256:
-        raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run dvc repro.")
     with TemporaryDirectory() as scratch:
         bundle, staged = Path(scratch, "bundle"), Path(scratch, "model")
         write_bundle(files, bundle)
         files.info.write(bundle / _RECORD)
         contents = Contents(
-            sha256=bundle_sha256(bundle),
+            sha256=_bundle_sha256(bundle),
             size=sum(path.stat().st_size for path in _files_in(bundle)),
             has_gradients=files.info.has_gradients,
         )
@@ -103,37 +108,39 @@ def upload(store: Store, logged: LoggedModel, files: Model) -> None:
 
 def download(store: Store, version: ModelVersion, bundle: Path) -> None:
     """Write the version's bundle to a new folder, once it is proved to be the registered model."""
-    logged, contents = _our_model(store, version), contents_of(store, version)
+    contents, logged = contents_of(store, version), logged_model(store, version)
     repository = store.files(logged.artifact_location)
     if not _all_there(repository, contents):
-        raise _missing(version)
+        raise _missing(store, version)
     with TemporaryDirectory(dir=bundle.parent, suffix=".partial") as scratch:
         source, onnx, flavor = (
             Path(repository.download_artifacts(path, scratch))
             for path in (contents.folder, ONNX, MLMODEL)
         )
-        onnx = onnx.rename(source / ONNX)
-        intact = bundle_sha256(source) == contents.sha256
-        model = read_model(source) if intact else None
-        if not (
-            model
-            and model.fingerprint == _fingerprint(logged, version)
-            and model.onnx_sha256 == sha256_of(onnx)
-            and describes(flavor, model)
-        ):
+        onnx.rename(source / ONNX)
+        if not (is_bundle_of(store, version, source) and describes(flavor, _read_model(source))):
             raise RobustgateError(
                 f"The files of {uri_of(version)} in MLflow are not the ones that were judged. "
                 f"Restore {logged.artifact_location} from a backup; or empty it, make that model "
-                "the one in params.yaml, and run dvc repro."
+                f"the one in {store.params_file}, and run {store.repro}."
             )
         source.rename(bundle)
 
 
-def read_model(bundle: Path) -> ModelInfo:
+def is_bundle_of(store: Store, version: ModelVersion, bundle: Path) -> bool:
+    """Whether a folder has the version's files, unchanged."""
+    if _bundle_sha256(bundle) != contents_of(store, version).sha256:
+        return False
+    model = _read_model(bundle)
+    registered = model.fingerprint == fingerprint_of(store, version)
+    return registered and model.onnx_sha256 == sha256_of(bundle / ONNX)
+
+
+def _read_model(bundle: Path) -> ModelInfo:
     return ModelInfo.read(bundle / _RECORD, "")
 
 
-def bundle_sha256(bundle: Path) -> str:
+def _bundle_sha256(bundle: Path) -> str:
     return digest({p.relative_to(bundle).as_posix(): sha256_of(p) for p in _files_in(bundle)})
 
 
@@ -141,21 +148,6 @@ def _files_in(folder: Path) -> list[Path]:
     """Python leaves compiled copies beside a factory that it imports."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return [path for path in paths if "__pycache__" not in path.relative_to(folder).parts]
-
-
-def _our_model(store: Store, version: ModelVersion) -> LoggedModel:
-    if not is_ours(store, version):
-        raise RobustgateError(
-            f"{uri_of(version)} was not registered by robustgate, so its preprocessing and classes "
-            "are unknown. Write a card for it, name that in params.yaml, and run dvc repro."
-        )
-    return logged_model(store, version)
-
-
-def _fingerprint(logged: LoggedModel, version: ModelVersion) -> str | None:
-    """Format 1 also allows a version that has it only as a tag, and no bundle."""
-    tagged = version.tags.get(FINGERPRINT_TAG) if "onnx_sha256" in logged.params else None
-    return logged.params.get(FINGERPRINT_PARAM) or tagged
 
 
 def _tagged(logged: LoggedModel) -> Contents | None:
@@ -177,8 +169,8 @@ def _walk(repository: ArtifactRepository, folder: str) -> Iterator[FileInfo]:
         yield from _walk(repository, entry.path) if entry.is_dir else [entry]
 
 
-def _missing(version: ModelVersion) -> RobustgateError:
+def _missing(store: Store, version: ModelVersion) -> RobustgateError:
     return RobustgateError(
         f"Files of {uri_of(version)} are missing from MLflow. Restore them from a backup; or make "
-        "that model the one in params.yaml, and run dvc repro, which stores them again."
+        f"that model the one in {store.params_file}, and run {store.repro} to store them again."
     )

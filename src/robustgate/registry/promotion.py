@@ -1,6 +1,7 @@
 """The rules for changing the champion."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,8 +13,8 @@ from mlflow.entities.model_registry import ModelVersion
 from robustgate.errors import RobustgateError, listing
 from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Verdict
-from robustgate.registry import model_files
-from robustgate.registry.champion import Action, Change, Ledger, append, read_ledger, settle
+from robustgate.registry import champion, model_files
+from robustgate.registry.champion import UNREPORTED_TAG, Action, ChampionLog, Change
 from robustgate.registry.references import find_version, uri_of
 from robustgate.registry.store import Store
 from robustgate.registry.verdicts import REPORTS_TAG, stored_verdict
@@ -21,11 +22,10 @@ from robustgate.registry.verdicts import REPORTS_TAG, stored_verdict
 logger = logging.getLogger(__name__)
 
 _LONGEST_REASON = 1000
-_GATE_AGAIN = "Gate it again: set `baseline: champion` in params.yaml, and run dvc repro."
 
 
 @dataclass(frozen=True)
-class Request:
+class ChangeRequest:
     by: str
     reason: str | None = None
     first: bool = False  # there is no champion to compare with
@@ -52,20 +52,22 @@ class NotPassedError(RobustgateError):
 
 def is_champion(store: Store, version: ModelVersion) -> bool:
     """Finishes any change in progress first, so that a yes is true of the alias too."""
-    return settle(store, read_ledger(store, version.name)).champion == int(version.version)
+    log = champion.finish_pending(store, champion.read_champion_log(store, version.name))
+    return log.champion == int(version.version)
 
 
 def promote(
-    store: Store, version: ModelVersion, request: Request, expected: Verdict | None = None
+    store: Store, version: ModelVersion, request: ChangeRequest, expected: Verdict | None = None
 ) -> Change | None:
     """Make `version` the champion, and return the record; or None if it already is.
 
     `expected` is the verdict that the caller has seen, which must be the one on record.
     """
-    ledger, number = settle(store, read_ledger(store, version.name)), int(version.version)
-    if ledger.champion == number:
+    number = int(version.version)
+    log = champion.finish_pending(store, champion.read_champion_log(store, version.name))
+    if log.champion == number:
         return None
-    _require_the_right_request(ledger, version, request)
+    _require_the_right_request(store, log, version, request)
     verdict = None
     if request.force:
         with suppress(RobustgateError):  # only for the record
@@ -75,45 +77,55 @@ def promote(
         if expected is not None and expected.digest() != verdict.digest():
             raise RobustgateError(
                 f"The project's verdict is not the one that MLflow has for {uri_of(version)}, and "
-                "one from dvc exp run does not count. Run dvc repro."
+                f"one from dvc exp run does not count. Run {store.repro}."
             )
-        _require_a_pass(version, verdict)
-        _require_the_champion_as_baseline(store, ledger, version, verdict)
+        _require_a_pass(store, version, verdict)
+        _require_the_champion_as_baseline(store, log, version, verdict)
     _verify(store, version)
 
     action: Action = "force" if request.force else "first" if request.first else "promote"
-    change = _change(ledger, action, number, request).model_copy(
-        update={"verdict": verdict.outcome, "reports": version.tags[REPORTS_TAG]}
-        if verdict is not None
-        else {}
-    )
-    winner = append(store, ledger, change)
+    change = _change(log, action, number, request)
+    if verdict is not None:
+        evidence = {"verdict": verdict.outcome, "reports": version.tags[REPORTS_TAG]}
+        change = change.model_copy(update=evidence)
+    winner = champion.make_change(store, log, change)
     if winner.version != number:
-        remedy = "Run it again if it is still meant." if request.force else _GATE_AGAIN
+        remedy = "Run it again if it is still meant." if request.force else _gate_again(store)
         raise RobustgateError(f"{_overtaken(winner)}, so {uri_of(version)} was not. {remedy}")
     return change if winner == change else None
 
 
-def rollback(store: Store, name: str, request: Request) -> Change:
-    """Restore the champion before this one. Each repeat goes one further back."""
-    found = read_ledger(store, name)
-    ledger = settle(store, found)
-    if (interrupted := found.interrupted) and interrupted.action == "rollback":
-        # Someone who repeats a command that was killed does not mean to go back twice.
-        logger.info("Finished the rollback that %s had begun.", interrupted.by)
-        return interrupted
-    for number in ledger.earlier_champions():
-        if version := find_version(store, name, number):
+def rollback(
+    store: Store, name: str, request: ChangeRequest, report: Callable[[Change], None]
+) -> None:
+    """Restore the champion before this one, and tell the user through `report`.
+
+    Each rollback goes one further back. But one that has not been reported is finished instead,
+    since someone who repeats a command that was killed does not mean to go back twice.
+    """
+    found = champion.read_champion_log(store, name)
+    log = champion.finish_pending(store, found)
+    if found.interrupted_rollback:
+        logger.info("Finished the rollback that %s had begun.", found.interrupted_rollback.by)
+    report(found.interrupted_rollback or _go_back(store, log, request))
+    champion.set_tag(store, name, UNREPORTED_TAG, None)
+
+
+def _go_back(store: Store, log: ChampionLog, request: ChangeRequest) -> Change:
+    for number in log.earlier_champions():
+        version = find_version(store, log.name, number)
+        if version:
             break
         logger.info("Passing over version %d, which has been deleted in MLflow.", number)
     else:
         raise RobustgateError(
-            f"{name} has no earlier champion to restore. To choose a version yourself, run "
+            f"{log.name} has no earlier champion to restore. To choose a version yourself, run "
             "robustgate promote VERSION --force --reason TEXT."
         )
-    if model_files.is_ours(store, version):
+    if model_files.fingerprint_of(store, version):  # another tool's version cannot be verified
         _verify(store, version)
-    winner = append(store, ledger, _change(ledger, "rollback", number, request))
+    champion.set_tag(store, log.name, UNREPORTED_TAG, str(log.next_number))
+    winner = champion.make_change(store, log, _change(log, "rollback", number, request))
     if winner.version != number:
         raise RobustgateError(
             f"{_overtaken(winner)}, so nothing was rolled back. Look at robustgate history, and "
@@ -122,28 +134,31 @@ def rollback(store: Store, name: str, request: Request) -> Change:
     return winner
 
 
-def _require_the_right_request(ledger: Ledger, version: ModelVersion, request: Request) -> None:
-    if request.first and ledger.champion is not None:
+def _require_the_right_request(
+    store: Store, log: ChampionLog, version: ModelVersion, request: ChangeRequest
+) -> None:
+    if request.first and log.champion is not None:
         raise RobustgateError(
-            f"{ledger.name} already has a champion, version {ledger.champion}. Leave out --first, "
-            "and gate against it with `baseline: champion` in params.yaml."
+            f"{log.name} already has a champion, version {log.champion}. Leave out --first, "
+            f"and gate against it with `baseline: champion` in {store.params_file}."
         )
-    if ledger.champion is None and not (request.first or request.force):
+    if log.champion is None and not (request.first or request.force):
         raise RobustgateError(
-            f"{ledger.name} has no champion to compare with. To make {uri_of(version)} the first, "
+            f"{log.name} has no champion to compare with. To make {uri_of(version)} the first, "
             "add --first --reason TEXT."
         )
     # Otherwise the workflow that promotes after every merge would undo the rollback.
-    if (undone := ledger.rollback_of(int(version.version))) and not request.reason:
+    undone = log.rollback_of(int(version.version))
+    if undone and not request.reason:
         why = f" ({undone.reason})" if undone.reason else ""
         raise RobustgateError(
             f"{uri_of(version)} was rolled back by {undone.by} on {undone.at:%Y-%m-%d}{why}. "
-            "Revert the model in params.yaml or its card; or, to promote it again, add "
+            f"Revert the model in {store.params_file} or its card; or, to promote it again, add "
             "--reason TEXT."
         )
 
 
-def _require_a_pass(version: ModelVersion, verdict: Verdict) -> None:
+def _require_a_pass(store: Store, version: ModelVersion, verdict: Verdict) -> None:
     if not verdict.passed:
         blocking = list(dict.fromkeys(f.name for f in verdict.findings if f.blocks))
         raise NotPassedError(
@@ -152,7 +167,8 @@ def _require_a_pass(version: ModelVersion, verdict: Verdict) -> None:
             "--force --reason TEXT.",
             verdict.outcome,
         )
-    if (scored := (verdict.candidate.runtime, verdict.candidate.precision)) != ("onnx", "float32"):
+    scored = (verdict.candidate.runtime, verdict.candidate.precision)
+    if scored != ("onnx", "float32"):
         raise RobustgateError(
             f"{uri_of(version)} was scored by {' in '.join(scored)}, so its own ONNX file has not "
             "passed. Gate it with runtime: onnx and precision: float32, or use --force."
@@ -161,27 +177,28 @@ def _require_a_pass(version: ModelVersion, verdict: Verdict) -> None:
         if finding.waiver and finding.waiver.expired:
             raise RobustgateError(
                 f"{uri_of(version)} passed with a waiver for {finding.name} that expired on "
-                f"{finding.waiver.expires}. {_GATE_AGAIN}"
+                f"{finding.waiver.expires}. {_gate_again(store)}"
             )
 
 
 def _require_the_champion_as_baseline(
-    store: Store, ledger: Ledger, version: ModelVersion, verdict: Verdict
+    store: Store, log: ChampionLog, version: ModelVersion, verdict: Verdict
 ) -> None:
-    if ledger.champion is None:
+    if log.champion is None:
         return
-    champion = store.client.get_model_version(ledger.name, str(ledger.champion))
-    if not model_files.is_ours(store, champion):
+    present = store.client.get_model_version(log.name, str(log.champion))
+    fingerprint = model_files.fingerprint_of(store, present)
+    if fingerprint is None:
         raise RobustgateError(
-            f"The champion, {uri_of(champion)}, was not registered by robustgate, so no verdict is "
+            f"The champion, {uri_of(present)}, was not registered by robustgate, so no verdict is "
             "known to be against it. To replace it, add --force --reason TEXT."
         )
     baseline = verdict.baseline
-    if baseline is None or baseline.fingerprint != model_files.fingerprint_of(store, champion):
+    if baseline is None or baseline.fingerprint != fingerprint:
         against = f"against {baseline.title}" if baseline else "without a baseline"
         raise RobustgateError(
             f"{uri_of(version)} passed {against}, but the champion is now another model, "
-            f"{uri_of(champion)}. {_GATE_AGAIN}"
+            f"{uri_of(present)}. {_gate_again(store)}"
         )
 
 
@@ -191,12 +208,12 @@ def _verify(store: Store, version: ModelVersion) -> None:
         model_files.download(store, version, Path(scratch, "bundle"))
 
 
-def _change(ledger: Ledger, action: Action, version: int, request: Request) -> Change:
+def _change(log: ChampionLog, action: Action, version: int, request: ChangeRequest) -> Change:
     return Change(
-        number=ledger.next_number,
+        number=log.next_number,
         action=action,
         version=version,
-        previous=ledger.champion,
+        previous=log.champion,
         by=request.by,
         at=datetime.now(UTC),
         reason=request.reason,
@@ -205,3 +222,7 @@ def _change(ledger: Ledger, action: Action, version: int, request: Request) -> C
 
 def _overtaken(winner: Change) -> str:
     return f"Version {winner.version} has just been made the champion by {winner.by}"
+
+
+def _gate_again(store: Store) -> str:
+    return f"Gate it again: set `baseline: champion` in {store.params_file}, and run {store.repro}."

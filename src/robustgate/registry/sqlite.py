@@ -2,9 +2,11 @@
 
 import glob
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from mlflow import MlflowClient
 
 from robustgate.errors import RobustgateError
@@ -32,7 +34,19 @@ def exists(database: Path) -> bool:
     return database.exists() and database.stat().st_size > 0  # a running UI recreates one empty
 
 
-def create(database: Path) -> None:
+@contextmanager
+def locked(database: Path, experiment: str) -> Iterator[None]:
+    """SQLite has one writer at a time, so processes wait for their turn here, with no timeout."""
+    with FileLock(f"{database}.lock"):
+        if exists(database):
+            _require_no_upgrade(database, experiment)
+            _follow_move(database, experiment)
+        else:
+            _create(database)
+        yield
+
+
+def _create(database: Path) -> None:
     """MLflow makes its tables in many steps, and a store killed among them stays broken.
 
     The caller holds the lock, so any other partial file is from a process that was killed.
@@ -44,7 +58,7 @@ def create(database: Path) -> None:
         MlflowClient(uri, uri).search_registered_models(max_results=1)
 
 
-def require_no_upgrade(database: Path, experiment: str) -> None:
+def _require_no_upgrade(database: Path, experiment: str) -> None:
     """MLflow migrates whatever it opens, and a team's own older MLflow would then refuse it."""
     with closing(sqlite3.connect(database)) as connection:
         query = "SELECT 1 FROM experiments WHERE name = ?"
@@ -61,7 +75,7 @@ def require_no_upgrade(database: Path, experiment: str) -> None:
         )
 
 
-def follow_move(database: Path, experiment: str) -> None:
+def _follow_move(database: Path, experiment: str) -> None:
     """After the project is moved or copied, keep MLflow from using the old folder."""
     new = artifacts_uri(database)
     with closing(sqlite3.connect(database)) as connection, connection:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import mlflow
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
@@ -23,15 +22,12 @@ from robustgate.errors import RobustgateError, gist
 from robustgate.registry import sqlite
 from robustgate.registry.addresses import URI_VARIABLE, Server, find_store
 from robustgate.registry.mlflow_helpers import TAKEN, ignoring
+from robustgate.spec.params import repro_command
 from robustgate.spec.records import FORMAT_VERSION
 from robustgate.storage.credentials import hide_in_message
 
 EXPERIMENT = "robustgate"
 FORMAT_TAG = "robustgate.format_version"
-TO_BEGIN = (
-    "To make a first champion, name its card as both model and baseline in params.yaml, run "
-    "dvc repro, then robustgate promote --first --reason TEXT."
-)
 
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
@@ -58,6 +54,11 @@ class Store:
     client: MlflowClient
     experiment_id: str
     address: str  # for messages
+    params_file: Path  # the project's, from its root, for messages
+
+    @property
+    def repro(self) -> str:
+        return repro_command(self.params_file)
 
     def files(self, location: str) -> ArtifactRepository:
         """The client's own methods remember where files were, even after the project has moved."""
@@ -65,10 +66,14 @@ class Store:
 
 
 @contextmanager
-def open_store(home: Path, *, create: bool = True) -> Iterator[Store]:
+def open_store(
+    home: Path, params_file: Path = Path("params.yaml"), *, create: bool = True
+) -> Iterator[Store]:
     """The store of the project at `home`. Without `create`, one that is empty is an error."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     place = find_store(home)
+    if isinstance(place, Path) and not (create or sqlite.exists(place)):
+        raise _empty(place, params_file)
     first_call = _unless_set(_FIRST_CALL)
     try:
         with _environment(_unless_set(_SETTINGS)), ExitStack() as stack:
@@ -76,32 +81,25 @@ def open_store(home: Path, *, create: bool = True) -> Iterator[Store]:
                 stack.enter_context(_environment(place.credentials))
                 uri, artifacts = place.uri, None
             else:
-                stack.enter_context(_locked(place, create))
+                stack.enter_context(sqlite.locked(place, EXPERIMENT))
                 uri, artifacts = sqlite.database_uri(place), sqlite.artifacts_uri(place)
             stack.enter_context(_as_global(uri))
             client = MlflowClient(uri, uri)
             with _environment(first_call):
                 experiment = client.get_experiment_by_name(EXPERIMENT)
             if experiment is None and not create:
-                raise _empty(place)
+                raise _empty(place, params_file)
             experiment = _usable(experiment or _create_experiment(client, artifacts))
-            yield Store(client, str(experiment.experiment_id), str(place))
+            yield Store(client, str(experiment.experiment_id), str(place), params_file)
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         raise _failure(place, error) from None
 
 
-@contextmanager
-def _locked(database: Path, create: bool) -> Iterator[None]:
-    """SQLite has one writer at a time, so processes wait for their turn here, with no timeout."""
-    if not (create or sqlite.exists(database)):
-        raise _empty(database)
-    with FileLock(f"{database}.lock"):
-        if sqlite.exists(database):
-            sqlite.require_no_upgrade(database, EXPERIMENT)
-            sqlite.follow_move(database, EXPERIMENT)
-        else:
-            sqlite.create(database)
-        yield
+def first_champion_steps(params_file: Path) -> str:
+    return (
+        f"To make a first champion, name its card as both model and baseline in {params_file}, run "
+        f"{repro_command(params_file)}, then robustgate promote --first --reason TEXT."
+    )
 
 
 def _unless_set(variables: Mapping[str, str]) -> dict[str, str]:
@@ -161,10 +159,10 @@ def _usable(experiment: Experiment) -> Experiment:
     return experiment
 
 
-def _empty(place: Server | Path) -> EmptyStoreError:
+def _empty(place: Server | Path, params_file: Path) -> EmptyStoreError:
     return EmptyStoreError(
         f"Nothing is registered in MLflow at {place}. If the models are elsewhere, set "
-        f"{URI_VARIABLE}. {TO_BEGIN}"
+        f"{URI_VARIABLE}. {first_champion_steps(params_file)}"
     )
 
 

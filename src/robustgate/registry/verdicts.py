@@ -9,7 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
-from robustgate.registry.champion import read_ledger
+from robustgate.registry.champion import read_champion_log
 from robustgate.registry.mlflow_helpers import MISSING, ignoring, repeated_on_collision
 from robustgate.registry.model_files import fingerprint_of
 from robustgate.registry.references import Registration, uri_of
@@ -55,7 +55,7 @@ def _says_nothing_new(store: Store, version: ModelVersion, verdict: Verdict) -> 
     itself = verdict.baseline and verdict.baseline.fingerprint == verdict.candidate.fingerprint
     if not (itself and verdict.passed and VERDICT_TAG in version.tags):
         return False
-    return read_ledger(store, version.name).champion == int(version.version)
+    return read_champion_log(store, version.name).champion == int(version.version)
 
 
 def clear_verdict(store: Store, version: ModelVersion) -> None:
@@ -65,9 +65,10 @@ def clear_verdict(store: Store, version: ModelVersion) -> None:
 
 def stored_verdict(store: Store, version: ModelVersion) -> Verdict:
     """The version's latest verdict. Tags can be edited, so they only say where to look."""
-    remedy = "Make it the model in params.yaml, and run dvc repro."
+    remedy = f"Make it the model in {store.params_file}, and run {store.repro}."
     reports = version.tags.get(REPORTS_TAG, "")
-    if not (match := re.fullmatch(r"runs:/([0-9a-f]{32})/(verdicts/[0-9a-f]+)", reports)):
+    match = re.fullmatch(r"runs:/([0-9a-f]{32})/(verdicts/[0-9a-f]+)", reports)
+    if not match:
         raise RobustgateError(
             f"{uri_of(version)} has no verdict in MLflow, and one from dvc exp run does not count. "
             f"{remedy}"

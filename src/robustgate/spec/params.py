@@ -35,3 +35,9 @@ class Params(RunConfig, Document):
 
 def load_params(path: Path) -> Params:
     return load_yaml(path, Params, "params file")
+
+
+def repro_command(params_file: Path) -> str:
+    """What runs the pipeline that lies beside `params_file`, a path from the project's root."""
+    pipeline = params_file.with_name("dvc.yaml")
+    return f"dvc repro {pipeline.as_posix()}" if pipeline.parent.parts else "dvc repro"

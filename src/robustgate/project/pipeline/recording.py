@@ -2,6 +2,7 @@
 
 import logging
 import os
+from pathlib import Path
 
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
@@ -11,11 +12,10 @@ from robustgate.project.layout import REPRO, Role
 from robustgate.project.pipeline.freshness import current_verdict
 from robustgate.project.pipeline.model_stages import model_files
 from robustgate.project.pipeline.stages import collected_results
-from robustgate.project.releases import measured_model
+from robustgate.project.releases import measured_model, project_store
 from robustgate.registry import registration
-from robustgate.registry.champion import read_ledger
+from robustgate.registry.champion import read_champion_log
 from robustgate.registry.references import Registration
-from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
 from robustgate.reports import VERDICT
 from robustgate.spec.records import Document
@@ -30,9 +30,9 @@ class Registered(Document):
 def register() -> None:
     """Run by hand, it does the `tag` stage's work too, so that `promote` can follow."""
     measured_model()  # for its message, where there is none
-    results, tags = collected_results(), git_tags()
+    results, tags = collected_results(), git_tags(Path())
     models = {}
-    with open_store(layout.home()) as store:
+    with project_store(create=True) as store:
         for role in sorted(results):  # the baseline is the older model, so it goes first
             purpose: registration.Purpose = "trial" if _is_experiment() else role
             entry = registration.register(store, results[role], model_files(role), tags, purpose)
@@ -52,9 +52,9 @@ def tag() -> None:
 def _tag(candidate: Registration, verdict: Verdict) -> None:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {REPRO}")
-    with open_store(layout.home()) as store:
+    with project_store(create=True) as store:
         tagged = tag_verdict(store, candidate, layout.shared("gate"), trial=_is_experiment())
-        champion = read_ledger(store, candidate.name).champion
+        champion = read_champion_log(store, candidate.name).champion
     if _is_experiment():
         news = "keeps its tags in an experiment."
     elif not tagged:

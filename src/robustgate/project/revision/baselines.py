@@ -22,7 +22,7 @@ def declare_baseline(baseline: str, candidate: Declaration) -> Declaration:
     if baseline == CHAMPION or baseline.startswith("models:"):
         from robustgate.registry.baseline import declare_version
 
-        return declare_version(baseline, candidate.card.name, layout.home())
+        return declare_version(baseline, candidate.card.name, layout.home(), layout.params_file())
     if baseline.startswith("git:"):
         card = _card_at(baseline.removeprefix("git:"))
         title = card.with_name(_TITLE).read_text(encoding="utf-8")
