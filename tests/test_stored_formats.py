@@ -1,5 +1,6 @@
 """Files written in format 1 must open, with the same meaning, in every later release."""
 
+import json
 import tarfile
 
 import mlflow
@@ -19,6 +20,7 @@ from robustgate.spec.recipes import Training
 from robustgate.spec.studies import Study
 from robustgate.training.variants import recipe_for, variants_of
 from tests.project.support import run
+from tests.support import edit
 
 
 @pytest.fixture
@@ -83,3 +85,39 @@ def test_mlflow_store(stored, tmp_path):
     assert (entry.version, entry.run_id) == (1, logged.info.run_id)
     assert version.tags["robustgate.verdict"] == "pass"
     assert model.predict(np.ones((1, 3, 32, 32), np.float32))["logits"].tolist() == [[1, 1, 1]]
+
+
+@pytest.fixture
+def project(repository, tmp_path, monkeypatch):
+    with tarfile.open(repository / "tests/fixtures/format-1/project.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_projects_release_goes_on(project):
+    def champion_after(*words):
+        result = run(*words)
+        assert result.exit_code == 0, result.output
+        return json.loads(run("history", "--json").stdout)["champion"]
+
+    sides = "outputs/candidate/results", "outputs/baseline/results"
+    assert champion_after("gate", *sides, "--policy", "policy.yaml", "--out", "again") == 1
+    again, stored = (
+        Verdict.read(project / f"{f}/verdict.json", "") for f in ("again", "outputs/gate")
+    )
+    assert again.findings == stored.findings
+    assert champion_after("promote", 2) == 2
+    assert champion_after("rollback") == 1
+
+
+def test_a_projects_champion_is_rebuilt_with_its_gradients_and_blocks_a_worse_model(project):
+    before = Results.load("outputs/baseline/results").metrics["attack/fgsm/large/top1"]
+    (project / "first.safetensors").unlink()
+    edit(project / "params.yaml", "second.yaml", "worse.yaml")
+    edit(project / "policy.yaml", r"\Z", "  - {metric: attack/fgsm/large/top1, min: 1%}\n")
+    result = run("check", "--out", "checked")
+    assert result.exit_code == 1, result.output
+    verdict = Verdict.read(project / "checked/verdict.json", "")
+    assert verdict.baseline.title == "classifier v1 (champion)"
+    assert [finding.baseline for finding in verdict.findings] == [1, pytest.approx(before)]

@@ -1,10 +1,13 @@
 import os
+import shutil
 import socket
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import onnx
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from robustgate.project.init import doctor
 from robustgate.project.init.scaffold import init
@@ -17,13 +20,13 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     write_photos(tmp_path / "photos", per_class=2)
-    init(str(write_model(tmp_path / "registry", "mine")), data="photos")
+    init(tmp_path, str(write_model(tmp_path / "registry", "mine")), data="photos")
     edit(tmp_path / "gates/pr.yaml", "attack/(worst|fgsm)", "attack/square_linf")
     return tmp_path
 
 
 def faults():
-    return {symptom.subject: symptom.text for symptom in doctor.examine() if not symptom.healthy}
+    return {status.subject: status.text for status in doctor.examine() if not status.healthy}
 
 
 def test_a_sound_project_passes_and_gets_no_store(project):
@@ -59,6 +62,50 @@ def test_each_fault_is_named_once_with_its_remedy(project, harm, subject, messag
     found = faults()
     assert found.keys() == {subject}
     assert message in found[subject]
+
+
+def unknown_operator(project):
+    graph = onnx.load(project / "registry/mine.onnx")
+    graph.graph.node[1].op_type = "Flaten"
+    onnx.save(graph, project / "registry/mine.onnx")
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [(unknown_operator, "Flaten"), (lambda p: write_model(p / "registry", "mine", 9, 3e38), "NaN")],
+)
+def test_a_file_that_cannot_be_scored_is_a_fault(project, harm, message):
+    harm(project)
+    found = faults()
+    assert found.keys() == {"model"}
+    assert message in found["model"]
+
+
+@pytest.mark.parametrize(
+    ("file", "pattern", "replacement", "subject"),
+    [
+        ("params.yaml", r"model: \S+", "model: good.yaml", "model"),
+        ("registry/mine.yaml", r"\Z", "twin: ../good.yaml", "model"),
+        ("params.yaml", r"baseline: \S+", "baseline: good.yaml", "baseline"),
+        ("gates/pr.yaml", r"\Z", "anchor: good.yaml", "policy"),
+        ("suite.yaml", "square_linf]", "square_linf], transfer: {other: good.yaml}", "policy"),
+    ],
+    ids=["candidate", "twin", "baseline", "anchor", "surrogate"],
+)
+def test_weights_of_another_network_are_a_fault_in_any_role(
+    project, tiny, file, pattern, replacement, subject
+):
+    write(project / "suite.yaml", "attack: {names: [square_linf], budgets: {a: {linf: 1/255}}}")
+    write(project / "gates/pr.yaml", "checks: [{metric: clean/top1, max_drop: 5%}]\n")
+    edit(project / "params.yaml", "suite: pr", "suite: suite.yaml")
+    shutil.copy(tiny / "good.yaml", project)
+    tensors = load_file(tiny / "good.safetensors")
+    tensors["stem.weight"] = tensors.pop("conv1.0.weight")
+    save_file(tensors, project / "good.safetensors")
+    edit(project / file, pattern, replacement)
+    found = faults()
+    assert found.keys() == {subject}
+    assert "conv1.0.weight" in found[subject]
 
 
 def test_the_machines_faults_are_all_found_in_one_run(project, monkeypatch):

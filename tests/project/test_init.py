@@ -38,7 +38,7 @@ def contents(folder):
 
 def test_this_repositorys_root_is_what_init_writes(folder, repository):
     """After editing one at the root, run `make templates`."""
-    written = {path.as_posix() for path in init().written}
+    written = {path.as_posix() for path in init(Path()).written}
     # The root installs robustgate from itself, and has more to ignore.
     same = written - {".dvc", ".gitignore", "gates/requirements.txt"} | {".dvc/config"}
     for name in same:
@@ -67,10 +67,10 @@ def test_nothing_is_overwritten_and_a_second_run_only_fills_gaps(folder):
     edit(folder / "params.yaml", "seed: 0", "seed: 1")
     before = contents(folder)
     (folder / "gates/check.py").unlink()
-    assert init().written == [Path("gates/check.py")]
+    assert init(Path()).written == [Path("gates/check.py")]
     assert contents(folder) == before
     with refused("params.yaml exists already"):
-        init("timm:resnet18")
+        init(folder, "timm:resnet18")
 
 
 @pytest.mark.parametrize("name", THEIRS)
@@ -86,12 +86,12 @@ def test_a_name_that_is_taken_moves_the_pipeline_into_gates(folder, name):
     nightly = (folder / ".github/workflows/robustgate-nightly.yml").read_text()
     assert "dvc repro gates/dvc.yaml\n" in nightly
     assert "announce gates/outputs/gate" in nightly
-    assert init().written == []
+    assert init(Path()).written == []
 
 
 def test_outputs_that_only_another_clone_has_are_left_alone_too(folder):
     write(folder / ".gitignore", "outputs/\n")
-    assert Path("gates/dvc.yaml") in init().written
+    assert Path("gates/dvc.yaml") in init(Path()).written
     assert (
         "data outputs/val does" in run("evaluate", "timm:a", "--data=outputs/val", "--out=o").output
     )
@@ -102,7 +102,7 @@ def test_the_pipeline_runs_beside_the_users_own(folder):
     for name, text in THEIRS.items():
         write(folder / name, text)
     write_photos(folder / "photos", per_class=2)
-    init(str(write_model(folder / "models", "mine")), data="photos")
+    init(folder, str(write_model(folder / "models", "mine")), data="photos")
     write(folder / "suite.yaml", "system: {decoders: [opencv]}")
     edit(folder / "gates/params.yaml", "suite: pr", "suite: suite.yaml")
     write(folder / "gates/pr.yaml", "checks: [{metric: system/top1, min: 90%}]")
@@ -119,13 +119,13 @@ def test_the_pipeline_runs_beside_the_users_own(folder):
 
 def test_a_folder_that_is_no_repository_becomes_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert {Path(".git"), Path(".dvc")} <= set(init().written)
+    assert {Path(".git"), Path(".dvc")} <= set(init(Path()).written)
 
 
 def test_in_a_subfolder_the_workflows_go_to_the_top(folder, monkeypatch):
     (folder / "vision: cats").mkdir()
     monkeypatch.chdir("vision: cats")
-    init()
+    init(Path())
     gate, nightly = (
         YAML(typ="safe").load(folder / f".github/workflows/robustgate{name}.yml")
         for name in ("", "-nightly")
@@ -135,10 +135,66 @@ def test_in_a_subfolder_the_workflows_go_to_the_top(folder, monkeypatch):
     assert nightly["jobs"]["full"]["steps"][-1]["with"]["path"] == "vision: cats/outputs/gate"
 
 
+def workflows(folder):
+    paths = sorted(folder.glob(".github/workflows/*"))
+    return {path.name: YAML(typ="safe").load(path) for path in paths}
+
+
+def gates(folder):
+    """The folder that each pull-request job judges, by the name of its check."""
+    jobs = [w["jobs"]["gate"] for w in workflows(folder).values() if "pull_request" in w["on"]]
+    return {job.get("name", "gate"): job["steps"][-1]["with"]["working-directory"] for job in jobs}
+
+
+@pytest.mark.parametrize(
+    "places", [("cats", "dogs"), (".", "nightly"), ("a/é b", "a/é-b", "a-é/b", "1.0", ".")]
+)
+def test_each_project_of_a_repository_gets_workflows_of_its_own(folder, places):
+    for place in places:
+        (folder / place).mkdir(parents=True, exist_ok=True)
+        notes = " ".join(init(folder / place).notes)
+        assert ("Require its job" in notes) == (place != places[0])
+    assert gates(folder) == {"gate": places[0]} | {f"gate ({p})": p for p in places[1:]}
+    written = workflows(folder).values()
+    assert len({workflow["name"] for workflow in written}) == 3 * len(places)
+    others = [w["defaults"]["run"]["working-directory"] for w in written if "defaults" in w]
+    assert sorted(others) == sorted(2 * places)
+    for place in places:
+        done = init(folder / place)
+        assert (done.written, done.kept) == ([], [])
+
+
+def test_an_edited_gate_is_kept_but_another_workflow_of_its_name_is_no_gate(folder):
+    init(folder)
+    usual = folder / ".github/workflows/robustgate.yml"
+    edit(usual, r"working-directory: \.", "working-directory: './'  # ours")
+    assert init(folder).written == []
+    write(usual, "on: push\njobs: {}")
+    assert init(folder).written == [Path(".github/workflows/robustgate.root.yml")]
+    assert gates(folder) == {"gate (.)": "."}
+
+
+def test_a_workflow_that_git_ignores_is_pointed_out(folder):
+    assert "not gated" not in run("init").output
+    write(folder / ".gitignore", ".*\n")
+    assert "git ignores .github/" in run("init").output
+
+
+def test_the_paths_start_from_the_root_and_not_from_the_current_folder(folder):
+    write_model(folder / "below/runs", "shipped")
+    write_photos(folder / "below/photos", per_class=1)
+    init(folder / "below", "runs/shipped.onnx", data="photos")
+    card = declare("registry/model.yaml", folder / "below").card
+    assert (card.source, card.classes) == ("onnx:../runs/shipped.onnx", ("blue", "green", "red"))
+    assert {path.name for path in folder.iterdir()} == {".git", ".github", "below"}
+
+
 def test_own_weights_get_a_card_with_the_datas_classes(folder):
     photos = write_photos(folder / "my photos", per_class=1)
     (photos / "red").rename(photos / "true")
-    notes = init("timm:test_resnet", str(write(folder / "runs/#1.pt", "")), str(photos)).notes
+    notes = init(
+        folder, "timm:test_resnet", str(write(folder / "runs/#1.pt", "")), str(photos)
+    ).notes
     request = read_request()
     assert request.candidate == request.baseline
     assert request.candidate.classes == ("blue", "green", "true")
@@ -156,7 +212,9 @@ def test_own_weights_get_a_card_with_the_datas_classes(folder):
 
 def test_an_onnx_file_is_asked_only_for_what_it_does_not_know(folder):
     write_model(folder, "shipped")
-    notes = init("shipped.onnx", data=str(write_photos(folder / "photos", per_class=1))).notes
+    notes = init(
+        folder, "shipped.onnx", data=str(write_photos(folder / "photos", per_class=1))
+    ).notes
     card = declare("registry/model.yaml").card
     assert (card.source, card.preprocess.size) == ("onnx:../shipped.onnx", None)
     assert card.preprocess.interpolation == "bilinear"
@@ -164,7 +222,7 @@ def test_an_onnx_file_is_asked_only_for_what_it_does_not_know(folder):
 
 
 def test_a_published_model_keeps_its_own_classes(folder):
-    init("timm:resnet18.a1_in1k", data=str(write_photos(folder / "photos", per_class=1)))
+    init(folder, "timm:resnet18.a1_in1k", data=str(write_photos(folder / "photos", per_class=1)))
     assert declare(read_params().model).classes is None
 
 
@@ -181,7 +239,7 @@ def test_a_published_model_keeps_its_own_classes(folder):
 )
 def test_a_slip_leaves_nothing_behind(folder, arguments, message):
     with refused(message) as caught:
-        init(**arguments)
+        init(folder, **arguments)
     assert "secret" not in str(caught.value)
     assert contents(folder) == {}
 

@@ -1,13 +1,18 @@
 """A version as a baseline's card."""
 
+import json
 from pathlib import Path
 
+import onnx
 import pytest
 
+from robustgate.models.model import load_model
 from robustgate.registry.baseline import declare_version
+from robustgate.registry.registration import register
+from robustgate.registry.store import open_store
 from robustgate.storage.files import sha256_of
 from tests.registry.support import NAME
-from tests.support import refused, write, write_colour_onnx
+from tests.support import edit, make_results, refused, write, write_colour_onnx
 
 PARAMS = Path("params.yaml")
 CONTENTS = "robustgate.contents"
@@ -72,3 +77,54 @@ def test_an_edited_tag_does_not_lend_a_version_another_ones_cached_files(local):
         )
     with refused("Files of models:/classifier/2 are missing"):
         fetched(local)
+
+
+def round_trip(team, card):
+    """The card's model, and the same model as the baseline that MLflow gives back."""
+    model = load_model(str(card))
+    with open_store(team.home) as store:
+        entry = register(store, make_results({"clean": [1]}, model.info), model, {})
+    uri = f"models:/{entry.name}/{entry.version}"
+    return model, load_model(declare_version(uri, "", team.home, PARAMS))
+
+
+def write_card(folder, classes, more=""):
+    """For a model with any number of outputs, which it does not state."""
+    write_colour_onnx(folder / "model.onnx")
+    graph = onnx.load(folder / "model.onnx")
+    graph.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "classes"
+    onnx.save(graph, folder / "model.onnx")
+    write(folder / "classes.json", json.dumps(classes))
+    text = "source: onnx:model.onnx\nclasses: classes.json\n"
+    return write(folder / "card.yaml", f"{text}preprocess: {{crop: 1, interpolation: box}}\n{more}")
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["true", "no", "null", "~", "007", "7", "1e3", "0o17", "1_000", "2020-01-01", "=", "<<"],
+        [" a", "a ", "a\tb", "a\nb", "a\xa0b", "a\x85b", "a\u2028b", "\ufeff", "\x00", "🐈", "猫"],
+        ["#", "- a", "a: b", "?", "? a", ":a", "a:", "*a", "[", "'", '"', "\\", "%a", "---", "..."],
+        [f"{'word ' * n}{tail}" for n in range(40) for tail in (" x", "é  x", "\\ x", "- x", "'")],
+        [f"{'a long name ' * 9}{n}" for n in range(21_000)],
+    ],
+    ids=["like other types", "unprintable", "like syntax", "long", "many"],
+)
+def test_any_class_names_come_back(local, tmp_path, classes):
+    model, baseline = round_trip(local, write_card(tmp_path, classes))
+    assert list(baseline.info.classes) == classes
+    assert baseline.info.fingerprint == model.info.fingerprint
+
+
+@pytest.mark.parametrize("name", ["1.0", "my  model ", "模型-v2.", "n" * 200])
+def test_any_models_name_comes_back(team, tmp_path, name):
+    _, baseline = round_trip(team, write_card(tmp_path, ["a", "b"], f"name: '{name}'"))
+    assert baseline.info.title == f"{name} v1"
+
+
+@pytest.mark.parametrize("scale", ["mean: 0.5, std: 0.25", "mean: [0.1, 1e-9, 1/3]"])
+def test_a_file_that_was_adapted_is_not_adapted_again(local, tmp_path, scale):
+    card = write_card(tmp_path, ["a", "b"])
+    edit(card, "crop: 1", f"crop: 0.9, {scale}")
+    model, baseline = round_trip(local, card)
+    assert baseline.info.fingerprint == model.info.fingerprint

@@ -1,6 +1,7 @@
 """The commands that set a project up."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer
@@ -36,14 +37,15 @@ def init(
     with command():
         from robustgate.project import layout
         from robustgate.project.init import scaffold
+        from robustgate.spec.params import repro_command
 
-        done = scaffold.init(model, weights, data)
+        done = scaffold.init(Path(), model, weights, data)
         for verb, paths in (("wrote", done.written), ("kept your own", done.kept)):
             for path in paths:
                 print(verb, path.as_posix())
         for note in done.notes:
             print(f"\n{note}")
-        steps = ("robustgate doctor", layout.reworded("dvc repro"), "python gates/check.py")
+        steps = ("robustgate doctor", repro_command(layout.params_file()), "python gates/check.py")
         print("\nNext:", *steps, sep="\n  ")
 
 
@@ -51,7 +53,7 @@ def init(
 def doctor() -> None:
     """Check the wheels, device, store, cards and data, and say what to fix.
 
-    Exits 0 if all is well, and otherwise 2.
+    The models are loaded as evaluate loads them. Exits 0 if all is well, and otherwise 2.
 
     \b
     Example, from the project's root:
@@ -61,8 +63,8 @@ def doctor() -> None:
         from robustgate.project.init.doctor import examine
 
         healthy = True
-        for symptom in examine():
-            healthy &= symptom.healthy
-            mark = "ok" if symptom.healthy else "FIX"
-            print(f"{mark:<4}{symptom.subject:<10}{symptom.text}", flush=True)
+        for status in examine():
+            healthy &= status.healthy
+            mark = "ok" if status.healthy else "FIX"
+            print(f"{mark:<4}{status.subject:<10}{status.text}", flush=True)
         sys.exit(0 if healthy else COULD_NOT_JUDGE)

@@ -30,6 +30,8 @@ _NORMALISATION = """\
 
 @dataclass
 class Draft:
+    root: Path
+    params_file: Path  # from the root, like the keys of `files`
     params: str
     full_suite: str = "full"
     files: dict[Path, str] = field(default_factory=dict)
@@ -45,7 +47,7 @@ class Draft:
             self.params = self.params.replace(line[0], new.rstrip(), 1)
 
 
-def draft(template: str, model: str | None, weights: str | None, data: str | None) -> Draft:
+def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None) -> None:
     """Nothing is written, so a slip in an argument leaves nothing behind."""
     for text in filter(None, (model, weights, data)):
         if hide_credentials(text) != text:
@@ -55,14 +57,12 @@ def draft(template: str, model: str | None, weights: str | None, data: str | Non
             )
     if weights and not model:
         raise RobustgateError("--weights needs --model, such as timm:resnet18, to load them into.")
-    own = Draft(template)
     labels = _use_data(own, data) if data and data != SAMPLE else []
     if not (all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())):
         _leave_out_imagenet_sets(own)
     if model:
         card = _use_model(own, model, weights, labels).as_posix()
         own.set(model=card, baseline=card)
-    return own
 
 
 def quoted(text: str) -> str:
@@ -73,15 +73,18 @@ def quoted(text: str) -> str:
 
 def _use_data(own: Draft, data: str) -> list[str]:
     """Returns its labels, where they are at hand."""
-    own.set(data=data if "://" in data else _portable(data), suite="pr", policy="gates/pr.yaml")
-    source = open_source(data)
+    own.set(
+        data=data if "://" in data else _portable(own, data), suite="pr", policy="gates/pr.yaml"
+    )
+    source = open_source(data, own.root)
     if source_name(data) or "://" in data:  # listing these could mean a long download
         own.notes.append(
             f"{data} was not listed. If it has many more than {_PR_IMAGES:,} photos, set images in "
-            "params.yaml. If its classes are not ImageNet's, list them in the model's card."
+            f"{own.params_file}. If its classes are not ImageNet's, list them in the model's card."
         )
         return []
-    if (photos := len(source.everything)) >= 2 * _PR_IMAGES:
+    photos = len(source.everything)
+    if photos >= 2 * _PR_IMAGES:
         own.set(images=_PR_IMAGES)
     elif photos < _PR_IMAGES:
         own.notes.append(
@@ -107,8 +110,8 @@ def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -
             raise RobustgateError(
                 f"{model} is a card, so name the weights in it, not in --weights."
             )
-        declare(model)
-        return Path(_portable(model))
+        declare(model, own.root)
+        return Path(_portable(own, model))
     if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
         raise RobustgateError(
             f"{strip_credentials(model)} has weights, but does not say what network they are for. "
@@ -116,11 +119,11 @@ def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -
         )
     if suffix == ".onnx" and not model.startswith("onnx:"):
         model = f"onnx:{model}"
-    declared = declare(model)
+    declared = declare(model, own.root)
     validate({"source": model, "weights": weights}, Card, "The model")
-    if weights and not is_url(weights) and not as_path(weights).is_file():
+    if weights and not is_url(weights) and not (own.root / as_path(weights)).is_file():
         raise RobustgateError(f"There is no weights file at {weights}. Check the path.")
-    if CARD.exists():
+    if (own.root / CARD).exists():
         raise RobustgateError(f"{CARD} exists already. Give it as --model, or rename it.")
     own.files[CARD] = "".join(f"{line}\n" for line in _card(own, declared, weights, labels))
     return CARD
@@ -131,15 +134,15 @@ def _card(
 ) -> Iterator[str]:
     card = declared.card
     is_local = declared.weights_path or declared.saved_folder
-    source = f"{card.kind}:{_from_card(card.address)}" if is_local else card.source
+    source = f"{card.kind}:{_from_card(own, card.address)}" if is_local else card.source
     yield "format_version: 1"
     yield "name: classifier  # the registered model in MLflow"
     yield f"source: {quoted(source)}"
     if weights:
-        yield f"weights: {quoted(weights if is_url(weights) else _from_card(weights))}"
+        yield f"weights: {quoted(weights if is_url(weights) else _from_card(own, weights))}"
     if is_url(weights or card.file or ""):
         yield "# sha256: ...  # the pipeline needs it; robustgate doctor prints it"
-    missing, has_classes = _unknowns(declared, weights)
+    missing, has_classes = _unknowns(own.root, declared, weights)
     if not has_classes and len(labels) > 1 and not set(labels) <= set(imagenet_classes()):
         yield f"classes: [{', '.join(map(quoted, labels))}]  # in the order of the model's outputs"
         own.notes.append(
@@ -161,24 +164,24 @@ def _card(
         )
 
 
-def _unknowns(declared: Declaration, weights: str | None) -> tuple[list[str], bool]:
+def _unknowns(root: Path, declared: Declaration, weights: str | None) -> tuple[list[str], bool]:
     """The preprocessing that the source does not know, and whether it knows the classes."""
     if declared.card.kind == "onnx" and declared.weights_path:
         from robustgate.models.sources.onnx_files import describe
 
-        known = describe(declared, Path(declared.weights_path))
+        known = describe(declared, root / declared.weights_path)
         return Preprocess.missing(known.preprocess), known.classes is not None
     if declared.card.kind in ("onnx", "python"):
         return list(_USUAL), False
     return [], weights is None
 
 
-def _portable(text: str) -> str:
+def _portable(own: Draft, text: str) -> str:
     """A path inside the project is written from its root, so that it holds in another clone."""
-    path, here = as_path(text), Path.cwd()
-    return path.relative_to(here).as_posix() if path.is_relative_to(here) else text
+    path = as_path(text)
+    return path.relative_to(own.root).as_posix() if path.is_relative_to(own.root) else text
 
 
-def _from_card(text: str) -> str:
-    path = as_path(_portable(text))
+def _from_card(own: Draft, text: str) -> str:
+    path = as_path(_portable(own, text))
     return (path if path.is_absolute() else Path(os.path.relpath(path, CARD.parent))).as_posix()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from robustgate.data.labels import match_labels
@@ -17,12 +17,14 @@ from robustgate.evaluation.photo_sets import pull_data
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import Declaration, declare
 from robustgate.models.devices import gpu_count, resolve_device, usable_cores
+from robustgate.models.model import load_model, load_torch_model, sample_batch
+from robustgate.models.predictor import Predictor
 from robustgate.project import layout
 from robustgate.project.planning import read_params, read_request
 from robustgate.project.revision.baselines import declare_baseline
 from robustgate.spec.config import as_path
 from robustgate.spec.params import Params
-from robustgate.spec.run_config import Device, DeviceChoice
+from robustgate.spec.run_config import DeviceChoice
 from robustgate.storage.files import cache_home
 
 # The wheels in a group write the same files, and `pip check` does not mind.
@@ -30,48 +32,58 @@ _RIVALS = {
     "onnxruntime": ("onnxruntime-gpu", "onnxruntime"),
     "cv2": ("opencv-python-headless", "opencv-python"),
 }
+_FILES = ("model", "baseline", "policy")
 _LEAST_FREE = 1 << 30
 
 
-class Symptom(NamedTuple):
+class Status(NamedTuple):
     subject: str
     healthy: bool
     text: str  # what was found; for a fault, the remedy too
 
 
-def examine() -> Iterator[Symptom]:
-    """One fault does not hide the next. No photo is scored, and the store is only read."""
+def examine() -> Iterator[Status]:
+    """One fault does not hide the next. The store is only read."""
     for module, wheels in _RIVALS.items():
-        yield _probe("wheels", partial(_wheel, module, wheels))
-    yield _probe("wheels", _torch)
-    yield _probe("cache", _cache)
-    yield _probe("store", _store)
-    yield (found := _probe("params", _params))
-    if not found.healthy:
-        yield _probe("device", partial(_device, "auto"))
+        yield _status("wheels", partial(_wheel, module, wheels))
+    yield _status("wheels", _torch)
+    yield _status("cache", _cache)
+    yield _status("store", _store)
+    settings = _status("params", _params)
+    yield settings
+    if not settings.healthy:
+        yield _status("device", partial(_device, "auto"))
         return
     params = read_params()
-    yield _probe("device", partial(_device, params.device))
-    yield _probe("dvc", _dvc)
-    yield (candidate := _probe("model", lambda: _model(declare(params.model))))
-    if candidate.healthy:  # the others would only repeat its fault
-        yield (baseline := _probe("baseline", partial(_baseline, params)))
+    hardware = _status("device", partial(_device, params.device))
+    yield hardware
+    yield _status("dvc", _dvc)
+    # Each of the next three would only repeat an earlier fault.
+    params = params if hardware.healthy else params.model_copy(update={"device": "cpu"})
+    candidate = _status("model", lambda: _model(declare(params.model), params))
+    yield candidate
+    if candidate.healthy:
+        baseline = _status("baseline", partial(_baseline, params))
+        yield baseline
         if baseline.healthy:
-            yield _probe("policy", partial(_policy, params))
+            yield _status("policy", partial(_policy, params))
     named = {as_path(name) for name in (params.model, params.baseline) if name}
     for card in sorted(set(Path("registry").glob("*.y*ml")) - named):
-        yield _probe("card", partial(_card, card))
-    yield _probe("data", partial(_data, params, match=candidate.healthy))
+        yield _status("card", partial(_card, card))
+    yield _status("data", partial(_data, params, match=candidate.healthy))
 
 
-def _probe(subject: str, look: Callable[[], str]) -> Symptom:
+def _status(subject: str, look: Callable[[], str]) -> Status:
     try:
-        return Symptom(subject, True, look())
+        return Status(subject, True, look())
     except RobustgateError as error:
-        return Symptom(subject, False, layout.reworded(str(error)))
-    except Exception as error:  # a broken installation may raise anything
+        return Status(subject, False, str(error))
+    except Exception as error:  # a broken installation or model may raise anything
+        remedy = (
+            "Check its files." if subject in _FILES else "Install robustgate in a new environment."
+        )
         fault = f"{type(error).__name__}: {gist(error)}"
-        return Symptom(subject, False, f"{fault}. Install robustgate in a new environment.")
+        return Status(subject, False, f"{fault}. {remedy}")
 
 
 def _wheel(module: str, wheels: tuple[str, ...]) -> str:
@@ -92,8 +104,7 @@ def _torch() -> str:
 
 
 def _device(choice: DeviceChoice) -> str:
-    _start_runtime(device := resolve_device(choice))
-    if device == "cpu":
+    if resolve_device(choice) == "cpu":
         return f"cpu, {counted(usable_cores(), 'core')}"
     import torch
 
@@ -105,18 +116,6 @@ def _device(choice: DeviceChoice) -> str:
     return f"cuda, {gpu_count()} x {torch.cuda.get_device_name()}"
 
 
-def _start_runtime(device: Device) -> None:
-    """Only a real session shows whether a provider works."""
-    import onnx
-
-    from robustgate.models.runtime import open_session
-
-    graph = '<ir_version: 10, opset_import: ["" : 18]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
-    with TemporaryDirectory() as scratch:
-        onnx.save(onnx.parser.parse_model(graph), path := Path(scratch, "probe.onnx"))
-        open_session(path, device)
-
-
 def _cache() -> str:
     cache, remedy = cache_home(), "Set ROBUSTGATE_CACHE to another folder."
     try:
@@ -124,7 +123,8 @@ def _cache() -> str:
         TemporaryFile(dir=cache).close()
     except OSError as error:
         raise RobustgateError(f"{cache} cannot be written: {error.strerror}. {remedy}") from None
-    if (free := shutil.disk_usage(cache).free) < _LEAST_FREE:
+    free = shutil.disk_usage(cache).free
+    if free < _LEAST_FREE:
         raise RobustgateError(f"The disk of {cache} has only {free >> 20} MiB free. {remedy}")
     return f"{cache}, {free >> 30:,} GiB free"
 
@@ -166,8 +166,14 @@ def _scripts() -> Path:
     return script.resolve().parent if script.stem == "robustgate" else Path(sys.executable).parent
 
 
-def _model(declared: Declaration) -> str:
-    checkpoint, _, _ = pull_checkpoint(declared)
+def _model(declared: Declaration, params: Params) -> str:
+    """Loaded and run as an evaluation would, on a few of the sample photos."""
+    model = load_model(declared)
+    predictor = Predictor(model, params.runtime, resolve_device(params.device), params.precision)
+    checkpoint, photos = model.info, sample_batch(model.info)
+    predictor.logits(photos)
+    if checkpoint.has_gradients:
+        predictor.network.score(photos)
     height, width = checkpoint.preprocess.size
     return f"{checkpoint.title}: {len(checkpoint.classes):,} classes, {height} x {width} pixels"
 
@@ -175,22 +181,28 @@ def _model(declared: Declaration) -> str:
 def _baseline(params: Params) -> str:
     if params.baseline is None:
         return "none"
-    return _model(declare_baseline(params.baseline, declare(params.model)))
+    return _model(declare_baseline(params.baseline, declare(params.model)), params)
 
 
 def _card(path: Path) -> str:
-    return declare(path.as_posix()).origin
+    return f"{declare(path.as_posix()).origin} can be read. It is not in use, so it was not loaded"
 
 
 def _policy(params: Params) -> str:
     request = read_request()
     metrics = request.checked()
     skipped = {c.name for plan in request.families_for(request.candidate) for c in plan.skipped}
-    if blind := [c.name for metric in metrics for c in metric.conditions if c.name in skipped]:
+    blind = [c.name for metric in metrics for c in metric.conditions if c.name in skipped]
+    if blind:
         raise RobustgateError(
             f"{params.policy} needs {blind[0]}, and a bare ONNX file has no gradients for it. "
             "Name the model's twin in its card, or check only Square and transfer."
         )
+    if request.anchor:
+        _model(request.anchor, params)
+    for surrogate in {c.surrogate for plan in request.families for c in plan.conditions}:
+        if surrogate:
+            load_torch_model(surrogate).on(resolve_device(params.device))
     return f"{params.policy} checks {counted(len(metrics), 'metric')} of the suite {params.suite}"
 
 
