@@ -115,9 +115,11 @@ def test_a_projects_champion_is_rebuilt_with_its_gradients_and_blocks_a_worse_mo
     before = Results.load("outputs/baseline/results").metrics["attack/fgsm/large/top1"]
     (project / "first.safetensors").unlink()
     edit(project / "params.yaml", "second.yaml", "worse.yaml")
-    edit(project / "policy.yaml", r"\Z", "  - {metric: attack/fgsm/large/top1, min: 1%}\n")
-    result = run("check", "--out", "checked")
+    result = run("check")
     assert result.exit_code == 1, result.output
-    verdict = Verdict.read(project / "checked/verdict.json", "")
-    assert verdict.baseline.title == "classifier v1 (champion)"
-    assert [finding.baseline for finding in verdict.findings] == [1, pytest.approx(before)]
+    assert "classifier v1 (champion)" in " ".join(result.output.split())
+
+    edit(project / "policy.yaml", "clean/top1", "attack/fgsm/large/top1")
+    run("check", "--out", "attacked")
+    (finding,) = Verdict.read(project / "attacked/verdict.json", "").findings
+    assert 0 < finding.baseline == pytest.approx(before)

@@ -1,6 +1,7 @@
 """A version as a baseline's card."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -128,3 +129,12 @@ def test_a_file_that_was_adapted_is_not_adapted_again(local, tmp_path, scale):
     edit(card, "crop: 1", f"crop: 0.9, {scale}")
     model, baseline = round_trip(local, card)
     assert baseline.info.fingerprint == model.info.fingerprint
+
+
+def test_a_model_that_could_not_be_a_baseline_is_not_registered(local, tmp_path):
+    """A card cannot list a class twice, but a source's own list may."""
+    model = load_model(str(write_card(tmp_path, ["a", "b"])))
+    model = replace(model, info=model.info.model_copy(update={"classes": ("crane", "crane")}))
+    with refused("'crane' 2 times"), open_store(local.home) as store:
+        register(store, make_results({"clean": [1]}, model.info), model, {})
+    assert (local.registered_models(), local.logged_models()) == ([], [])

@@ -131,6 +131,7 @@ def _write_card(path: Path, card: dict[str, Any], checkpoint: Checkpoint) -> Non
     if checkpoint.about:
         described["about"] = checkpoint.about.model_dump(mode="json", exclude_none=True)
     yaml = YAML(pure=True)
-    yaml.default_flow_style = None
+    # Names such as `? a` would change their meaning inside brackets, and folding loses spaces.
+    yaml.default_flow_style, yaml.width = False, 1 << 30
     yaml.allow_unicode = False  # an escaped no-break space survives being read back
     yaml.dump(card | described, path)

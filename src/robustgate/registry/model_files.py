@@ -18,6 +18,7 @@ from pydantic import Field, ValidationError
 
 from robustgate.errors import RobustgateError
 from robustgate.models.bundle import write_bundle
+from robustgate.models.declarations import declare
 from robustgate.models.model import Model
 from robustgate.registry.flavor import MLMODEL, ONNX, describes, save_flavor
 from robustgate.registry.mlflow_helpers import MISSING, ignoring
@@ -89,7 +90,7 @@ def upload(store: Store, logged: LoggedModel, files: Model) -> None:
         return
     with TemporaryDirectory() as scratch:
         bundle, staged = Path(scratch, "bundle"), Path(scratch, "model")
-        write_bundle(files, bundle)
+        declare(str(write_bundle(files, bundle)))  # a card that is refused could be no baseline
         files.info.write(bundle / _RECORD)
         contents = Contents(
             sha256=_bundle_sha256(bundle),

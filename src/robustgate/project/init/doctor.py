@@ -32,7 +32,6 @@ _RIVALS = {
     "onnxruntime": ("onnxruntime-gpu", "onnxruntime"),
     "cv2": ("opencv-python-headless", "opencv-python"),
 }
-_FILES = ("model", "baseline", "policy")
 _LEAST_FREE = 1 << 30
 
 
@@ -79,11 +78,8 @@ def _status(subject: str, look: Callable[[], str]) -> Status:
     except RobustgateError as error:
         return Status(subject, False, str(error))
     except Exception as error:  # a broken installation or model may raise anything
-        remedy = (
-            "Check its files." if subject in _FILES else "Install robustgate in a new environment."
-        )
-        fault = f"{type(error).__name__}: {gist(error)}"
-        return Status(subject, False, f"{fault}. {remedy}")
+        remedy = "Unless a file of yours is at fault, install robustgate in a new environment."
+        return Status(subject, False, f"{type(error).__name__}: {gist(error)}. {remedy}")
 
 
 def _wheel(module: str, wheels: tuple[str, ...]) -> str:
