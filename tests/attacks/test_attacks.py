@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from robustgate.attacks.gradient import Trial, ascent, fgsm, mim, pgd
 from robustgate.attacks.libraries import apgd, apgd_targeted, ddn, fab, square
-from robustgate.attacks.norms import BALLS, size
+from robustgate.attacks.norms import NORMS, size
 from robustgate.models.batching import Batcher
 from tests.support import refused
 
@@ -37,12 +37,12 @@ def breakable(norm, share=1.0):
     return linear(IMAGES)[:, 1].abs() < share * BUDGETS[norm] * WEIGHTS.norm(DUALS[norm])
 
 
-def trial(norm="linf", **changes):
+def trial(norm="linf", /, **changes):
     fields = {
         "network": linear,
         "images": IMAGES,
         "labels": LABELS,
-        "ball": BALLS[norm],
+        "norm": NORMS[norm],
         "budget": BUDGETS[norm],
         "steps": 30,
         "generators": [np.random.default_rng(seed) for seed in range(len(IMAGES))],
@@ -51,7 +51,7 @@ def trial(norm="linf", **changes):
     return Trial(**fields | changes)
 
 
-@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("norm", NORMS)
 def test_the_oracle_is_not_trivial(norm):
     assert 50 < breakable(norm).sum() < 150
 
@@ -120,18 +120,18 @@ def test_fgsm_follows_the_cross_entropy_with_many_classes():
     assert torch.equal(examples, IMAGES + 0.01 * inputs.grad.sign())
 
 
-@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("budget", [0, 0.01, 0.3, 5])
 def test_examples_stay_within_the_budget_at_the_edge_of_the_range(norm, budget):
     images = (IMAGES > 0.5).float()
     examples = pgd(trial(norm, images=images, budget=budget, labels=linear(images).argmax(1)))
-    assert size(examples - images, BALLS[norm].order).max() <= budget + 1e-5
+    assert size(examples - images, NORMS[norm].order).max() <= budget + 1e-5
     assert 0 <= examples.min() <= examples.max() <= 1
 
 
-@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("norm", NORMS)
 def test_the_check_on_examples_can_fail(norm):
-    ball = BALLS[norm]
+    ball = NORMS[norm]
     length = float(size(torch.full((1, 3, 4, 4), 0.01), ball.order))
     assert ball.holds(IMAGES + 0.01, IMAGES, length)
     assert not ball.holds(IMAGES + 0.0101, IMAGES, length)
@@ -152,7 +152,7 @@ def test_the_l1_projection_is_as_near_as_a_solvers(seed, radius):
         tol=1e-12,
     )
     points, centres = (torch.tensor(x).view(1, 3, 2, 1) for x in (centre + change, centre))
-    ours = BALLS["l1"].project(points, centres, radius).flatten().numpy()
+    ours = NORMS["l1"].project(points, centres, radius).flatten().numpy()
     assert ours == pytest.approx(centre + np.sign(change) * best.x, abs=1e-4)
 
 
@@ -164,8 +164,8 @@ def test_momentum_carries_mim_past_a_gradient_that_turns():
         push = next(signs) * images.flatten(1).sum(dim=1)
         return torch.stack([push - push.detach() + 5, push * 0 + 10], dim=1)
 
-    centred = BALLS["linf"]._replace(draw=lambda rng, shape: np.zeros(shape, np.float32))
-    settings = {"ball": centred, "budget": 0.1, "steps": 4, "labels": torch.ones_like(LABELS)}
+    centred = NORMS["linf"]._replace(draw=lambda rng, shape: np.zeros(shape, np.float32))
+    settings = {"norm": centred, "budget": 0.1, "steps": 4, "labels": torch.ones_like(LABELS)}
     assert torch.allclose(mim(trial(network=network, **settings)), IMAGES + 0.1)
 
 

@@ -67,16 +67,16 @@ def flat(colour):
     return encode(np.full((64, 64, 3), colour, np.uint8))
 
 
-def pixels(exhibit):
-    return np.asarray(Image.open(BytesIO(exhibit.jpeg)), float)
+def pixels(picture):
+    return np.asarray(Image.open(BytesIO(picture.jpeg)), float)
 
 
 def test_a_bounded_choice_of_distinct_photos_with_both_answers(measure):
     sides = measure()
     clean, corruption = gallery = make_gallery(*sides)
     assert (clean.family, clean.flips, clean.answers, clean.missing) == ("clean", 10, 15, None)
-    assert (len(clean.exhibits), len(corruption.exhibits)) == (6, 4)
-    flips = [exhibit.flip for panel in gallery for exhibit in panel.exhibits]
+    assert (len(clean.pictures), len(corruption.pictures)) == (6, 4)
+    flips = [picture.flip for panel in gallery for picture in panel.pictures]
     assert len({flip.image for flip in flips}) == 10
     answers = {(flip.image.split("/")[0], flip.label, flip.prediction) for flip in flips}
     assert answers == {("green", "green", "blue"), ("blue", "blue", "green")}
@@ -85,13 +85,13 @@ def test_a_bounded_choice_of_distinct_photos_with_both_answers(measure):
 
 def test_the_picture_has_the_very_noise_that_was_measured(measure):
     candidate, baseline = measure()
-    exhibit = make_gallery(candidate, baseline)[1].exhibits[0]
-    content = Path("photos", exhibit.flip.image).read_bytes()
+    picture = make_gallery(candidate, baseline)[1].pictures[0]
+    content = Path("photos", picture.flip.image).read_bytes()
 
     def distance(seed):
         preprocess = candidate.provenance.model.preprocess
-        (made,) = frames_of(content, exhibit.flip.condition, preprocess, seed)
-        return np.abs(pixels(exhibit) - made).mean()
+        (made,) = frames_of(content, picture.flip.condition, preprocess, seed)
+        return np.abs(pixels(picture) - made).mean()
 
     assert distance(7) < distance(0) / 3
 
@@ -101,7 +101,7 @@ def test_without_a_baseline_or_a_flip_no_photo_is_needed(measure):
     shutil.rmtree("photos")
     assert make_gallery(candidate, None) == ()
     panels = make_gallery(candidate, candidate)
-    assert [(p.flips, p.exhibits, p.missing) for p in panels] == [(0, (), None)] * 2
+    assert [(p.flips, p.pictures, p.missing) for p in panels] == [(0, (), None)] * 2
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_photos_that_are_gone_or_changed_are_not_shown_and_the_panel_says_why(
     sides = measure()
     damage()
     clean, corruption = make_gallery(*sides)
-    assert (clean.flips, clean.exhibits, corruption.exhibits) == (10, (), ())
+    assert (clean.flips, clean.pictures, corruption.pictures) == (10, (), ())
     assert clean.missing == corruption.missing
     assert clean.missing.startswith("The photos from photos are not shown")
     assert reason in clean.missing
@@ -142,7 +142,7 @@ def test_a_subset_is_found_from_another_folder(measure, tmp_path, monkeypatch):
     sides = measure(images=9)
     monkeypatch.chdir(tmp_path / "cache")
     assert make_gallery(*sides)[0].missing
-    assert len(make_gallery(*sides, partial(open_source, root=tmp_path))[0].exhibits) == 6
+    assert len(make_gallery(*sides, partial(open_source, root=tmp_path))[0].pictures) == 6
 
 
 def test_shifted_sets_and_released_corruptions_come_from_their_own_files(measure):
@@ -156,8 +156,8 @@ def test_shifted_sets_and_released_corruptions_come_from_their_own_files(measure
     shutil.rmtree("gone")
     _, corruption, dataset = make_gallery(*sides)
     for panel, colour in ((corruption, GREEN), (dataset, BLUE)):
-        (exhibit,) = panel.exhibits
-        assert pixels(exhibit).mean(axis=(0, 1)) == pytest.approx(colour, abs=3)
+        (picture,) = panel.pictures
+        assert pixels(picture).mean(axis=(0, 1)) == pytest.approx(colour, abs=3)
     assert dataset.missing.startswith("The photos from gone are not shown")
 
 
@@ -171,7 +171,7 @@ def test_the_cache_is_used_and_nothing_is_downloaded(measure, server, source):
     source = source.format(url=server.url, md5=hashlib.md5(archive.read_bytes()).hexdigest())
     sides = measure(f"dataset: {{sources: {{night: '{source}'}}}}")
     server.requests = 0
-    assert len(make_gallery(*sides)[1].exhibits) == 2
+    assert len(make_gallery(*sides)[1].pictures) == 2
     shutil.rmtree("cache")
     assert "not in the cache" in make_gallery(*sides)[1].missing
     assert server.requests == 0
@@ -188,7 +188,7 @@ from robustgate import Results
 from robustgate.evaluation.gallery import make_gallery
 assert not {"cv2", "PIL"} & set(sys.modules)
 results = Results.load("new")
-assert make_gallery(results, Results.load("old"))[0].exhibits
+assert make_gallery(results, Results.load("old"))[0].pictures
 
 from robustgate.evaluation.inputs import frames_of
 content, provenance = open("photos/red/0.jpg", "rb").read(), results.provenance

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-from robustgate.attacks.norms import BALLS
+from robustgate.attacks.norms import NORMS
 from robustgate.models.classifier import Classifier
 from robustgate.models.devices import gpu_count
 from robustgate.models.network import PlacedNetwork
@@ -24,13 +24,13 @@ def test_bytes_become_the_same_floats_as_on_the_host():
     assert np.array_equal(to_images(pixels).numpy(), to_batch(CROPS))
 
 
-@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("norm", NORMS)
 def test_a_step_of_an_attack_stays_on_the_device(norm):
     body = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 32), torch.nn.Flatten())
     network = PlacedNetwork(Classifier(body, describe_model().preprocess), "meta")
     images = to_images(upload(CROPS, "meta")).requires_grad_()
     (gradient,) = torch.autograd.grad(network(images).sum(), images)
-    stepped = BALLS[norm].project(images + BALLS[norm].direction(gradient, images), images, 0.1)
+    stepped = NORMS[norm].project(images + NORMS[norm].direction(gradient, images), images, 0.1)
     assert (stepped.device.type, stepped.shape) == ("meta", (5, 3, 32, 32))
 
 

@@ -5,7 +5,7 @@ import torchvision
 from safetensors.torch import save_file
 
 from robustgate.attacks.gradient import ascent, fgsm, rivalry
-from robustgate.attacks.norms import BALLS
+from robustgate.attacks.norms import NORMS
 from robustgate.models.checkpoints import pull_checkpoint, untrained_checkpoint
 from robustgate.models.classifier import Classifier
 from robustgate.models.declarations import declare
@@ -91,7 +91,7 @@ def test_it_builds_exports_with_parity_and_takes_an_attack_step(name, sample_pho
     before = torch.from_numpy(subject.logits(photo.numpy()))
     label = before.argmax(dim=1)
     example = fgsm(photo, ascent(subject.network, photo, label), STEP)
-    assert BALLS["linf"].holds(example, photo, STEP)
+    assert NORMS["linf"].holds(example, photo, STEP)
     assert rivalry(torch.from_numpy(subject.logits(example.numpy())), label) > rivalry(
         before, label
     )

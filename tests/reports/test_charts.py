@@ -1,7 +1,7 @@
 import pytest
 
 from robustgate.reports.charts import Axis, HeatMap, Interval, budget, is_clear, lines, sample_size
-from robustgate.results.breakdowns import Accuracy, Corruption, Curve, Step
+from robustgate.results.breakdowns import Accuracy, AttackCurve, CorruptionAccuracy, Step
 from tests.reports.verdicts import UNFINISHED, finding
 
 AXIS = Axis(-0.2, 0.2)
@@ -32,14 +32,14 @@ def test_ticks_are_round_numbers_of_points():
 
 def test_small_changes_are_painted_faintly():
     cell = Accuracy(100, 0.5, 0.55, error=0.03)
-    assert HeatMap([Corruption("fog", False, {1: cell}, cell)]).heat(cell) == 0.2
+    assert HeatMap([CorruptionAccuracy("fog", False, {1: cell}, cell)]).heat(cell) == 0.2
     assert not is_clear(cell)
     assert is_clear(Accuracy(100, 0.5, 0.55, error=0.02))
 
 
 def test_a_curve_has_a_line_only_for_a_model_that_was_attacked():
     steps = [Step("clean", None, Accuracy(9, 1, None)), Step("a", 2 / 255, Accuracy(5, 0.2, None))]
-    curve = Curve("fgsm", "linf", steps)
+    curve = AttackCurve("fgsm", "linf", steps)
     assert lines(curve) == {"candidate": [(25, 0), (75, 80)]}
     assert [budget(curve, step) for step in steps] == ["clean", "2/255"]
     assert sample_size(step.accuracy for step in steps) == "5 to 9 photos"

@@ -7,7 +7,7 @@ import pytest
 
 from robustgate.reports import write_reports
 from robustgate.results.flips import Flip
-from robustgate.results.gallery import Exhibit, Panel
+from robustgate.results.gallery import Panel, Picture
 from robustgate.spec.conditions import Condition
 from tests.reports.verdicts import AWKWARD, PASSED, everything, finding, verdict
 from tests.support import describe_model, encode, make_results
@@ -38,8 +38,8 @@ def sides():
 def gallery():
     flip = Flip(NAME, Condition(name="corruption/fog/1"), NAME, NAME, 0.9, 0.6)
     panel = Panel("corruption", 10, 20)
-    exhibit = Exhibit(flip, encode(np.zeros((32, 48, 3), np.uint8), "JPEG"))
-    return [replace(panel, exhibits=(exhibit,) * 3), replace(panel, missing=NAME)]
+    picture = Picture(flip, encode(np.zeros((32, 48, 3), np.uint8), "JPEG"))
+    return [replace(panel, pictures=(picture,) * 3), replace(panel, missing=NAME)]
 
 
 @pytest.mark.parametrize("width", [360, 768, 1120, 1200, 1440])

@@ -4,7 +4,7 @@ import pytest
 
 from robustgate.gates.verdict import Base, Work
 from robustgate.reports import wording
-from robustgate.reports.cells import cells, shorten
+from robustgate.reports.formatting import finding_row, shorten
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
@@ -113,14 +113,16 @@ def test_an_estimate_of_photos_is_rounded_up_to_two_digits(needed, shown):
 
 
 def test_bounds_on_negative_flips_are_shares_and_not_changes():
-    shown = cells(finding(rule="max_negative_flips", negative_flips=0.11, lower=0.09, upper=0.13))
+    shown = finding_row(
+        finding(rule="max_negative_flips", negative_flips=0.11, lower=0.09, upper=0.13)
+    )
     assert (shown.change, shown.flips, shown.bounds) == ("-10.0", "11.0%", "9.0% to 13.0%")
 
 
 def test_unfinished_waived_and_unchanged_checks_are_not_counted_as_warnings():
     findings = [finding(**kind) for kind in ({}, UNFINISHED, UNCHANGED)]
     findings.append(finding(**WARNED | WAIVED))
-    assert [cells(f).result for f in findings] == [
+    assert [finding_row(f).result for f in findings] == [
         "FAIL",
         "not finished",
         "pass (unchanged)",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustgate.attacks.norms import Ball, unit
+from robustgate.attacks.norms import LpNorm, unit
 from robustgate.errors import RobustgateError
 
 Network = Callable[[Tensor], Tensor]
@@ -22,7 +22,7 @@ class Trial:
     network: Network
     images: Tensor
     labels: Tensor
-    ball: Ball
+    norm: LpNorm
     budget: float
     steps: int
     generators: Sequence[np.random.Generator]  # one for each image
@@ -60,11 +60,11 @@ def _ascend(trial: Trial, stride: float, momentum: float) -> Tensor:
     gradient. The start is drawn on the host, so it is the same on any device and in any batch.
     The unbroken images are batched afresh for each step, so batches stay full as others drop out.
     """
-    images, labels, ball = trial.images, trial.labels, trial.ball
+    images, labels, norm = trial.images, trial.labels, trial.norm
     examples = torch.empty_like(images)
     for image, example, rng in zip(images.split(1), examples, trial.generators, strict=True):
-        start = images.new_tensor(ball.draw(rng, images.shape[1:]))
-        example.copy_(ball.project(image + trial.budget * start, image, trial.budget)[0])
+        start = images.new_tensor(norm.draw(rng, images.shape[1:]))
+        example.copy_(norm.project(image + trial.budget * start, image, trial.budget)[0])
     velocities = torch.zeros_like(images) if momentum else None
 
     def step(batch: Tensor) -> Tensor:
@@ -79,8 +79,8 @@ def _ascend(trial: Trial, stride: float, momentum: float) -> Tensor:
             gradient, points = _gradient(logits, inputs, labels[batch])[~broken], examples[left]
             if velocities is not None:
                 gradient = momentum * velocities[left] + unit(gradient, 1)
-            stepped = points + stride * ball.direction(gradient, points)
-            examples[left] = ball.project(stepped, images[left], trial.budget)
+            stepped = points + stride * norm.direction(gradient, points)
+            examples[left] = norm.project(stepped, images[left], trial.budget)
             if velocities is not None:
                 velocities[left] = gradient
         return left

@@ -13,7 +13,7 @@ from pyautoattack import AutoAttack
 from torch import Tensor, nn
 
 from robustgate.attacks.gradient import Network, Trial
-from robustgate.attacks.norms import BALLS
+from robustgate.attacks.norms import NORMS
 
 # DDN and FAB stop exactly on the torch model's boundary, where the ONNX file may still be right.
 _OVERSHOOT = 1.05
@@ -37,7 +37,7 @@ def ddn(network: Network, images: Tensor, labels: Tensor, budgets: Sequence[floa
     with _seeded(0):
         nearest = foolbox.attacks.DDNAttack().run(model, images, labels).detach()
     beyond = images + _OVERSHOOT * (nearest - images)
-    return [BALLS["l2"].project(beyond, images, budget) for budget in budgets]
+    return [NORMS["l2"].project(beyond, images, budget) for budget in budgets]
 
 
 def apgd(trial: Trial) -> Tensor:
@@ -68,7 +68,7 @@ def _autoattack_part(part: str, trial: Trial) -> Tensor:
     with _seeded(seed), torch.no_grad():
         found = getattr(ensemble, part).perturb(images.clone(), trial.labels).detach()
     reach = _OVERSHOOT if part == "fab" else 1
-    return trial.ball.project(images + reach * (found - images), images, trial.budget)
+    return trial.norm.project(images + reach * (found - images), images, trial.budget)
 
 
 class _Module(nn.Module):

@@ -15,7 +15,7 @@ _L1_SHARE = 0.01  # of the gradient's entries that an L1 step moves
 _BISECTIONS = 24  # the bits of a float32
 
 
-class Ball(NamedTuple):
+class LpNorm(NamedTuple):
     order: float
     draw: Callable[[Generator, tuple[int, ...]], NDArray[np.float32]]  # uniform in the unit ball
     direction: Callable[[Tensor, Tensor], Tensor]  # (gradient, point) -> a step of length 1
@@ -100,8 +100,8 @@ def _project_l1(points: Tensor, centres: Tensor, radius: float) -> Tensor:
     return (centres + changes.sign() * shrunk(high)).clamp_(0, 1)
 
 
-BALLS: dict[Norm, Ball] = {
-    "linf": Ball(torch.inf, _draw_linf, lambda gradient, points: gradient.sign(), _project_linf),
-    "l2": Ball(2, _draw_l2, lambda g, points: unit(_movable(g, points), 2), _project_l2),
-    "l1": Ball(1, _draw_l1, _steepest_l1, _project_l1),
+NORMS: dict[Norm, LpNorm] = {
+    "linf": LpNorm(torch.inf, _draw_linf, lambda gradient, points: gradient.sign(), _project_linf),
+    "l2": LpNorm(2, _draw_l2, lambda g, points: unit(_movable(g, points), 2), _project_l2),
+    "l1": LpNorm(1, _draw_l1, _steepest_l1, _project_l1),
 }

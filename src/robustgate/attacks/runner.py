@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from robustgate.attacks import GROUP_SIZE, attack_of, rough_cost
 from robustgate.attacks.gradient import Network, Trial, fgsm
 from robustgate.attacks.masking import Flags, gradient_flags, output_flags, surrogate_flags
-from robustgate.attacks.norms import BALLS
+from robustgate.attacks.norms import NORMS
 from robustgate.attacks.target import CleanImage, Predictions, TargetModel
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
 from robustgate.models.network import full_precision
@@ -19,7 +19,7 @@ from robustgate.progress import Advance
 from robustgate.results.table import Flag, Prediction
 from robustgate.spec.conditions import Condition
 
-Images = list[CleanImage]
+CleanImages = list[CleanImage]
 ByBudget = dict[float, Predictions]
 
 
@@ -36,7 +36,7 @@ class AttackRunner:
         # FGSM's answers, which the attacks that start with it share.
         self._stepped: defaultdict[tuple[Network, float], Predictions] = defaultdict(dict)
 
-    def run(self, wanted: Mapping[Condition, Images]) -> dict[str, dict[int, Attacked]]:
+    def run(self, wanted: Mapping[Condition, CleanImages]) -> dict[str, dict[int, Attacked]]:
         """By condition and position. A wrong clean answer is kept as it is."""
         everyone = _union(list(wanted.values()))
         clean = {image.position: image.prediction for image in everyone}
@@ -56,7 +56,7 @@ class AttackRunner:
                     }
         return attacked
 
-    def _flag_finder(self, images: Images) -> Callable[[Condition], Flags]:
+    def _flag_finder(self, images: CleanImages) -> Callable[[Condition], Flags]:
         """A row's flag depends on its own condition, never on which others were run with it."""
         of_outputs = cache(partial(output_flags, self._target, images))
         of_gradients = cache(partial(gradient_flags, self._target, images))
@@ -68,7 +68,7 @@ class AttackRunner:
 
         return flags_under
 
-    def _worst(self, images: Images, cases: list[Condition]) -> dict[str, Predictions]:
+    def _worst(self, images: CleanImages, cases: list[Condition]) -> dict[str, Predictions]:
         """Each attack gets only the photos that the ones before it left unbroken at some level."""
         found = {case.level: {i.position: i.prediction for i in images} for case in cases}
         for group in _by_attack([member for case in cases for member in case.members]):
@@ -81,19 +81,23 @@ class AttackRunner:
                 }
         return found
 
-    def _attack(self, images: Images, group: list[Condition]) -> dict[str, Predictions]:
+    def _attack(self, images: CleanImages, group: list[Condition]) -> dict[str, Predictions]:
         """One attack's answers by level. It also runs the smaller budgets that lead to them."""
         budgets = sorted({b for c in group for b in (c.budget or 0, *c.smaller_budgets)})
         searches = {"rising": self._rising, "minimal": self._minimal, "one_step": self._one_step}
         found = searches[attack_of(group[0]).search](images, group, budgets)
         return {condition.level: found[condition.budget or 0] for condition in group}
 
-    def _one_step(self, images: Images, group: list[Condition], budgets: list[float]) -> ByBudget:
+    def _one_step(
+        self, images: CleanImages, group: list[Condition], budgets: list[float]
+    ) -> ByBudget:
         found = {budget: self._fgsm(images, group[0], budget) for budget in budgets}
         self._advance(len(images) * sum(map(rough_cost, group)))
         return found
 
-    def _minimal(self, images: Images, group: list[Condition], budgets: list[float]) -> ByBudget:
+    def _minimal(
+        self, images: CleanImages, group: list[Condition], budgets: list[float]
+    ) -> ByBudget:
         attack, target = group[0], self._target
         (craft,) = _crafts(attack)
         found: ByBudget = {budget: {} for budget in budgets}
@@ -110,7 +114,9 @@ class AttackRunner:
             self._advance(len(batch) * sum(map(rough_cost, group)))
         return found
 
-    def _rising(self, images: Images, group: list[Condition], budgets: list[float]) -> ByBudget:
+    def _rising(
+        self, images: CleanImages, group: list[Condition], budgets: list[float]
+    ) -> ByBudget:
         """Attack at each budget in rising order, and only the photos that are still unbroken."""
         attack, asked = group[0], [condition.budget or 0 for condition in group]
         steps = [self._fgsm] if attack_of(attack).after_fgsm else []
@@ -128,11 +134,11 @@ class AttackRunner:
             found[budget] = dict(latest)
         return found
 
-    def _fgsm(self, images: Images, attack: Condition, budget: float) -> Predictions:
+    def _fgsm(self, images: CleanImages, attack: Condition, budget: float) -> Predictions:
         target, network = self._target, self._target.network(attack)
         known = self._stepped[network, budget]
 
-        def step(batch: Images) -> list[Prediction]:
+        def step(batch: CleanImages) -> list[Prediction]:
             pixels, _ = target.tensors(batch)
             examples = fgsm(pixels, target.ascent(network, batch), budget)
             return list(target.predict(batch, pixels, examples, attack, budget).values())
@@ -140,14 +146,16 @@ class AttackRunner:
         known |= target.each(step, [image for image in images if image.position not in known])
         return {image.position: known[image.position] for image in images}
 
-    def _try(self, craft: Any, images: Images, attack: Condition, budget: float) -> Predictions:
+    def _try(
+        self, craft: Any, images: CleanImages, attack: Condition, budget: float
+    ) -> Predictions:
         target = self._target
         pixels, labels = target.tensors(images)
         trial = Trial(
             network=target.network(attack),
             images=pixels,
             labels=labels,
-            ball=BALLS[attack.norm or "linf"],
+            norm=NORMS[attack.norm or "linf"],
             budget=budget,
             steps=attack.steps or 0,
             generators=target.generators(images, f"{attack.kind}/{budget!r}"),
@@ -171,12 +179,12 @@ def _by_attack(conditions: Sequence[Condition]) -> list[list[Condition]]:
     return list(groups.values())
 
 
-def _union(groups: Sequence[Images]) -> Images:
+def _union(groups: Sequence[CleanImages]) -> CleanImages:
     by_position = {image.position: image for images in groups for image in images}
     return [by_position[position] for position in sorted(by_position)]
 
 
-def _batches(images: Images, attack: Condition) -> list[Images]:
+def _batches(images: CleanImages, attack: Condition) -> list[CleanImages]:
     """The fixed groups of a grouped attack. Any other takes all, and batches them itself."""
     grouped = attack_of(attack).grouped
     return [list(own) for _, own in groupby(images, lambda i: grouped and i.position // GROUP_SIZE)]
@@ -195,5 +203,5 @@ def _explaining_memory(attack: Condition) -> Iterator[None]:
         ) from error
 
 
-def _unbroken(images: Images, answers: Predictions) -> Images:
+def _unbroken(images: CleanImages, answers: Predictions) -> CleanImages:
     return [image for image in images if answers[image.position].top5[0] == image.label]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from robustgate.attacks.gradient import Network, ascent
-from robustgate.attacks.norms import BALLS
+from robustgate.attacks.norms import NORMS
 from robustgate.models.batching import Batcher
 from robustgate.models.predictor import Predictor
 from robustgate.models.transfer import to_images, upload
@@ -92,7 +92,7 @@ class TargetModel:
         budget: float,
     ) -> Predictions:
         """The answers to the examples, which must lie within the budget of `pixels`."""
-        if not BALLS[attack.norm or "linf"].holds(examples, pixels, budget):
+        if not NORMS[attack.norm or "linf"].holds(examples, pixels, budget):
             raise RuntimeError(
                 f"{attack.kind} left its budget of {budget:g} or the range of pixels"
             )

@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
 
 
 @dataclass
-class Scores:
+class ShardScores:
     """What the forward passes over one shard have given."""
 
     # By role, photo and condition: the hash of each frame.
@@ -65,9 +65,9 @@ class ForwardPasses:
 
     def score(
         self, photos: list[list[Task]], inputs: Iterator[dict[str, Inputs]], advance: Advance
-    ) -> Scores:
+    ) -> ShardScores:
         """`photos` has each photo's tasks, and `inputs` what was made for them."""
-        scores = Scores()
+        scores = ShardScores()
         batches = self._batches(photos, inputs, scores, advance)
         convert: Any = to_batch
         if self.device in _UPLOADED:  # a thread copies batches over while the model runs
@@ -95,7 +95,7 @@ class ForwardPasses:
         self,
         photos: list[list[Task]],
         inputs: Iterator[dict[str, Inputs]],
-        scores: Scores,
+        scores: ShardScores,
         advance: Advance,
     ) -> Generator[_Batch, None, None]:
         """Each model's images, as soon as they fill a batch. Only a few are ever held."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.results.flips import Flip, choose_flips, pairs
-from robustgate.results.gallery import Exhibit, Gallery, Panel
+from robustgate.results.gallery import Gallery, Panel, Picture
 from robustgate.results.provenance import DataSummary, Provenance
 from robustgate.results.results import Results
 from robustgate.spec.conditions import Condition
@@ -60,17 +60,17 @@ class _InputMaker:
         self._faults: dict[str, str] = {}
 
     def fill(self, panel: Panel, flips: Sequence[Flip]) -> Panel:
-        exhibits, faults = [], set()
+        pictures, faults = [], set()
         for flip in flips:
             summary = self._provenance.photos_of(flip.condition)
             if summary.sha256 not in self._faults:
                 try:
-                    exhibits.append(Exhibit(flip, self._remake(flip, summary)))
+                    pictures.append(Picture(flip, self._remake(flip, summary)))
                     continue
                 except Exception as error:  # no picture is worth losing the verdict for
                     self._faults[summary.sha256] = _explained(error, summary)
             faults.add(self._faults[summary.sha256])
-        return replace(panel, exhibits=tuple(exhibits), missing=" ".join(sorted(faults)) or None)
+        return replace(panel, pictures=tuple(pictures), missing=" ".join(sorted(faults)) or None)
 
     def _remake(self, flip: Flip, summary: DataSummary) -> bytes:
         from PIL import Image

@@ -14,8 +14,6 @@ from robustgate.spec.numbers import LinfBudget, Number
 from robustgate.spec.records import Record
 from robustgate.spec.suites import Count, Names, Section, Segment
 
-Conditions = Iterator[Condition]
-
 
 class Budget(Record):
     linf: LinfBudget | None = None
@@ -32,7 +30,7 @@ class AttackSection(Section):
     worst_only: bool = False
 
 
-def _conditions(section: AttackSection, suite: SuiteContext) -> Conditions:
+def _conditions(section: AttackSection, suite: SuiteContext) -> Iterator[Condition]:
     suite.require_known(section.names, ATTACKS, "attack.names")
     attacks = {name: ATTACKS[name] for name in section.names}
     for name, attack in (attacks | ({"transfer": TRANSFER} if section.transfer else {})).items():
@@ -58,7 +56,9 @@ def _conditions(section: AttackSection, suite: SuiteContext) -> Conditions:
         yield from _at_each_budget(f"transfer_{name}", TRANSFER, section, **origin)
 
 
-def _worst_cases(attacks: dict[str, Attack], section: AttackSection, suite: str) -> Conditions:
+def _worst_cases(
+    attacks: dict[str, Attack], section: AttackSection, suite: str
+) -> Iterator[Condition]:
     if section.transfer or all(attack.black_box for attack in attacks.values()):
         raise RobustgateError(
             f"{suite}: attack.worst_only needs a white-box attack in attack.names, and no "
@@ -77,7 +77,9 @@ def _stand_ins(section: AttackSection) -> tuple[Condition, ...]:
     return tuple(_at_each_budget("square_linf", ATTACKS["square_linf"], section))
 
 
-def _at_each_budget(name: str, attack: Attack, section: AttackSection, **more: Any) -> Conditions:
+def _at_each_budget(
+    name: str, attack: Attack, section: AttackSection, **more: Any
+) -> Iterator[Condition]:
     budgets = {level: getattr(budget, attack.norm) for level, budget in section.budgets.items()}
     rising = sorted(set(budgets.values()) - {None})
     for level, budget in budgets.items():

@@ -93,16 +93,16 @@ def _waiver_notes(
     """The waivers that were applied are in their findings. These are the ones that were not."""
     applied = {finding.waiver for finding in findings}
     for waiver in (waiver for waiver in policy.waivers if waiver not in applied):
-        subject = f"The waiver for {waiver.check} ({waiver.reason})"
+        named = f"The waiver for {waiver.check} ({waiver.reason})"
         own = [f for f in findings if f.name == waiver.check or matching(waiver.check, [f.metric])]
         if waiver.fingerprint != candidate.provenance.model.fingerprint:
             if any(finding.blocks for finding in own):
-                yield f"{subject} is for another model, {waiver.fingerprint[:12]}."
+                yield f"{named} is for another model, {waiver.fingerprint[:12]}."
         elif waiver.expired:
-            yield f"{subject} expired after {waiver.expires}."
+            yield f"{named} expired after {waiver.expires}."
         else:
             why = "reached" if any(finding.unfinished for finding in own) else "needed"
-            yield f"{subject}, which lasts until {waiver.expires}, was not {why}."
+            yield f"{named}, which lasts until {waiver.expires}, was not {why}."
 
 
 def _notes(candidate: Results, references: Mapping[Reference, Results]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from robustgate.gates.statistics import Floats, resampled, summary_test
 from robustgate.results.masking import masking_findings
 from robustgate.results.metrics import ceiling, lower_is_better
 from robustgate.results.results import Results
+from robustgate.spec.run_config import Changes
 
 CONFIDENCE = 0.95
 
@@ -47,9 +48,11 @@ def comparable_groups(everyone: Sequence[Results]) -> list[list[Results]]:
 
 
 def why_apart(one: Results, other: Results) -> str | None:
-    ways = [f"{side.provenance.runtime} in {side.provenance.precision}" for side in (one, other)]
-    if ways[0] != ways[1]:
-        return f"they were scored by {' and '.join(ways)}"
+    ours, theirs = (side.provenance.settings(Changes.OUTPUTS) for side in (one, other))
+    # Devices differ only in rounding, and a team's results come from several machines.
+    for name in ours:
+        if name != "device" and ours[name] != theirs[name]:
+            return f"their {name}s are {ours[name]} and {theirs[name]}"
     return difference(one, other)
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from robustgate.registry.champion import Action, Change
 from robustgate.registry.history import History, Version
-from robustgate.reports.cells import figure, shorten
+from robustgate.reports.formatting import figure, shorten
 from robustgate.safe_text import printable
 
 _ACTIONS: dict[Action, str] = {

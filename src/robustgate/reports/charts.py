@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 from robustgate.errors import counted
 from robustgate.gates.verdict import Finding
-from robustgate.reports.cells import is_distance
-from robustgate.results.breakdowns import Accuracy, Corruption, Curve, Step
+from robustgate.reports.formatting import is_distance
+from robustgate.results.breakdowns import Accuracy, AttackCurve, CorruptionAccuracy, Step
 
 _MOST_TICKS = 6
 # The change that gets the full colour is at least this, so that noise is not painted as disaster.
@@ -77,7 +77,7 @@ def _interval(finding: Finding) -> Interval | None:
 
 @dataclass(frozen=True)
 class HeatMap:
-    rows: Sequence[Corruption]
+    rows: Sequence[CorruptionAccuracy]
 
     @property
     def severities(self) -> list[int]:
@@ -109,7 +109,7 @@ class Point(NamedTuple):
     y: float
 
 
-def lines(curve: Curve) -> dict[str, list[Point]]:
+def lines(curve: AttackCurve) -> dict[str, list[Point]]:
     """By role, for each model that got the attack. Budgets are spaced evenly, as table columns."""
     found = {}
     for role in ("baseline", "candidate"):
@@ -124,7 +124,7 @@ def lines(curve: Curve) -> dict[str, list[Point]]:
     return found
 
 
-def budget(curve: Curve, step: Step) -> str:
+def budget(curve: AttackCurve, step: Step) -> str:
     if step.budget is None:
         return step.level
     return f"{step.budget * 255:.3g}/255" if curve.norm == "linf" else f"{step.budget:g}"

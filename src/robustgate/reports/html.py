@@ -1,9 +1,9 @@
 """`report.html`: one file that loads nothing else and runs no script."""
 
 from robustgate.gates.verdict import Verdict
-from robustgate.reports import cells, charts, wording
+from robustgate.reports import charts, formatting, wording
 from robustgate.reports.pages import render_page
-from robustgate.reports.selection import excerpt, standing
+from robustgate.reports.selection import excerpt, status
 from robustgate.results.breakdowns import by_budget, by_corruption, most_hurt
 from robustgate.results.gallery import Gallery
 from robustgate.results.results import Results
@@ -31,8 +31,8 @@ def render_html(
         hurt=most_hurt(candidate, baseline, _MOST_CLASSES) if candidate and baseline else [],
         compared=baseline is not None,
         gallery=gallery,
-        cells=cells,
+        formatting=formatting,
         charts=charts,
-        standing=standing,
+        status=status,
         wording=wording,
     )

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
-from robustgate.reports.cells import rule, tabulate
+from robustgate.reports.formatting import rule, tabulate
 from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from robustgate.gates.ranking import Place
 from robustgate.reports import scatter
 from robustgate.reports.boards import Board, Entry
-from robustgate.reports.cells import figure
+from robustgate.reports.formatting import figure
 from robustgate.reports.markup import csv_table, escape, markdown_table
 from robustgate.reports.pages import render_page
 from robustgate.results.metrics import lower_is_better

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
-from robustgate.reports.cells import shorten, tabulate
+from robustgate.reports.formatting import shorten, tabulate
 from robustgate.reports.markup import escape, table_row
 from robustgate.reports.selection import excerpt
 from robustgate.safe_text import printable

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from robustgate.reports.boards import Entry
-from robustgate.reports.cells import is_distance
 from robustgate.reports.charts import Axis, round_step
+from robustgate.reports.formatting import is_distance
 
 Cost = Literal["parameters", "flops"]
 COSTS: dict[Cost, str] = {"parameters": "Parameters", "flops": "FLOPs"}

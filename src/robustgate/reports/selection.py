@@ -1,4 +1,4 @@
-"""Where each finding stands, and which to show when there are too many."""
+"""Each finding's status, and which findings to show when there are too many."""
 
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -6,11 +6,11 @@ from typing import Literal, get_args
 from robustgate.gates.verdict import Finding
 
 # From what a reader most needs to see to what they least do.
-Standing = Literal["failed", "undecided", "waived", "warned", "passed", "unchanged", "unfinished"]
-STANDINGS: tuple[Standing, ...] = get_args(Standing)
+Status = Literal["failed", "undecided", "waived", "warned", "passed", "unchanged", "unfinished"]
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
-def standing(finding: Finding) -> Standing:
+def status(finding: Finding) -> Status:
     if finding.blocks:
         return "undecided" if finding.outcome == "inconclusive" else "failed"
     if finding.waiver:
@@ -34,8 +34,8 @@ def excerpt(findings: Sequence[Finding], most: int) -> tuple[list[Finding], list
 
 
 def _urgency(finding: Finding) -> tuple[bool, bool, int, float]:
-    rank, sliced = STANDINGS.index(standing(finding)), finding.slice is not None
-    minor = rank > STANDINGS.index("waived")
+    rank, sliced = STATUSES.index(status(finding)), finding.slice is not None
+    minor = rank > STATUSES.index("waived")
     # A thousand slices that only warn must not push out the checks on all the photos.
     return minor, minor and sliced, rank, _headroom(finding) if sliced else float("-inf")
 

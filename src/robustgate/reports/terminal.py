@@ -8,15 +8,15 @@ from rich.console import Console
 
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
-from robustgate.reports.cells import figure, shorten, tabulate
-from robustgate.reports.selection import Standing, excerpt, standing
+from robustgate.reports.formatting import figure, shorten, tabulate
+from robustgate.reports.selection import Status, excerpt, status
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import headlines
 from robustgate.results.results import Results
 from robustgate.safe_text import printable
 
 _COLOURS = {"pass": "green", "regressed": "red", "inconclusive": "yellow"}
-_ROW_STYLES: dict[Standing, str] = {
+_ROW_STYLES: dict[Status, str] = {
     "failed": "red",
     "undecided": "yellow",
     "waived": "magenta",
@@ -64,7 +64,7 @@ def _say_table(findings: Sequence[Finding]) -> None:
     _say()
     _say(header, "bold")
     for line, finding in zip(lines, shown, strict=True):
-        _say(line, _ROW_STYLES.get(standing(finding)))
+        _say(line, _ROW_STYLES.get(status(finding)))
     if rest:
         _say(_wrapped(wording.left_out(rest)))
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from robustgate.errors import counted, listing
 from robustgate.gates.policy import MARGINS, Waiver
 from robustgate.gates.verdict import Finding, Party, Verdict, Work
-from robustgate.reports.cells import cells, is_distance, rule
-from robustgate.reports.selection import STANDINGS, Standing, by_urgency, standing
+from robustgate.reports.formatting import finding_row, is_distance, rule
+from robustgate.reports.selection import STATUSES, Status, by_urgency, status
 from robustgate.safe_text import printable
 
 WARNING = "WARNING: "
 
 _LABELS = {"pass": "PASS", "regressed": "FAIL", "inconclusive": "INCONCLUSIVE"}
 _VERBS = {"pass": "may", "regressed": "may not", "inconclusive": "is not yet shown fit to"}
-_TALLIED: dict[Standing, str] = {
+_TALLIED: dict[Status, str] = {
     "failed": "failed",
     "undecided": "inconclusive",
     "waived": "waived",
@@ -142,9 +142,9 @@ def moot(finding: Finding) -> str:
     return printable(f"{finding.name} {rule(finding)} cannot inform: {finding.moot}.")
 
 
-def counts(findings: Sequence[Finding]) -> dict[Standing, str]:
-    found = Counter(map(standing, findings))
-    return {kind: f"{found[kind]:,} {_TALLIED[kind]}" for kind in STANDINGS if found[kind]}
+def counts(findings: Sequence[Finding]) -> dict[Status, str]:
+    found = Counter(map(status, findings))
+    return {kind: f"{found[kind]:,} {_TALLIED[kind]}" for kind in STATUSES if found[kind]}
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -198,7 +198,7 @@ def _covered(verdict: Verdict) -> dict[Waiver, list[Finding]]:
 
 
 def _movement(finding: Finding) -> str:
-    shown = cells(finding)
+    shown = finding_row(finding)
     if finding.rule == "max_negative_flips" and shown.flips:
         return f"went from right to wrong on {shown.flips} of answers"
     if finding.candidate is None:
@@ -244,14 +244,14 @@ def _work(work: Work) -> str:
 
 
 def _not_decided(findings: Sequence[Finding]) -> Iterator[str]:
-    found = Counter(map(standing, findings))
+    found = Counter(map(status, findings))
     if found["unfinished"]:
         checks = counted(found["unfinished"], "check")
         yield f"A regression ended the run with {checks} not finished."
     if found["unchanged"]:
         checks = counted(found["unchanged"], "check")
         yield f"The model is unchanged, so nothing was measured for {checks}."
-    if warned := [finding for finding in findings if standing(finding) == "warned"]:
+    if warned := [finding for finding in findings if status(finding) == "warned"]:
         needed = [f.images_needed for f in warned if f.images_needed]
         line = f"The policy only warns about the {counted(len(warned), 'inconclusive margin')}."
         if len(needed) == len(warned):

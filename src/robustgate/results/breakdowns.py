@@ -39,7 +39,7 @@ class Accuracy:
         return self.candidate - self.baseline
 
 
-class Corruption(NamedTuple):
+class CorruptionAccuracy(NamedTuple):
     name: str
     validation: bool
     severities: dict[int, Accuracy]
@@ -52,7 +52,7 @@ class Step(NamedTuple):
     accuracy: Accuracy
 
 
-class Curve(NamedTuple):
+class AttackCurve(NamedTuple):
     attack: str
     norm: Norm | None
     steps: list[Step]  # by rising budget, from the same photos unattacked
@@ -64,17 +64,17 @@ class HurtClass(NamedTuple):
     mistaken_for: str | None  # the candidate's commonest answer among the class's negative flips
 
 
-def by_corruption(candidate: Results, baseline: Results | None) -> list[Corruption]:
+def by_corruption(candidate: Results, baseline: Results | None) -> list[CorruptionAccuracy]:
     rows = []
     for kind, conditions in _kinds("corruption", candidate).items():
         cells = {int(c.level): _accuracy(c.name, candidate, baseline) for c in conditions}
         if overall := _accuracy(f"corruption/{kind}", candidate, baseline):
             measured = {severity: cell for severity, cell in cells.items() if cell}
-            rows.append(Corruption(kind, conditions[0].validation, measured, overall))
+            rows.append(CorruptionAccuracy(kind, conditions[0].validation, measured, overall))
     return rows
 
 
-def by_budget(candidate: Results, baseline: Results | None) -> list[Curve]:
+def by_budget(candidate: Results, baseline: Results | None) -> list[AttackCurve]:
     """A curve for each attack that either model got, and first the worst case over several."""
     attacks = {
         kind: sorted(conditions, key=lambda condition: condition.budget or 0)
@@ -149,7 +149,7 @@ def _compare(ours: Scores | None, theirs: Scores | None) -> Accuracy | None:
 
 def _curve(
     attack: str, conditions: Sequence[Condition], candidate: Results, baseline: Results | None
-) -> Curve | None:
+) -> AttackCurve | None:
     """`conditions` give the levels, and outside the worst case their budgets."""
     budgets = {c.level: None if attack == WORST else c.budget for c in conditions}
     steps = [
@@ -169,7 +169,7 @@ def _curve(
 
     if start := _compare(unattacked(candidate), unattacked(baseline)):
         steps.insert(0, Step(CLEAN.name, None, start))
-    return Curve(attack, None if attack == WORST else conditions[0].norm, steps)
+    return AttackCurve(attack, None if attack == WORST else conditions[0].norm, steps)
 
 
 def _commonest_mistakes(among: Sequence[Pair], labels: Sequence[int]) -> dict[int, int]:

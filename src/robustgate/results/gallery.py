@@ -8,7 +8,7 @@ from robustgate.results.flips import Flip
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Picture:
     flip: Flip
     jpeg: bytes  # the candidate's input
 
@@ -24,7 +24,7 @@ class Panel:
     family: str
     flips: int
     answers: int
-    exhibits: tuple[Exhibit, ...] = ()
+    pictures: tuple[Picture, ...] = ()
     missing: str | None = None  # why photos that flipped are not shown
 
 

@@ -4,7 +4,7 @@ A metric's full name is a group of conditions and then its own name: `corruption
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from robustgate.results import aggregates, photo_scores
 from robustgate.results.outcomes import Outcomes, Scores
+from robustgate.results.photo_scores import Conditions
 from robustgate.spec.conditions import Condition, FamilyPlan
 
 HEADLINES = (
@@ -21,7 +22,6 @@ HEADLINES = (
 OTHER_FAMILIES = "*"
 _DIGITS = 12  # so that a mean of means exactly at a threshold does not fall under it
 
-Conditions = Sequence[Condition]
 Groups = Mapping[str, Conditions]  # by name
 Grouping = Callable[[Conditions], Groups]
 

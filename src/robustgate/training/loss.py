@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustgate.attacks.gradient import Network, Trial, pgd
-from robustgate.attacks.norms import BALLS
+from robustgate.attacks.norms import NORMS
 from robustgate.spec.recipes import Recipe
 
 
@@ -34,7 +34,7 @@ class Objective:
                 network=network.eval(),  # so that its steps leave the batch norms alone
                 images=images,
                 labels=labels,
-                ball=BALLS["linf"],
+                norm=NORMS["linf"],
                 budget=ramp * attack.budget,
                 steps=attack.steps,
                 generators=[rng] * len(images),

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors.ray_cluster import (
-    Contents,
+    FolderContents,
     connect,
     contents_of,
     task_resources,
@@ -69,7 +69,7 @@ def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
                 ray.cancel(reference, force=True)
 
 
-def _models(job: Job) -> Contents:
+def _models(job: Job) -> FolderContents:
     """The model and its teacher, as cards that name nothing outside their own folders."""
     with TemporaryDirectory() as scratch:
         folder, checkpoint = Path(scratch, "model"), untrained_checkpoint(job.model)
@@ -89,11 +89,11 @@ def _models(job: Job) -> Contents:
 def _fit(
     version: str,
     start: str,
-    models: Contents,
+    models: FolderContents,
     photos: bytes,
     device: Device,
     threads: int,
-) -> Contents:
+) -> FolderContents:
     if version != code_version(*_CODE):
         raise RobustgateError(
             "A node of the Ray cluster has other training code or libraries. Install the same "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from robustgate.evaluation.forward_passes import ForwardPasses, Scores, batch_size
+from robustgate.evaluation.forward_passes import ForwardPasses, ShardScores, batch_size
 from robustgate.evaluation.inputs import Inputs, make_inputs
 from robustgate.evaluation.shards import Shard, Task
 from robustgate.evaluation.threads import prefetch, single_threaded_libraries
@@ -68,7 +68,9 @@ class LocalExecutor:
             wanted[task.input_condition][task.role] = self.models[task.role].info.preprocess
         return make_inputs(tasks[0].photo.read(root), wanted, self.config.seed)
 
-    def _attack(self, role: str, tasks: list[Task], scores: Scores, advance: Advance) -> list[Row]:
+    def _attack(
+        self, role: str, tasks: list[Task], scores: ShardScores, advance: Advance
+    ) -> list[Row]:
         from robustgate.attacks.runner import AttackRunner
         from robustgate.attacks.target import CleanImage, TargetModel
         from robustgate.models.surrogates import Surrogate
@@ -106,7 +108,7 @@ def _by_role(tasks: list[Task]) -> Iterator[tuple[str, list[Task]]]:
         yield role, [task for task in tasks if task.role == role]
 
 
-def _rows(task: Task, scores: Scores) -> Iterator[Row]:
+def _rows(task: Task, scores: ShardScores) -> Iterator[Row]:
     """A file that a decoder could not read has one row, without a prediction."""
     predictions: Sequence[Prediction | None] = scores.of(task) or [None]
     for frame, prediction in enumerate(predictions):

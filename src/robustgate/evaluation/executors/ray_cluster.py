@@ -17,7 +17,7 @@ _CONNECT_SECONDS = 10
 # One process gains little from more, so a larger node runs several.
 _MOST_CORES = 8
 
-Contents = Mapping[str, bytes]  # of a folder, by path
+FolderContents = Mapping[str, bytes]  # of a folder, by path
 
 
 class TaskResources(NamedTuple):
@@ -84,12 +84,12 @@ def room_for(task: TaskResources) -> int:
     return sum(int(room(node)) for node in _nodes())
 
 
-def contents_of(folder: Path) -> Contents:
+def contents_of(folder: Path) -> FolderContents:
     files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-def write_contents(contents: Contents, folder: Path) -> None:
+def write_contents(contents: FolderContents, folder: Path) -> None:
     for name, content in contents.items():
         with replacing(folder / name) as partial:
             partial.write_bytes(content)

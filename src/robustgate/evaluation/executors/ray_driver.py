@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import shutil
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,22 +14,19 @@ from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors import ray_node
 from robustgate.evaluation.executors.local import LocalExecutor, Measured
 from robustgate.evaluation.executors.ray_cluster import (
-    Contents,
     connect,
     contents_of,
     room_for,
     task_resources,
 )
 from robustgate.evaluation.executors.ray_node import (
-    LIVE_MODULE,
     SentModels,
     SentShard,
     node_versions,
 )
 from robustgate.evaluation.executors.worker import WorkerLostError
 from robustgate.evaluation.shards import Shard, for_workers, shard_cost
-from robustgate.models.bundle import ONNX, write_twin
-from robustgate.models.torch_model import TorchModel
+from robustgate.models.bundle import write_twin
 from robustgate.progress import Advance
 
 logger = logging.getLogger(__name__)
@@ -91,22 +89,17 @@ class RayExecutor:
         if with_torch not in self._sent:
             torch_models = {role: model.torch for role, model in local.models.items()}
             torch_models |= {str(at): model for at, model in enumerate(local.surrogates.values())}
-            files = {f"{role}/{ONNX}": own.onnx.read_bytes() for role, own in local.models.items()}
-            for folder, model in torch_models.items():
-                if model and with_torch:
-                    files |= {f"{folder}/{name}": own for name, own in _contents(model).items()}
+            with TemporaryDirectory() as scratch:
+                for role, model in local.models.items():
+                    shutil.copyfile(model.onnx, Path(scratch, f"{role}.onnx"))
+                for name, torch_model in torch_models.items():
+                    if torch_model and with_torch:
+                        write_twin(torch_model, Path(scratch, name))
+                files = contents_of(Path(scratch))
             infos = {role: model.info for role, model in local.models.items()}
             sent = SentModels(infos, list(local.surrogates), local.config, files)
             self._sent[with_torch] = connect().put(pickle.dumps(sent))
         return self._sent[with_torch]
-
-
-def _contents(model: TorchModel) -> Contents:
-    if model.checkpoint.kind == "live":
-        return {LIVE_MODULE: pickle.dumps(model)}
-    with TemporaryDirectory() as scratch:
-        write_twin(model, Path(scratch))
-        return contents_of(Path(scratch))
 
 
 def collect(ray: Any, reference: Any) -> Any:

@@ -11,30 +11,28 @@ from typing import Any, NamedTuple
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.evaluation.executors.local import LocalExecutor
-from robustgate.evaluation.executors.ray_cluster import Contents, write_contents
+from robustgate.evaluation.executors.ray_cluster import FolderContents, write_contents
 from robustgate.evaluation.executors.worker import Rows, Worker, WorkerLostError
 from robustgate.evaluation.shards import Shard, Task
 from robustgate.families import families, family_version
-from robustgate.models.bundle import CARD, ONNX
-from robustgate.models.model import Model, load_torch_model
+from robustgate.models.bundle import read_twin
+from robustgate.models.model import Model
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.models import ModelInfo
 from robustgate.spec.run_config import RunConfig
 from robustgate.versions import library_versions
-
-LIVE_MODULE = "module.pickle"
 
 
 class SentModels(NamedTuple):
     infos: Mapping[str, ModelInfo]  # by role
     surrogates: list[str]
     config: RunConfig
-    files: Contents  # a folder for each role, and a numbered one for each surrogate
+    files: FolderContents  # ROLE.onnx, and a folder for each torch model
 
 
 class SentShard(NamedTuple):
     tasks: list[Task]
-    photos: Contents  # by hash, since a photo's own path may lead anywhere
+    photos: FolderContents  # by hash, since a photo's own path may lead anywhere
     threads: int
 
 
@@ -91,16 +89,9 @@ def _worker(models: Any, gpu: str, threads: int) -> tuple[Worker, TemporaryDirec
 
 
 def _executor(sent: SentModels, folder: Path) -> LocalExecutor:
-    models = {
-        role: Model(info, folder / role / ONNX, _torch_model(folder / role))
-        for role, info in sent.infos.items()
-    }
-    surrogates = {card: _torch_model(folder / str(at)) for at, card in enumerate(sent.surrogates)}
+    def twin(name: str) -> TorchModel | None:
+        return read_twin(folder / name) if (folder / name).is_dir() else None
+
+    models = {r: Model(info, folder / f"{r}.onnx", twin(r)) for r, info in sent.infos.items()}
+    surrogates = {card: twin(str(at)) for at, card in enumerate(sent.surrogates)}
     return LocalExecutor(models, {c: own for c, own in surrogates.items() if own}, sent.config)
-
-
-def _torch_model(folder: Path) -> TorchModel | None:
-    if (folder / LIVE_MODULE).exists():
-        live: TorchModel = pickle.loads((folder / LIVE_MODULE).read_bytes())
-        return live
-    return load_torch_model(CARD, folder) if (folder / CARD).exists() else None

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from robustgate.gates.verdict import Finding
-from robustgate.reports.selection import Standing, standing
+from robustgate.reports.selection import Status, status
 from robustgate.safe_text import printable
 
-RESULTS: dict[Standing, str] = {
+RESULTS: dict[Status, str] = {
     "failed": "FAIL",
     "undecided": "INCONCLUSIVE",
     "waived": "WAIVED",
@@ -18,7 +18,7 @@ RESULTS: dict[Standing, str] = {
 }
 
 
-class Cells(NamedTuple):
+class FindingRow(NamedTuple):
     metric: str
     rule: str
     photos: str
@@ -51,14 +51,14 @@ _COLUMNS = (
 
 def tabulate(findings: Sequence[Finding]) -> tuple[list[Column], list[list[str]]]:
     """The columns that hold anything, and a row of them for each finding."""
-    rows = [cells(finding) for finding in findings]
+    rows = [finding_row(finding) for finding in findings]
     columns = [c for c in _COLUMNS if any(getattr(row, c.field) for row in rows)]
     return columns, [[getattr(row, column.field) for column in columns] for row in rows]
 
 
-def cells(finding: Finding) -> Cells:
+def finding_row(finding: Finding) -> FindingRow:
     metric = finding.metric
-    return Cells(
+    return FindingRow(
         metric=printable(finding.name),
         rule=rule(finding),
         photos=f"{finding.images:,}" if finding.images else "",
@@ -67,7 +67,7 @@ def cells(finding: Finding) -> Cells:
         change=signed(metric, finding.difference),
         flips=figure(metric, finding.negative_flips),
         bounds=_bounds(finding),
-        result=RESULTS[standing(finding)] + (" (cannot inform)" if finding.moot else ""),
+        result=RESULTS[status(finding)] + (" (cannot inform)" if finding.moot else ""),
     )
 
 
