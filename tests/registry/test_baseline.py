@@ -138,3 +138,25 @@ def test_a_model_that_could_not_be_a_baseline_is_not_registered(local, tmp_path)
     with refused("'crane' 2 times"), open_store(local.home) as store:
         register(store, make_results({"clean": [1]}, model.info), model, {})
     assert (local.registered_models(), local.logged_models()) == ([], [])
+
+
+FACTORY = """
+from pathlib import Path
+from torch import nn
+
+def build():
+    classes = int(Path(__file__).with_name("private.txt").read_text())
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, classes))
+"""
+
+
+def test_a_factory_that_reads_a_file_comes_back_as_its_onnx_file(local, tmp_path, caplog):
+    write(tmp_path / "net.py", FACTORY)
+    private = write(tmp_path / "private.txt", "2")
+    card = write_card(tmp_path, ["a", "b"])
+    edit(card, "onnx:model.onnx", "python:net:build")
+    edit(card, "crop: 1", "size: 32, crop: 1")
+    model, baseline = round_trip(local, card)
+    assert baseline.info.fingerprint == model.info.fingerprint
+    assert "cannot be attacked" in caplog.text
+    assert not list(local.artifacts.rglob(private.name))
