@@ -8,6 +8,7 @@ import sys
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -219,6 +220,12 @@ def test_a_module_that_a_library_would_replace_is_refused(tmp_path):
     edit(tmp_path / "card.yaml", "python:net", "python:numpy")
     with refused("Python would take numpy from", "Rename yours"):
         load(tmp_path)
+
+
+def test_the_exports_tensors_have_the_names_that_registered_fingerprints_hash(tmp_path):
+    code = "build = lambda: torch.nn.Sequential(Constant(0), torch.nn.Linear(3, 3))"
+    graph = onnx.load(load_model("card.yaml", write_factory(tmp_path, code)).onnx).graph
+    assert "body.module.1.weight" in {tensor.name for tensor in graph.initializer}
 
 
 def test_the_cards_weights_are_not_among_the_files_that_the_factory_read(tmp_path):

@@ -7,10 +7,13 @@ import signal
 import socket
 import sys
 import traceback
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import IO, Any
+
+from torch import nn
 
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
 from robustgate.models.classifier import wrap
@@ -96,7 +99,9 @@ def _build(model: TorchModel, watcher: FileWatcher, stack: ExitStack) -> Build:
             f"{checkpoint.source} gives other weights than when it was pulled. "
             "Name the weights file in the card, so that a change to it is seen."
         )
-    vars(model)["classifier"] = wrap(body, checkpoint.preprocess, checkpoint.title)
+    # The ONNX file's tensors are named after this path, so registered fingerprints depend on it.
+    named = nn.Sequential(OrderedDict(module=body))
+    vars(model)["classifier"] = wrap(named, checkpoint.preprocess, checkpoint.title)
     behaviour = behaviour_hash(model.classifier, checkpoint)  # a pass may import and read too
     return Build(*watcher.finish(), state_sha256, behaviour)
 
