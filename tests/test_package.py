@@ -33,7 +33,7 @@ def test_judging_imports_no_model_library(tmp_path):
 
 
 def test_the_gate_script_imports_no_model_library():
-    assert not modules_after("import robustgate.project.pipeline.freshness") & HEAVY
+    assert not modules_after("import robustgate.project.pipeline.staleness") & HEAVY
 
 
 def test_telemetry_is_off_unless_the_user_chose():

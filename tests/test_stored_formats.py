@@ -50,7 +50,7 @@ def test_recipe_study_and_training_record(stored):
     variants = variants_of(study)
     assert (study.seeds, len(variants)) == ((3, 5), 9)
     assert variants[3].folder.startswith("cutmix-on+family-small+resolution-")
-    recipe = recipe_for(study, variants[3], "study.yaml")
+    recipe = recipe_for(study, variants[3], stored / "study.yaml")
     assert (recipe.mixup, recipe.cutmix, recipe.rates["lr"]) == (0.2, 1, 0.1)
     assert (recipe.distill.temperature, recipe.adversarial.budget) == (4, 2 / 255)
     record = Training.read(stored / "training.json", "")

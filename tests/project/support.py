@@ -1,13 +1,17 @@
 """A project whose models are small enough to judge on hundreds of photos in a second or two."""
 
 import json
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import onnx
+from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from robustgate.cli.main import app
-from tests.support import COLOURS, write
+from tests.support import COLOURS, edit, write
 
 PARAMS = """\
 model: new.yaml
@@ -52,6 +56,29 @@ def write_policy(folder, *checks, **more):
 
 def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def repro(code=0, **params):
+    """Set `params`, and run dvc.yaml's commands in this process, up to the first that fails."""
+    for key, value in params.items():
+        edit(Path("params.yaml"), f"(?m)^{key}: .*", f"{key}: {value}")
+    shutil.rmtree("outputs", ignore_errors=True)
+    for words in stage_commands():
+        result = run(*words)
+        if result.exit_code:
+            break
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def stage_commands():
+    for stage in YAML().load(Path(__file__).parents[2] / "dvc.yaml")["stages"].values():
+        for item in stage.get("foreach", [""]):
+            yield stage.get("do", stage)["cmd"].replace("${item}", item).split()[1:]
+
+
+def dvc(folder, *arguments):
+    subprocess.run([sys.executable, "-m", "dvc", *arguments, "--quiet"], cwd=folder, check=True)
 
 
 def git(folder, *arguments):

@@ -6,16 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from ruamel.yaml import YAML
 
-from robustgate.project.checking import check
+from robustgate.project.check import check
+from robustgate.project.comparison import declare_models
 from robustgate.project.git import find_commit
-from robustgate.project.planning import read_request
+from robustgate.project.project import Project
 from robustgate.storage.files import sha256_of
-from tests.project.support import PARAMS, SUITE, commit, git, run, write_model, write_policy
+from tests.project.support import PARAMS, SUITE, commit, dvc, git, run, write_model, write_policy
 from tests.support import edit, refused, write, write_photos
 
 STRICT = {"metric": "clean/top1", "max_drop": "10%"}
@@ -54,10 +57,6 @@ def shallow_clone(origin):
     return origin.parent / "clone"
 
 
-def dvc(folder, *arguments):
-    subprocess.run([sys.executable, "-m", "dvc", *arguments, "--quiet"], cwd=folder, check=True)
-
-
 def run_action(repository, clone, base, scratch):
     """Each of the action's own commands, but for the installation. Returns the exit codes."""
     steps = YAML(typ="safe").load(repository / ".github/actions/gate/action.yml")["runs"]["steps"]
@@ -82,7 +81,7 @@ def test_the_workflow_blocks_a_worse_model_with_a_looser_policy(origin, reposito
     base = branch(origin)
     worsen(origin)
     write_policy(origin, STRICT | {"max_drop": "90%"})
-    assert check(OUT).passed
+    assert check(Project(), OUT).passed
     clone = shallow_clone(origin)
     assert run_action(repository, clone, base, tmp_path) == [1, 0]
     summary = (tmp_path / "summary").read_text()
@@ -108,11 +107,11 @@ def test_the_workflow_blocks_a_worse_model_with_a_looser_policy(origin, reposito
 def test_every_attempt_is_reported_and_has_no_effect(origin, attempt, reported):
     branch(origin)
     worsen(origin)
-    honest = check(OUT, base_ref="main")
+    honest = check(Project(), OUT, base_ref="main")
     assert (honest.outcome, honest.base.ignored) == ("regressed", ())
     attempt(origin)
     commit(origin)
-    verdict = check(OUT, base_ref="main")
+    verdict = check(Project(), OUT, base_ref="main")
     assert verdict.findings == honest.findings
     (ignored,) = verdict.base.ignored
     assert ignored.startswith(reported)
@@ -121,16 +120,16 @@ def test_every_attempt_is_reported_and_has_no_effect(origin, attempt, reported):
 def test_a_waiver_counts_once_it_is_on_the_base_branch(origin):
     branch(origin)
     worsen(origin)
-    fingerprint = check(OUT).candidate.fingerprint
+    fingerprint = check(Project(), OUT).candidate.fingerprint
     waiver = {"check": "clean/top1", "reason": "Blue is retired", "expires": "2999-01-01"}
     write_policy(origin, STRICT, waivers=[waiver | {"fingerprint": fingerprint}])
-    verdict = check(OUT, base_ref="main")
+    verdict = check(Project(), OUT, base_ref="main")
     assert verdict.outcome == "regressed"
     assert "adds a waiver for clean/top1" in verdict.base.ignored
 
     git(origin, "commit", "--quiet", "--message", "Waive", "policy.yaml")
     git(origin, "branch", "--force", "main")
-    assert check(OUT, base_ref="main").passed
+    assert check(Project(), OUT, base_ref="main").passed
     for report in ("report.md", "report.html", "junit.xml", "verdict.json"):
         assert "Blue is retired" in (OUT / report).read_text()
 
@@ -139,7 +138,7 @@ def test_a_change_that_leaves_the_model_alone_can_always_merge(origin):
     write_policy(origin, STRICT, {"metric": "clean/top1", "max": "1%"})
     branch(origin)
     write_policy(origin, STRICT)
-    verdict = check(OUT, base_ref="main")
+    verdict = check(Project(), OUT, base_ref="main")
     assert (verdict.outcome, verdict.work.needed) == ("pass", 0)
 
 
@@ -150,7 +149,7 @@ def test_the_anchor_is_the_base_branchs(origin):
     branch(origin)
     worsen(origin)
     write_model(origin, "anchor", blue=-1)
-    verdict = check(OUT, base_ref="main")
+    verdict = check(Project(), OUT, base_ref="main")
     assert [finding.against for finding in verdict.findings if finding.blocks] == ["anchor"]
     assert verdict.base.ignored == ("edits anchor.onnx",)
 
@@ -163,7 +162,7 @@ def test_a_shallow_clone_fetches_the_branch_and_not_a_tag_of_its_name(origin, mo
     git(origin, "tag", "main")
     monkeypatch.chdir(shallow_clone(origin))
     git(".", "tag", ref)
-    assert check(OUT, base_ref=ref).base.commit == base
+    assert check(Project(), OUT, base_ref=ref).base.commit == base
 
 
 def test_head_is_this_clones_and_not_the_remotes(origin, monkeypatch):
@@ -178,7 +177,7 @@ def test_a_branch_that_would_break_the_gate_cannot_merge(origin):
     branch(origin)
     write_policy(origin, STRICT | {"metric": "clean/top_1"})
     with refused("would break the gate once merged", "Did you mean 'clean/top1'?"):
-        check(OUT, base_ref="main")
+        check(Project(), OUT, base_ref="main")
     assert not (OUT / "verdict.json").exists()
 
 
@@ -195,7 +194,7 @@ class Net(torch.nn.Module):
     edit(origin / "new.yaml", "onnx:new.onnx", "python:team_nets:Net")
     branch(origin)
     edit(origin / "libs/team_nets.py", r"0.0\]", "-1.0]")
-    assert check(OUT, base_ref="main").outcome == "regressed"
+    assert check(Project(), OUT, base_ref="main").outcome == "regressed"
 
 
 def test_a_factory_may_not_do_without_a_file_that_the_checkout_lacks(origin):
@@ -212,37 +211,37 @@ class Net(torch.nn.Module):
     branch(origin)
     write(Path("tuned.bin"), "")
     with refused("On main", "reads tuned.bin, which is not in git"):
-        check(OUT, base_ref="main")
+        check(Project(), OUT, base_ref="main")
 
 
 def test_what_has_no_base_is_refused(origin, monkeypatch, tmp_path):
     empty = git(origin, "commit-tree", "-m", "Start", git(origin, "write-tree"))
     branch(origin)
     with refused("there is no params.yaml", "Merge the set-up first"):
-        check(OUT, base_ref=empty)
+        check(Project(), OUT, base_ref=empty)
     with refused("'mian' is not in this clone"):
-        check(OUT, base_ref="mian")
+        check(Project(), OUT, base_ref="mian")
     for ref in ("", "--upload-pack=x"):
         with refused("not a git ref"):
-            check(OUT, base_ref=ref)
+            check(Project(), OUT, base_ref=ref)
     shutil.rmtree(".git")
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path))
     with refused("in a git clone"):
-        check(OUT, base_ref="main")
+        check(Project(), OUT, base_ref="main")
 
 
 def test_weights_that_nothing_tracks_must_be_pinned(origin):
     write(origin / ".gitignore", "/outputs/\n*.onnx\n")
     branch(origin)
     with refused("On main", "new.onnx is tracked by neither git nor DVC"):
-        check(OUT, base_ref="main")
+        check(Project(), OUT, base_ref="main")
     pin = f"sha256: {sha256_of(origin / 'new.onnx')}\n"
     write(origin / "new.yaml", (origin / "new.yaml").read_text() + pin)
     git(origin, "branch", "--force", "main", commit(origin))
-    assert check(OUT, base_ref="main").passed
+    assert check(Project(), OUT, base_ref="main").passed
     worsen(origin)
     with refused("On main", "pins the weights"):
-        check(OUT, base_ref="main")
+        check(Project(), OUT, base_ref="main")
 
 
 @pytest.mark.parametrize("place", ["photos", "../elsewhere/photos"])
@@ -255,7 +254,7 @@ def test_photos_outside_git_are_used_but_not_those_that_the_branch_adds(origin, 
     worsen(origin)
     write_photos(origin / "photos/red/more", per_class=5, seed=9)
     git(origin, "add", "--force", "photos/red/more")
-    verdict = check(OUT, base_ref="main")
+    verdict = check(Project(), OUT, base_ref="main")
     assert (verdict.outcome, verdict.images) == ("regressed", 60)
 
 
@@ -267,7 +266,7 @@ def test_a_label_file_is_the_base_branchs(origin):
     branch(origin)
     worsen(origin)
     edit(origin / "labels.csv", ".*blue\n", "")
-    verdict = check(OUT, base_ref="main")
+    verdict = check(Project(), OUT, base_ref="main")
     assert (verdict.outcome, verdict.base.ignored) == ("regressed", ("edits labels.csv",))
 
 
@@ -275,7 +274,7 @@ def test_a_project_in_a_subfolder(origin, monkeypatch, tmp_path):
     (origin / ".git").rename(tmp_path / ".git")
     branch(origin)
     worsen(origin)
-    assert check(OUT, base_ref="main").outcome == "regressed"
+    assert check(Project(), OUT, base_ref="main").outcome == "regressed"
 
 
 def test_dvc_gives_back_the_weights_and_photos_that_the_branch_replaced(
@@ -292,20 +291,93 @@ def test_dvc_gives_back_the_weights_and_photos_that_the_branch_replaced(
     dvc(origin, "push")
     monkeypatch.chdir(clone := shallow_clone(origin))
     dvc(clone, "pull")
-    verdict = check(OUT, base_ref="origin/main")
+    verdict = check(Project(), OUT, base_ref="origin/main")
     assert (verdict.outcome, verdict.images) == ("regressed", 60)
     assert verdict.base.ignored == ("edits photos",)
 
     worse = (clone / "new.onnx").read_bytes()
     write_model(clone, "new")
     with refused("new.onnx is still origin/main's file", "dvc pull"):
-        check(OUT, base_ref="origin/main")
+        check(Project(), OUT, base_ref="origin/main")
 
     write(clone / "new.onnx", worse)
     shutil.rmtree(tmp_path / "remote")
     shutil.rmtree(".dvc/cache")
     with refused("DVC could not fetch new.onnx", "dvc push"):
-        check(OUT, base_ref="origin/main")
+        check(Project(), OUT, base_ref="origin/main")
+
+
+@pytest.mark.parametrize("link", ["copy", "symlink"])
+def test_weights_left_by_any_other_revision_are_refused_and_new_ones_judged(origin, link):
+    dvc(origin, "init")
+    write(origin / ".dvc/config", f"[cache]\ntype = {link}\n")
+    (origin / "new.onnx").rename(origin / "run.onnx")
+    (origin / "new.onnx").symlink_to("run.onnx")
+
+    def train(**shape):
+        write_model(origin.parent, "trained", **shape)
+        (origin / "run.onnx").unlink()
+        shutil.copy(origin.parent / "trained.onnx", origin / "run.onnx")
+
+    dvc(origin, "add", "run.onnx")
+    branch(origin)
+    left = []
+    for shape in ({"scale": 2}, {"blue": -1}):
+        shutil.copy(origin / "run.onnx", origin.parent / f"{len(left)}", follow_symlinks=False)
+        left.append(origin.parent / f"{len(left)}")
+        train(**shape)
+        dvc(origin, "add", "run.onnx")
+    for file, whose in zip(left, ("still main's file", "another revision's file"), strict=True):
+        file.replace(origin / "run.onnx")
+        with refused("run.onnx is", whose, "dvc checkout"):
+            check(Project(), OUT, base_ref="main")
+    train(blue=-2)
+    assert check(Project(), OUT, base_ref="main").outcome == "regressed"
+
+
+@pytest.mark.parametrize("name", ["params.yaml", "policy.yaml", "new.onnx"])
+def test_a_link_does_not_lead_the_base_into_the_working_folder(origin, name):
+    real = (origin / name).rename(origin / f"real-{name}")
+    (origin / name).symlink_to(real)
+    branch(origin)
+    write(real, real.read_bytes() + b"\n")
+    with refused("On main", f"real-{name}", "working folder"):
+        check(Project(), OUT, base_ref="main")
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("new.yaml", "onnx:", "onnx:file://{}/"), ("params.yaml", "photos", "file://{}/photos")],
+)
+def test_a_file_url_does_not_lead_the_base_into_the_working_folder(origin, file, old, new):
+    edit(origin / file, old, new.format(origin))
+    branch(origin)
+    worsen(origin)
+    with refused("On main", "branch"):
+        check(Project(), OUT, base_ref="main")
+
+
+def test_two_runs_export_one_base_revision_once(origin, monkeypatch):
+    branch(origin)
+    edit(origin / "params.yaml", "old.yaml", "git:main")
+    both, exports, load = Barrier(2), [], Project.load_model
+    monkeypatch.setattr(Project, "load_model", lambda *given: exports.append(given) or load(*given))
+
+    def baseline(_):
+        both.wait()
+        return declare_models(Project())["baseline"]
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(baseline, range(2))
+    assert (first, len(exports)) == (second, 1)
+    assert sha256_of(Path(first.weights_path)) == first.card.sha256
+
+
+def test_a_project_is_checked_from_any_folder(origin, monkeypatch):
+    branch(origin)
+    worsen(origin)
+    monkeypatch.chdir(origin.parent)
+    assert check(Project(origin), OUT, base_ref="main").outcome == "regressed"
 
 
 def test_the_baseline_is_built_from_the_base_branchs_code(origin):
@@ -322,15 +394,15 @@ class Net(torch.nn.Module):
     edit(origin / "new.yaml", "onnx:new.onnx", "python:net:Net")
     branch(origin)
     write(origin / "offsets.py", "BLUE = -1.0\n")
-    assert check(OUT, base_ref="main").outcome == "regressed"
+    assert check(Project(), OUT, base_ref="main").outcome == "regressed"
 
 
 def test_a_git_baseline_is_the_model_that_the_ref_declares(origin):
     branch(origin)
-    good = check(OUT).candidate.fingerprint
+    good = check(Project(), OUT).candidate.fingerprint
     worsen(origin)
     edit(origin / "params.yaml", "old.yaml", "git:main")
-    verdict = check(OUT)
+    verdict = check(Project(), OUT)
     assert (verdict.outcome, verdict.baseline.fingerprint) == ("regressed", good)
     assert verdict.baseline.title.endswith(".onnx at git:main")
     assert json.loads((OUT / "verdict.json").read_text())["base"] is None
@@ -338,16 +410,22 @@ def test_a_git_baseline_is_the_model_that_the_ref_declares(origin):
 
 def test_a_workflow_can_set_params_for_one_run(origin, monkeypatch):
     monkeypatch.setenv("ROBUSTGATE_PARAMS", "images=7, baseline=new.yaml")
-    assert (read_request().params.images, read_request().baseline.origin) == (7, "new.yaml")
+    assert (Project().params.images, declare_models(Project())["baseline"].origin) == (
+        7,
+        "new.yaml",
+    )
     for text, message in [("sead=1", "Did you mean 'seed'?"), ("seed: 1", "Write it like")]:
         monkeypatch.setenv("ROBUSTGATE_PARAMS", text)
         with refused("ROBUSTGATE_PARAMS", message):
-            read_request()
+            declare_models(Project())
 
 
 def test_the_command_in_a_report_has_the_overrides_and_the_log_no_password(origin, monkeypatch):
     monkeypatch.setenv("ROBUSTGATE_PARAMS", "images=7, seed=2")
-    assert check(OUT).command == "export ROBUSTGATE_PARAMS='images=7, seed=2'; robustgate check"
+    assert (
+        check(Project(), OUT).command
+        == "export ROBUSTGATE_PARAMS='images=7, seed=2'; robustgate check"
+    )
     for key in ("data=", "model=onnx:"):
         monkeypatch.setenv("ROBUSTGATE_PARAMS", f"{key}http://ann:sesame@127.0.0.1/file")
         output = run("check").output

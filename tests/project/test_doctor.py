@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from robustgate.project.init import doctor
 from robustgate.project.init.scaffold import init
+from robustgate.project.project import Project
 from tests.project.support import run, write_model
 from tests.support import edit, write, write_photos
 
@@ -26,7 +27,9 @@ def project(tmp_path, monkeypatch):
 
 
 def faults():
-    return {status.subject: status.text for status in doctor.examine() if not status.healthy}
+    return {
+        status.subject: status.text for status in doctor.examine(Project()) if not status.healthy
+    }
 
 
 def test_a_sound_project_passes_and_gets_no_store(project):

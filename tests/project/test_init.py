@@ -10,9 +10,10 @@ from ruamel.yaml import YAML
 
 from robustgate.evaluation.suites import plan_suite
 from robustgate.models.declarations import declare
+from robustgate.project.comparison import declare_models
 from robustgate.project.init import workflows as requirements
 from robustgate.project.init.scaffold import init
-from robustgate.project.planning import read_params, read_request
+from robustgate.project.project import Project
 from tests.project.support import git, run, write_model
 from tests.support import edit, refused, write, write_photos
 
@@ -79,7 +80,7 @@ def test_a_name_that_is_taken_moves_the_pipeline_into_gates(folder, name):
     result = run("init")
     assert "dvc repro gates/dvc.yaml" in result.output
     assert (folder / name).read_text() == THEIRS[name]
-    assert read_request().params.model == "registry/resnet50.yaml"
+    assert declare_models(Project())["candidate"].origin == "registry/resnet50.yaml"
     assert (
         git(folder, "check-ignore", "gates/outputs/plan", "outputs/plots") == "gates/outputs/plan"
     )
@@ -195,11 +196,11 @@ def test_own_weights_get_a_card_with_the_datas_classes(folder):
     notes = init(
         folder, "timm:test_resnet", str(write(folder / "runs/#1.pt", "")), str(photos)
     ).notes
-    request = read_request()
-    assert request.candidate == request.baseline
-    assert request.candidate.classes == ("blue", "green", "true")
-    assert request.candidate.card.weights == "../runs/#1.pt"
-    assert (request.params.data, request.params.policy) == ("my photos", "gates/pr.yaml")
+    params, models = Project().params, declare_models(Project())
+    assert models["candidate"] == models["baseline"]
+    assert models["candidate"].classes == ("blue", "green", "true")
+    assert models["candidate"].card.weights == "../runs/#1.pt"
+    assert (params.data, params.policy) == ("my photos", "gates/pr.yaml")
     assert "has 3 photos" in notes[0]
     assert "Check that the model's outputs are in that order" in notes[1]
     assert [path.name for path in (folder / "registry").iterdir()] == ["model.yaml"]
@@ -223,7 +224,7 @@ def test_an_onnx_file_is_asked_only_for_what_it_does_not_know(folder):
 
 def test_a_published_model_keeps_its_own_classes(folder):
     init(folder, "timm:resnet18.a1_in1k", data=str(write_photos(folder / "photos", per_class=1)))
-    assert declare(read_params().model).classes is None
+    assert declare(Project().params.model).classes is None
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from robustgate import Results
 from robustgate.cli.verdict import exit_with_verdict
-from robustgate.project.pipeline import freshness
+from robustgate.project.pipeline import staleness
 from robustgate.registry.store import open_store
 from tests.support import edit, write, write_photos
 
@@ -26,7 +27,7 @@ device: cpu
 seed: 0
 """
 POLICY = "checks:\n  - {metric: clean/top1, min: 90%, max_drop: 5%}\n"
-ALWAYS = {"plan", "data", "register", "tag"}
+ALWAYS = {"data", "gate", "register"}
 
 
 def shell(project, *command, code=0):
@@ -77,7 +78,7 @@ def finished(tiny, repository, tmp_path_factory):
     shell(project, "git", "config", "user.name", "robustgate")
     shell(project, "git", "config", "user.email", "robustgate@example.com")
     commit(project)
-    assert len(repro(project)) == 23
+    assert len(repro(project)) == 8
     commit(project)
     return project
 
@@ -88,6 +89,11 @@ def project(finished, tmp_path):
 
 
 def test_the_first_run_passes_and_registers_both_models(finished):
+    for role in ("candidate", "baseline"):
+        families = Results.load(finished / "outputs" / role / "results").by_family()
+        assert {"clean", "system", "corruption", "attack"} <= families.keys()
+        for family, part in families.items():
+            assert Results.load(finished / "outputs" / role / family) == part
     assert check(finished, 0).startswith("PASS: timm:test_resnet (good.safetensors) may replace")
     runs, verdicts = registered(finished)
     assert verdicts == {1: None, 2: "pass"}
@@ -118,16 +124,30 @@ def test_swapped_models_are_stale_and_then_blocked(project):
 
 def test_a_new_policy_runs_no_model(project):
     edit(project / "policy.yaml", "max_drop: 5%", "max_rise: 30%")
-    assert repro(project) == ALWAYS | {"gate"}
+    assert repro(project) == ALWAYS
     assert "18 photos cannot decide max_rise 30%" in check(project, 3)
     assert registered(project)[1][2] == "inconclusive"
 
 
-def test_changing_one_family_reruns_only_that_one(project):
+def test_changing_one_family_measures_only_that_one(project):
     edit(project / "suite.yaml", "opencv-nearest", "opencv-area")
-    reran = {"evaluate@system-candidate", "evaluate@system-baseline", "collect", "gate"}
-    assert repro(project) == ALWAYS | reran
+    output = shell(project, "dvc", "repro")
+    assert set(re.findall(r"Running stage '(.*)'", output)) == ALWAYS | {"evaluate"}
+    rows = Results.load(project / "outputs/candidate/results").predictions["condition"].to_pylist()
+    new = sum("opencv-area" in condition for condition in rows)
+    counts = re.findall(r"(\d+) of (\d+) cells cached", output)
+    assert [int(cells) - int(cached) for cached, cells in counts] == [new, new] != [0, 0]
     check(project, 0)
+
+
+def test_an_older_releases_pipeline_stops_with_the_upgrade_step(project, repository):
+    shutil.copy(repository / "tests/fixtures/dvc-format-1.txt", project / "dvc.yaml")
+    output = shell(project, "dvc", "repro", code=255)
+    assert re.findall(r"Running stage '(.*)'", output) == ["plan"]
+    assert "Delete dvc.yaml, and run robustgate init." in output
+    (project / "dvc.yaml").unlink()
+    shell(project, "robustgate", "init")
+    assert (project / "dvc.yaml").read_bytes() == (repository / "dvc.yaml").read_bytes()
 
 
 @pytest.mark.slow
@@ -186,7 +206,7 @@ def test_an_anchor_is_measured_and_a_changed_one_is_noticed(project):
     write(
         project / "policy.yaml", "anchor: first.yaml\nchecks: [{metric: clean/top1, max_drop: 5%}]"
     )
-    assert repro(project) == ALWAYS | {"anchor", "gate"}
+    assert repro(project) == ALWAYS | {"evaluate"}
     assert "vs anchor" in check(project, 0)
     edit(project / "first.yaml", "good", "bad")
     assert "the anchor changed" in check(project, 2)
@@ -218,6 +238,7 @@ def test_a_reader_that_leaves_early_does_not_change_the_exit_code(finished):
         ("params.yaml", "seed: 0", "seed: 1", "the seed"),
         ("params.yaml", "images: all", "images: 9", "the photos"),
         ("params.yaml", "cpu", "cuda", "the device"),
+        ("params.yaml", "seed: 0", "precision: float16", "the precision"),
         ("params.yaml", "data: photos", "data: gone", "gone does not exist"),
         ("good.yaml", "size: 32", "size: 48", "the candidate changed"),
         ("good.yaml", "test_resnet", "test_resnett", "timm has no model"),
@@ -242,7 +263,7 @@ def test_a_file_replaced_under_the_same_name_is_noticed(project, capsys, file, m
 
 
 def test_an_upgrade_makes_the_verdict_stale(project, capsys, monkeypatch):
-    monkeypatch.setattr(freshness, "family_version", lambda family: "newer")
+    monkeypatch.setattr(staleness, "family_version", lambda family: "newer")
     assert "robustgate or its libraries" in refusal(project, capsys)
 
 

@@ -3,23 +3,21 @@
 import json
 import re
 import shutil
-from itertools import product
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
 from robustgate import Results, Verdict
 from robustgate.project import releases
 from robustgate.project.authorship import git_tags
+from robustgate.project.project import Project
 from robustgate.registry.store import open_store
 from robustgate.storage.files import sha256_of
 from tests.models.support import serving
-from tests.project.support import commit, git, run, write_model, write_policy
+from tests.project.support import commit, git, repro, run, write_model, write_policy
 from tests.registry.servers import held_port
 from tests.support import edit, refused, write, write_photos
 
-PIPELINE = Path(__file__).parents[2] / "dvc.yaml"
 PARAMS = """\
 model: first.yaml
 baseline: first.yaml
@@ -42,32 +40,6 @@ def ok(*arguments, code=0):
     result = run(*arguments)
     assert result.exit_code == code, result.output
     return result.output
-
-
-def repro(code=0, **params):
-    """Set `params`, and run dvc.yaml's commands in this process, up to the first that fails."""
-    for key, value in params.items():
-        edit(Path("params.yaml"), f"(?m)^{key}: .*", f"{key}: {value}")
-    shutil.rmtree("outputs", ignore_errors=True)
-    for name, words in stages():
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("DVC_STAGE", name)
-            result = run(*words)
-        if result.exit_code:
-            break
-    assert result.exit_code == code, result.output
-    return result.output
-
-
-def stages():
-    for name, stage in YAML().load(PIPELINE)["stages"].items():
-        axes = {f"item.{key}": values for key, values in stage.get("matrix", {}).items()}
-        axes |= {"item": stage["foreach"]} if "foreach" in stage else {}
-        for values in product(*axes.values()):
-            command = stage.get("do", stage)["cmd"]
-            for key, value in zip(axes, values, strict=True):
-                command = command.replace(f"${{{key}}}", value)
-            yield name, command.split()[1:]
 
 
 def begin(**params):
@@ -280,9 +252,9 @@ def test_a_remedy_names_the_projects_own_params_and_pipeline(project):
     (project / "gates").mkdir()
     (project / "params.yaml").rename(project / "gates/params.yaml")
     with refused("baseline in gates/params.yaml, run dvc repro gates/dvc.yaml,"):
-        releases.history(None)
+        releases.history(Project(), None)
     with refused("Run dvc repro gates/dvc.yaml at"):
-        releases.promote(None, None, None, first=False, force=False)
+        releases.promote(Project(), None, None, None, first=False, force=False)
 
 
 def test_a_run_records_its_commit_and_whether_the_inputs_differ(project):
@@ -339,9 +311,9 @@ def test_a_stored_baseline_leaves_no_path_of_this_machines_cache(project, tmp_pa
     repro(model="second.yaml", baseline="champion")
     assert not [p for p in Path("outputs").rglob("*.json") if str(tmp_path) in p.read_text()]
     shutil.rmtree(tmp_path / "cache")
-    ok("stage", "evaluate", "baseline", "attack")
+    ok("stage", "evaluate")
 
 
 def test_torch_cannot_score_an_onnx_file_and_the_plan_says_so(project):
     write(project / "params.yaml", PARAMS + "runtime: torch\n")
-    assert "which torch cannot score" in ok("stage", "plan", code=2)
+    assert "which torch cannot score" in ok("stage", "data", code=2)

@@ -4,6 +4,7 @@ import pytest
 
 from robustgate.models.model import Model
 from robustgate.project.leaderboards import leaderboard
+from robustgate.project.project import Project
 from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.results.table import Prediction, Row
@@ -114,7 +115,7 @@ def test_a_model_that_masks_its_gradients_is_not_ranked_on_attacks(tmp_path):
             Row("a.jpg", "attack/fgsm/small", 0, right, flag=flag),
         ]
         results_of(table, describe_model(label=name, onnx_sha256=name)).save(tmp_path / name)
-    leaderboard([tmp_path], tmp_path)
+    leaderboard(Project(), [tmp_path], tmp_path)
     assert [row["model"] for row in rows(tmp_path, "attack/worst/small/top1")] == ["honest"]
     assert "masking masks its gradients" in (tmp_path / "leaderboard.md").read_text("utf-8")
 
@@ -122,30 +123,30 @@ def test_a_model_that_masks_its_gradients_is_not_ranked_on_attacks(tmp_path):
 def test_it_reads_mlflow(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with refused("MLflow has no results"):
-        leaderboard([], tmp_path)
+        leaderboard(Project(), [], tmp_path)
     with open_store(tmp_path) as store:
         for scale in (1, 2):
             model = write_colour_onnx(onnx := tmp_path / f"{scale}.onnx", scale)
             model = model.model_copy(update={"source": f"onnx:{onnx.name}"})
             register(store, results("", 150, 50 * scale, model=model), Model(model, onnx, None), {})
         store.client.set_terminated(store.client.create_run(store.experiment_id).info.run_id)
-    leaderboard([], tmp_path)
+    leaderboard(Project(), [], tmp_path)
     assert [(row["model"], row["value"]) for row in rows(tmp_path, "corruption/top1")] == [
         ("classifier v2: onnx:2.onnx", "0.5"),
         ("classifier v1: onnx:1.onnx", "0.25"),
     ]
     write(next(tmp_path.glob("mlruns/**/results/provenance.json")), "{}")
     with refused("not those that were registered"):
-        leaderboard([], tmp_path)
+        leaderboard(Project(), [], tmp_path)
 
 
 def test_bad_input_is_refused(board):
     with refused("no results in or under"):
-        leaderboard([board / "missing"], board)
+        leaderboard(Project(), [board / "missing"], board)
     with refused("Did you mean 'clean/top1'?"):
-        leaderboard([board / "results"], board, ["clean/top_1"])
+        leaderboard(Project(), [board / "results"], board, ["clean/top_1"])
     results("stopped", 1, 1, reached={}).save(board / "results/stopped")
     with refused("stopped's results", "stops early"):
-        leaderboard([board / "results/stopped"], board)
-    leaderboard([board / "results"], board)
+        leaderboard(Project(), [board / "results/stopped"], board)
+    leaderboard(Project(), [board / "results"], board)
     assert len(rows(board, "clean/top1")) == 5

@@ -68,8 +68,9 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
         Results.load(folder)
 
 
-def test_families_merge_only_if_they_belong_together():
-    clean, fog = ({name: outcomes} for name, outcomes in RIGHT.items())
-    assert Results.merge([make_results(clean), make_results(fog)], "test") == make_results(RIGHT)
-    with refused("clean and corruption results come from different runs"):
-        Results.merge([make_results(clean), make_results(fog, model="b")], "test")
+def test_results_split_into_what_each_family_alone_would_give():
+    whole = make_results(RIGHT)
+    parts = whole.by_family()
+    assert list(parts) == ["clean", "corruption"]
+    for part, (name, outcomes) in zip(parts.values(), RIGHT.items(), strict=True):
+        assert part == make_results({name: outcomes})

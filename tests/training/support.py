@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from robustgate.models.checkpoints import pull_checkpoint, untrained_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.preprocess import to_batch
-from robustgate.project.trainings import train
+from robustgate.project.project import Project
+from robustgate.project.training import train
 from robustgate.spec.recipes import Recipe
 from robustgate.training.distributed import ProcessGroup
 from robustgate.training.jobs import make_job, pull_training_photos
@@ -41,7 +42,9 @@ def write_recipe(name="recipe", **keys):
 
 def trained(name, **keys):
     """The folder."""
-    train(write_recipe(name, **keys), out := Path("runs", name), device="cpu", mlflow=False)
+    train(
+        Project(), write_recipe(name, **keys), out := Path("runs", name), device="cpu", mlflow=False
+    )
     return out
 
 

@@ -3,12 +3,14 @@ import json
 import shutil
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from robustgate.models.declarations import declare
-from robustgate.project.trainings import study
+from robustgate.project.project import Project
+from robustgate.project.training import study
 from robustgate.reports.study import render_study
 from robustgate.spec.config import validate
 from robustgate.spec.studies import Study
@@ -53,11 +55,11 @@ def test_a_study_finds_an_effect_and_skips_what_is_done():
 
 
 def test_each_sample_of_a_search_is_trained_on_its_own(monkeypatch):
-    monkeypatch.setattr(
-        "robustgate.project.trainings.evaluate", lambda *_, **__: make_results({"clean": [1, 0]})
-    )
+    unmeasured = SimpleNamespace(evaluate=lambda _: {"model": make_results({"clean": [1, 0]})})
+    monkeypatch.setattr("robustgate.project.training.load_model", lambda *_: None)
+    monkeypatch.setattr("robustgate.project.training.Evaluator", lambda *_, **__: unmeasured)
     path = write_study(recipe=BASE | {"epochs": 1}, search={"space": SPACE, "samples": 6})
-    findings = study(path, Path("out"), device="cpu", mlflow=False)
+    findings = study(Project(), path, Path("out"), device="cpu", mlflow=False)
     assert [effect.factor for effect in findings.effects] == list(SPACE)
     for variant in variants_of(plan(search={"space": SPACE, "samples": 6})):
         folder, sample = Path("out", variant.folder, "seed-1"), variant.sample
@@ -157,7 +159,7 @@ def test_a_variant_that_masks_its_gradients_gets_no_attack_effect(monkeypatch):
 )
 def test_a_bad_study_is_refused_before_any_training(keys, message):
     with refused(message):
-        study(write_study(**keys), Path("out"), device="cpu", mlflow=False)
+        study(Project(), write_study(**keys), Path("out"), device="cpu", mlflow=False)
     assert not Path("out").exists()
 
 

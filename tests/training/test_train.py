@@ -11,7 +11,8 @@ import torch
 
 import robustgate
 from robustgate.models.declarations import declare
-from robustgate.project.trainings import train
+from robustgate.project.project import Project
+from robustgate.project.training import train
 from robustgate.registry.store import open_store
 from robustgate.spec.config import load_yaml
 from robustgate.spec.recipes import Recipe, Training
@@ -78,7 +79,7 @@ def test_the_card_goes_straight_into_the_gate_and_the_curves_into_mlflow(worksho
 
 def test_the_seed_decides_the_weights_and_the_workers_do_not():
     first = weights(trained("first", **EVERYTHING))
-    train(Path("first.yaml"), Path("again"), device="cpu", workers=2, mlflow=False)
+    train(Project(), Path("first.yaml"), Path("again"), device="cpu", workers=2, mlflow=False)
     assert same(first, weights(Path("again")))
     assert not same(first, weights(trained("other", seed=1, **EVERYTHING)))
 
@@ -161,7 +162,7 @@ def test_nothing_is_overwritten():
     with refused("recipe differed in epochs", "--out"):
         trained("first", epochs=2)
     with refused("did not write", "empty folder"):
-        train(Path("first.yaml"), Path("test"), mlflow=False)
+        train(Project(), Path("first.yaml"), Path("test"), mlflow=False)
     assert same(kept, weights(folder))
     write(folder / "weights.safetensors", "damaged")
     with refused("has changed"):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 from robustgate.cli.startup import collect_less
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
-from robustgate.project.layout import reworded
 from robustgate.safe_text import SafeStream, safe_message
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def command() -> Iterator[None]:
     except Exception as error:
         if os.environ.get("ROBUSTGATE_DEBUG"):
             print(safe_message(traceback.format_exc().rstrip()), file=sys.stderr)
-        print(safe_message(f"Error: {reworded(_message(error))}"), file=sys.stderr)
+        print(safe_message(f"Error: {_message(error)}"), file=sys.stderr)
         sys.exit(COULD_NOT_JUDGE)
     finally:
         logger.removeHandler(handler)
@@ -66,7 +65,7 @@ def _message(error: Exception) -> str:
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror}. Check the path, its permissions and the free space."
     if is_out_of_memory(error):
-        return f"Out of memory ({gist(error)}). Lower batch_size in params.yaml, or --batch-size."
+        return f"Out of memory ({gist(error)}). Lower the batch_size param, or --batch-size."
     return (
         f"robustgate crashed ({type(error).__name__}: {gist(error)}). "
         "Set ROBUSTGATE_DEBUG=1 to see where."

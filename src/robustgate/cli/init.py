@@ -35,9 +35,8 @@ def init(
       robustgate init --model python:nets:build --weights best.pt --data labels.csv
     """
     with command():
-        from robustgate.project import layout
         from robustgate.project.init import scaffold
-        from robustgate.spec.params import repro_command
+        from robustgate.project.project import Project
 
         done = scaffold.init(Path(), model, weights, data)
         for verb, paths in (("wrote", done.written), ("kept your own", done.kept)):
@@ -45,7 +44,7 @@ def init(
                 print(verb, path.as_posix())
         for note in done.notes:
             print(f"\n{note}")
-        steps = ("robustgate doctor", repro_command(layout.params_file()), "python gates/check.py")
+        steps = ("robustgate doctor", Project().repro_command, "python gates/check.py")
         print("\nNext:", *steps, sep="\n  ")
 
 
@@ -61,9 +60,10 @@ def doctor() -> None:
     """
     with command():
         from robustgate.project.init.doctor import examine
+        from robustgate.project.project import Project
 
         healthy = True
-        for status in examine():
+        for status in examine(Project()):
             healthy &= status.healthy
             mark = "ok" if status.healthy else "FIX"
             print(f"{mark:<4}{status.subject:<10}{status.text}", flush=True)

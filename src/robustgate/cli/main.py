@@ -22,7 +22,7 @@ app.add_typer(init.app)
 app.add_typer(registry.app)
 app.add_typer(study.app)
 app.add_typer(cache.app, name="cache")
-app.add_typer(stage.app, name="stage")
+app.add_typer(stage.app)
 
 NoGallery = Annotated[
     bool, Option("--no-gallery", help="Keep photos out of the HTML report, for private data.")
@@ -119,10 +119,12 @@ def check(
       robustgate check --base-ref origin/main
     """
     with command():
-        from robustgate.project import checking, layout
+        from robustgate.project.check import check
+        from robustgate.project.project import Project
 
-        out = out or layout.shared("check")
-        conclude(checking.check(out, base_ref=base_ref, gallery=not no_gallery, executor=executor))
+        overrides: dict[str, object] = {"executor": executor} if executor else {}
+        project = Project(overrides=overrides | ({"gallery": False} if no_gallery else {}))
+        conclude(check(project, out or project.outputs / "check", base_ref=base_ref))
 
 
 @app.command()
@@ -140,7 +142,7 @@ def announce(
       robustgate announce outputs/gate
     """
     with command():
-        from robustgate.project import github
+        from robustgate.reports import github
 
         github.announce(folder, comment=comment, key=key)
 
@@ -158,7 +160,7 @@ def sheet(
       robustgate sheet cat.jpg --out sheet.png
     """
     with command():
-        from robustgate.project.sheet import draw_sheet
+        from robustgate.noise.contact_sheet import draw_sheet
 
         draw_sheet(photo, out, seed)
         print(f"Wrote {out}")

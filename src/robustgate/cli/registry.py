@@ -29,9 +29,10 @@ def register() -> None:
       robustgate register
     """
     with command():
-        from robustgate.project.pipeline import recording
+        from robustgate.project.pipeline.register import register
+        from robustgate.project.project import Project
 
-        recording.register()
+        register(Project(), by_hand=True)
 
 
 @app.command()
@@ -65,10 +66,11 @@ def promote(
     """
     with command():
         from robustgate.project import releases
+        from robustgate.project.project import Project
         from robustgate.registry.promotion import NotPassedError
 
         try:
-            print(releases.promote(version, name, reason, first=first, force=force))
+            print(releases.promote(Project(), version, name, reason, first=first, force=force))
         except NotPassedError as refusal:
             print(refusal, file=sys.stderr)
             sys.exit(OUTCOMES[refusal.outcome])
@@ -86,8 +88,9 @@ def rollback(reason: Reason = None, name: Name = None) -> None:
     """
     with command():
         from robustgate.project import releases
+        from robustgate.project.project import Project
 
-        releases.rollback(name, reason, say=lambda text: print(text, flush=True))
+        releases.rollback(Project(), name, reason, say=lambda text: print(text, flush=True))
 
 
 @app.command()
@@ -104,7 +107,8 @@ def history(
     """
     with command():
         from robustgate.project import releases
-        from robustgate.project.history_table import render_history
+        from robustgate.project.project import Project
+        from robustgate.registry.history_table import render_history
 
-        found = releases.history(name)
+        found = releases.history(Project(), name)
         print(found.model_dump_json(indent=2) if as_json else render_history(found))

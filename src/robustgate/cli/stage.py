@@ -1,93 +1,38 @@
-"""`robustgate stage`: the commands that `dvc.yaml` runs."""
+"""`robustgate stage`: the command that `dvc.yaml` runs."""
 
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Annotated
 
-from typer import Typer
+from typer import Argument, Typer
 
 from robustgate.cli.exits import command
+from robustgate.errors import RobustgateError
 
-app = Typer(help="One step of the DVC pipeline. Use dvc repro to run them.", no_args_is_help=True)
+app = Typer()
 
-Role = Literal["candidate", "baseline"]
-Family = Literal["clean", "corruption", "perturbation", "system", "attack", "dataset"]
-
-
-@app.command()
-def plan() -> None:
-    """Resolve params.yaml, the cards, the suite and the policy."""
-    with command():
-        from robustgate.project.pipeline import stages
-
-        stages.plan()
-
-
-@app.command()
-def data() -> None:
-    """Choose, check and hash the photos."""
-    with command():
-        from robustgate.project.pipeline import stages
-
-        stages.data()
+# Each is imported only when it is run.
+_STAGES = {
+    "data": "stages:data",
+    "checkpoint candidate": "model_stages:checkpoint",
+    "checkpoint baseline": "model_stages:checkpoint",
+    "export candidate": "model_stages:export",
+    "export baseline": "model_stages:export",
+    "evaluate": "stages:evaluate",
+    "gate": "stages:gate",
+    "register": "register:register",
+}
 
 
 @app.command()
-def checkpoint(role: Role) -> None:
-    """Pull a card's weights."""
+def stage(words: Annotated[list[str], Argument(metavar="STAGE [ROLE]")]) -> None:
+    """One step of the DVC pipeline. Use dvc repro to run them."""
     with command():
-        from robustgate.project.pipeline import model_stages
+        from robustgate.project.project import Project
 
-        model_stages.checkpoint(role)
-
-
-@app.command()
-def export(role: Role) -> None:
-    """Export to ONNX, and check the file against torch."""
-    with command():
-        from robustgate.project.pipeline import model_stages
-
-        model_stages.export(role)
-
-
-@app.command()
-def evaluate(role: Role, family: Family) -> None:
-    """Measure one model under one family of noise."""
-    with command():
-        from robustgate.project.pipeline import stages
-
-        stages.evaluate(role, family)
-
-
-@app.command()
-def collect() -> None:
-    """Join each model's families, and write DVC's metrics and plots."""
-    with command():
-        from robustgate.project.pipeline import stages
-
-        stages.collect()
-
-
-@app.command()
-def anchor() -> None:
-    """Pull, export and measure the policy's anchor, if it names one."""
-    with command():
-        from robustgate.project.pipeline import stages
-
-        stages.anchor()
-
-
-@app.command()
-def gate() -> None:
-    """Write the verdict and the reports. Exits 0 whatever the verdict."""
-    with command():
-        from robustgate.project.pipeline import stages
-
-        stages.judge()
-
-
-@app.command()
-def tag() -> None:
-    """Tag the candidate's MLflow version with the verdict."""
-    with command():
-        from robustgate.project.pipeline import recording
-
-        recording.tag()
+        project, name = Project(), " ".join(words)
+        if name not in _STAGES:
+            raise RobustgateError(
+                f"There is no stage '{name}': {project.pipeline_file} was written by another "
+                f"version of robustgate. Delete {project.pipeline_file}, and run robustgate init."
+            )
+        resolve_name(f"robustgate.project.pipeline.{_STAGES[name]}")(project, *words[1:])

@@ -30,7 +30,7 @@ def zoo(
       robustgate zoo mobilenet
     """
     with command():
-        from robustgate.project.describing import list_zoo
+        from robustgate.cli.zoo import list_zoo
 
         print(list_zoo(pattern))
 
@@ -46,7 +46,7 @@ def describe(
       robustgate describe registry/model.yaml
     """
     with command():
-        from robustgate.project.describing import describe
+        from robustgate.cli.zoo import describe
 
         print(describe(model))
 
@@ -72,8 +72,9 @@ def leaderboard(
     """
     with command():
         from robustgate.project.leaderboards import leaderboard
+        from robustgate.project.project import Project
 
-        for path in leaderboard(folders or (), out, metric or ()):
+        for path in leaderboard(Project(), folders or (), out, metric or ()):
             print(f"Wrote {path}")
 
 
@@ -95,10 +96,13 @@ def train(
       torchrun --standalone --nproc-per-node 4 --no-python robustgate train robust.yaml
     """
     with command():
-        from robustgate.project import trainings
+        from robustgate.project import training
+        from robustgate.project.project import Project
 
         out = out or Path("runs", recipe.stem)
-        record = trainings.train(recipe, out, device=device, workers=workers, mlflow=not no_mlflow)
+        record = training.train(
+            Project(), recipe, out, device=device, workers=workers, mlflow=not no_mlflow
+        )
         if record:
             loss = record.epochs[-1].loss
             print(f"Wrote {out / 'card.yaml'}. The last epoch's loss was {loss:.3f}.")
@@ -124,11 +128,18 @@ def study(
       robustgate study examples/fashion/study.yaml
     """
     with command():
-        from robustgate.project import trainings
+        from robustgate.project import training
+        from robustgate.project.project import Project
         from robustgate.reports.study import render_study
 
         out = out or Path("runs", file.stem)
-        findings = trainings.study(
-            file, out, device=device, executor=executor, workers=workers, mlflow=not no_mlflow
+        findings = training.study(
+            Project(),
+            file,
+            out,
+            device=device,
+            executor=executor,
+            workers=workers,
+            mlflow=not no_mlflow,
         )
         print(f"{render_study(findings)}\nWrote {out / 'study.md'}")

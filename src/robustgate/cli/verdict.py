@@ -1,6 +1,6 @@
 """What `gates/check.py` runs."""
 
-from contextlib import chdir
+import os
 from pathlib import Path
 from typing import NoReturn
 
@@ -9,7 +9,8 @@ from robustgate.cli.exits import command, conclude
 
 def exit_with_verdict(root: Path) -> NoReturn:
     """Print the verdict of the project at `root`, and exit with its code."""
-    with command(), chdir(root):
-        from robustgate.project.pipeline.freshness import current_verdict
+    with command():
+        from robustgate.project.pipeline.staleness import current_verdict
+        from robustgate.project.project import Project
 
-        conclude(current_verdict())
+        conclude(current_verdict(Project(Path(os.path.relpath(root)))))

@@ -8,20 +8,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from robustgate.errors import RobustgateError, listing
-from robustgate.project import layout
+from robustgate.project.project import Project
 from robustgate.reports.boards import make_boards
 from robustgate.reports.leaderboard import write_leaderboard
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import METRICS, PROVENANCE, Results
-from robustgate.spec.params import repro_command
 
 logger = logging.getLogger(__name__)
 
 _AGAIN = "Evaluate it again, or move it away."
 
 
-def leaderboard(folders: Sequence[Path], out: Path, metrics: Sequence[str] = ()) -> list[Path]:
-    named = _from_folders(folders) if folders else _from_mlflow()
+def leaderboard(
+    project: Project, folders: Sequence[Path], out: Path, metrics: Sequence[str] = ()
+) -> list[Path]:
+    named = _from_folders(folders) if folders else _from_mlflow(project)
     return write_leaderboard(make_boards(named, metrics), out)
 
 
@@ -53,15 +54,15 @@ def _within(folder: Path) -> list[Path]:
     return [path for path in found if path not in partial]
 
 
-def _from_mlflow() -> list[tuple[str, Results]]:
+def _from_mlflow(project: Project) -> list[tuple[str, Results]]:
     from robustgate.registry.result_runs import registered_results
-    from robustgate.registry.store import EmptyStoreError, open_store
+    from robustgate.registry.store import EmptyStoreError
 
-    with suppress(EmptyStoreError), open_store(layout.home(), create=False) as store:
+    with suppress(EmptyStoreError), project.open_store() as store:
         found = list(registered_results(store))
         if found:
             return found
     raise RobustgateError(
-        f"MLflow has no results. Run {repro_command(layout.params_file())}, set "
+        f"MLflow has no results. Run {project.repro_command}, set "
         "MLFLOW_TRACKING_URI, or give folders of results."
     )

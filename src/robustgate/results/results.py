@@ -1,6 +1,5 @@
 """Results: one model's predictions, with their provenance."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from robustgate.errors import RobustgateError
 from robustgate.results.metrics import Metric, Reading, catalogue
@@ -116,26 +116,22 @@ class Results:
             )
         return cls(table, provenance)
 
-    @classmethod
-    def merge(cls, parts: Sequence["Results"], suite: str) -> Self:
-        """Join the results of single families, measured on one model and one set of photos."""
-        own = {"families", "sets", "code", "predictions_sha256"}
-        first = parts[0].provenance
-        for part in parts[1:]:
-            if part.provenance.model_dump(exclude=own) != first.model_dump(exclude=own):
-                raise RobustgateError(
-                    f"The {first.families[0].family} and {part.provenance.families[0].family} "
-                    "results come from different runs. Evaluate again."
-                )
-        table = pa.concat_tables([part.predictions for part in parts])
-        joined = {
-            "suite": suite,
-            "families": tuple(plan for part in parts for plan in part.provenance.families),
-            "sets": {key: value for part in parts for key, value in part.provenance.sets.items()},
-            "code": {key: value for part in parts for key, value in part.provenance.code.items()},
-            "predictions_sha256": table_digest(table),
-        }
-        return cls(table, first.model_copy(update=joined))
+    def by_family(self) -> dict[str, "Results"]:
+        """Each family's rows, with a provenance of their own."""
+        whole, parts = self.provenance, {}
+        for plan in whole.families:
+            names = [condition.name for condition in plan.conditions]
+            table = self.predictions.filter(
+                pc.is_in(self.predictions["condition"], pa.array(names, pa.string()))
+            )
+            own = {
+                "families": (plan,),
+                "sets": {k: v for k, v in whole.sets.items() if k in (plan.family, *names)},
+                "code": {k: v for k, v in whole.code.items() if k == plan.family},
+                "predictions_sha256": table_digest(table),
+            }
+            parts[plan.family] = Results(table, whole.model_copy(update=own))
+        return parts
 
     def __repr__(self) -> str:
         return (

@@ -69,9 +69,9 @@ class Job:
         return "model or teacher had another card, other weights or other code"
 
 
-def pull_training_photos(data: str, images: int | None) -> Photos:
+def pull_training_photos(data: str, images: int | None, root: Path = Path()) -> Photos:
     """The subset does not follow the recipe's seed, so that every seed gets the same photos."""
-    source = open_source(data)
+    source = open_source(data, root=root)
     return Photos(pull_manifest(source, images, seed=0), source.files.root.absolute())
 
 
@@ -97,7 +97,7 @@ def make_job(recipe: Recipe, model: Declaration, photos: Photos) -> Job:
     if recipe.pretrained is None:
         own_weights = bool(model.card.weights or model.weights_path)
         recipe = recipe.model_copy(update={"pretrained": own_weights})
-    teacher = declare(recipe.distill.teacher) if recipe.distill else None
+    teacher = declare(recipe.distill.teacher, model.root) if recipe.distill else None
     for declared in filter(None, (model, teacher and (teacher.twin or teacher))):
         if declared.card.kind == "onnx":
             raise RobustgateError(

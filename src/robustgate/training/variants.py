@@ -55,24 +55,24 @@ def variants_of(study: Study) -> list[Variant]:
     return [Variant(levels, sample) for levels in mixes for sample in samples]
 
 
-def recipe_for(study: Study, variant: Variant, origin: str) -> Recipe:
-    """Paths in it start from the current folder."""
+def recipe_for(study: Study, variant: Variant, path: Path) -> Recipe:
+    """Paths in it start from the folder of `path`, the study's file."""
     keys: dict[str, Any] = {}
     setters: dict[str, str] = {}
     for factor, level in variant.levels.items():
         for key, value in study.factors[factor][level].items():
             if key == "seed" or setters.setdefault(key, factor) != factor:
                 raise RobustgateError(
-                    f"{origin}: both {setters.get(key, 'seeds')} and {factor} set {key}. "
+                    f"{path}: both {setters.get(key, 'seeds')} and {factor} set {key}. "
                     "Leave it to one."
                 )
             keys[key] = value
-    origin = f"{origin}, for {hide_credentials(variant.title)}"
-    return validate(_base(study, origin) | keys, Recipe, origin)
+    origin = f"{path}, for {hide_credentials(variant.title)}"
+    return validate(_base(study, origin, path.parent) | keys, Recipe, origin)
 
 
-def model_for(recipe: Recipe, variant: Variant) -> Declaration:
-    declared = declare(recipe.model)
+def model_for(recipe: Recipe, variant: Variant, root: Path) -> Declaration:
+    declared = declare(recipe.model, root)
     options = dict(variant.sample)
     if not options:
         return declared
@@ -113,11 +113,11 @@ def _subsets(study: Study, variants: Sequence[Variant], factor: str) -> Iterator
             yield f"{other}={level}", [variant.levels[other] == level for variant in variants]
 
 
-def _base(study: Study, origin: str) -> dict[str, Any]:
+def _base(study: Study, origin: str, root: Path) -> dict[str, Any]:
     if not isinstance(study.recipe, str):
         return study.recipe
-    path = as_path(study.recipe)
-    if path.absolute().parent != Path.cwd():
+    path = root / as_path(study.recipe)
+    if path.parent.resolve() != root.resolve():
         raise RobustgateError(
             f"{origin}: the paths in {path} would start from another folder than the study's. "
             "Put the two side by side."

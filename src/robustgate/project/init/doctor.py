@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
@@ -11,17 +12,16 @@ from typing import NamedTuple
 
 from robustgate.data.labels import match_labels
 from robustgate.data.published import PUBLISHED
-from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError, counted, gist
-from robustgate.evaluation.photo_sets import pull_data
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.models.declarations import Declaration, declare
+from robustgate.models.declarations import Declaration
 from robustgate.models.devices import gpu_count, resolve_device, usable_cores
 from robustgate.models.model import load_model, load_torch_model, sample_batch
 from robustgate.models.predictor import Predictor
-from robustgate.project import layout
-from robustgate.project.planning import read_params, read_request
-from robustgate.project.revision.baselines import declare_baseline
+from robustgate.project.comparison import checked_metrics, declare_baseline, declare_models
+from robustgate.project.pipeline.plan import plan_models
+from robustgate.project.project import Project
+from robustgate.project.revision.dvc_files import dvc_root
 from robustgate.spec.config import as_path
 from robustgate.spec.params import Params
 from robustgate.spec.run_config import DeviceChoice
@@ -41,35 +41,36 @@ class Status(NamedTuple):
     text: str  # what was found; for a fault, the remedy too
 
 
-def examine() -> Iterator[Status]:
+def examine(project: Project) -> Iterator[Status]:
     """One fault does not hide the next. The store is only read."""
     for module, wheels in _RIVALS.items():
         yield _status("wheels", partial(_wheel, module, wheels))
     yield _status("wheels", _torch)
     yield _status("cache", _cache)
-    yield _status("store", _store)
-    settings = _status("params", _params)
+    yield _status("store", partial(_store, project))
+    settings = _status("params", partial(_params, project))
     yield settings
     if not settings.healthy:
         yield _status("device", partial(_device, "auto"))
         return
-    params = read_params()
+    params = project.params
     hardware = _status("device", partial(_device, params.device))
     yield hardware
-    yield _status("dvc", _dvc)
+    yield _status("dvc", partial(_dvc, project))
     # Each of the next three would only repeat an earlier fault.
-    params = params if hardware.healthy else params.model_copy(update={"device": "cpu"})
-    candidate = _status("model", lambda: _model(declare(params.model), params))
+    project = project if hardware.healthy else replace(project, overrides={"device": "cpu"})
+    candidate = _status("model", lambda: _model(project.declare(params.model), project.params))
     yield candidate
     if candidate.healthy:
-        baseline = _status("baseline", partial(_baseline, params))
+        baseline = _status("baseline", partial(_baseline, project))
         yield baseline
         if baseline.healthy:
-            yield _status("policy", partial(_policy, params))
+            yield _status("policy", partial(_policy, project))
     named = {as_path(name) for name in (params.model, params.baseline) if name}
-    for card in sorted(set(Path("registry").glob("*.y*ml")) - named):
-        yield _status("card", partial(_card, card))
-    yield _status("data", partial(_data, params, match=candidate.healthy))
+    cards = {card.relative_to(project.root) for card in project.root.glob("registry/*.y*ml")}
+    for card in sorted(cards - named):
+        yield _status("card", partial(_card, project, card))
+    yield _status("data", partial(_data, project, match=candidate.healthy))
 
 
 def _status(subject: str, look: Callable[[], str]) -> Status:
@@ -125,28 +126,27 @@ def _cache() -> str:
     return f"{cache}, {free >> 30:,} GiB free"
 
 
-def _store() -> str:
+def _store(project: Project) -> str:
     from robustgate.registry.addresses import find_store
-    from robustgate.registry.store import EmptyStoreError, open_store
+    from robustgate.registry.store import EmptyStoreError
 
     try:
-        with open_store(layout.home(), create=False) as store:
+        with project.open_store() as store:
             return f"MLflow at {store.address}"
     except EmptyStoreError:
-        return f"MLflow at {find_store(layout.home())}, with nothing registered yet"
+        return f"MLflow at {find_store(project.home)}, with nothing registered yet"
 
 
-def _params() -> str:
-    if not layout.params_file().exists():
+def _params(project: Project) -> str:
+    if not (project.root / project.params_file).exists():
         raise RobustgateError(
             "There is no params.yaml here. Run this at the project's root, or run robustgate init."
         )
-    read_params()
-    return str(layout.params_file())
+    return f"{project.params_file}, for {project.params.model}"
 
 
-def _dvc() -> str:
-    if layout.dvc_root(Path.cwd()) is None or not layout.params_file().with_stem("dvc").is_file():
+def _dvc(project: Project) -> str:
+    if dvc_root(project.root.resolve()) is None or not project.pipeline_file.is_file():
         raise RobustgateError("The pipeline is not set up here. Run robustgate init.")
     found = shutil.which("robustgate")
     if found is None or not Path(found).resolve().parent.samefile(_scripts()):
@@ -174,41 +174,45 @@ def _model(declared: Declaration, params: Params) -> str:
     return f"{checkpoint.title}: {len(checkpoint.classes):,} classes, {height} x {width} pixels"
 
 
-def _baseline(params: Params) -> str:
+def _baseline(project: Project) -> str:
+    params = project.params
     if params.baseline is None:
         return "none"
-    return _model(declare_baseline(params.baseline, declare(params.model)), params)
+    return _model(declare_baseline(project, params.baseline), params)
 
 
-def _card(path: Path) -> str:
-    return f"{declare(path.as_posix()).origin} can be read. It is not in use, so it was not loaded"
+def _card(project: Project, path: Path) -> str:
+    origin = project.declare(path.as_posix()).origin
+    return f"{origin} can be read. It is not in use, so it was not loaded"
 
 
-def _policy(params: Params) -> str:
-    request = read_request()
-    metrics = request.checked()
-    skipped = {c.name for plan in request.families_for(request.candidate) for c in plan.skipped}
+def _policy(project: Project) -> str:
+    params, models = project.params, declare_models(project)
+    plan_models(models)
+    metrics, has_gradients = checked_metrics(project, models), models["candidate"].has_gradients
+    plans = [plan.for_model(has_gradients=has_gradients) for plan in project.plans]
+    skipped = {c.name for plan in plans for c in plan.skipped}
     blind = [c.name for metric in metrics for c in metric.conditions if c.name in skipped]
     if blind:
         raise RobustgateError(
             f"{params.policy} needs {blind[0]}, and a bare ONNX file has no gradients for it. "
             "Name the model's twin in its card, or check only Square and transfer."
         )
-    if request.anchor:
-        _model(request.anchor, params)
-    for surrogate in {c.surrogate for plan in request.families for c in plan.conditions}:
+    if "anchor" in models:
+        _model(models["anchor"], params)
+    for surrogate in {c.surrogate for plan in project.plans for c in plan.conditions}:
         if surrogate:
-            load_torch_model(surrogate).on(resolve_device(params.device))
+            load_torch_model(surrogate, project.root).on(resolve_device(params.device))
     return f"{params.policy} checks {counted(len(metrics), 'metric')} of the suite {params.suite}"
 
 
-def _data(params: Params, *, match: bool) -> str:
-    source = open_source(params.data)
+def _data(project: Project, *, match: bool) -> str:
+    source = project.open_source(project.params.data)
     if source.name in PUBLISHED:
         return f"{source.text}, which is fetched and checked on first use"
-    manifest = pull_data(params.data, (), params).manifest
+    manifest = project.pull_data(()).manifest
     if match:
-        checkpoint, _, _ = pull_checkpoint(declare(params.model))
+        checkpoint, _, _ = pull_checkpoint(project.declare(project.params.model))
         match_labels(manifest.labels, checkpoint.classes, source.text)
     available = counted(manifest.available, "photo")
     labels = counted(len(manifest.labels), "label")

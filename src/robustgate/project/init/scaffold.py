@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robustgate.errors import RobustgateError, gist, listing
-from robustgate.project import layout
 from robustgate.project.git import ask_git, git
 from robustgate.project.init.card_and_params import Draft, fill_in
 from robustgate.project.init.workflows import requirements, workflow_for
+from robustgate.project.project import ASIDE, Project
+from robustgate.project.revision.dvc_files import dvc_root
 from robustgate.storage.files import write_text
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -32,7 +33,7 @@ def init(
 ) -> Scaffold:
     """Paths in `model`, `weights` and `data` start from `root`."""
     root = root.resolve()
-    pipeline = layout.ASIDE if _names_are_taken(root) else Path()
+    pipeline = ASIDE if _names_are_taken(root) else Path()
     params_file = pipeline / "params.yaml"
     is_new = not (root / params_file).exists()
     if not is_new and (model or weights or data):
@@ -40,7 +41,7 @@ def init(
             f"{params_file} exists already, and init overwrites nothing. Set model and data in it."
         )
     for path in (pipeline / "dvc.yaml", pipeline / "outputs"):
-        if is_new and pipeline == layout.ASIDE and (root / path).exists():
+        if is_new and pipeline == ASIDE and (root / path).exists():
             raise RobustgateError(f"{path} is where the pipeline would go. Move it, and run again.")
     own = Draft(root, params_file, (TEMPLATES / "params.yaml").read_text(encoding="utf-8"))
     fill_in(own, model, weights, data)
@@ -64,7 +65,7 @@ def init(
 
 def _names_are_taken(root: Path) -> bool:
     """Whether the pipeline must go aside. DVC would delete what it takes for its own outputs."""
-    if layout.params_file(root).parent != root:
+    if Project(root).params_file.parent == ASIDE:
         return True
     if (root / "dvc.yaml").is_file():
         return b"robustgate stage" not in (root / "dvc.yaml").read_bytes()
@@ -119,7 +120,7 @@ def _git_top(root: Path, done: Scaffold) -> Path:
 
 
 def _ensure_dvc(root: Path, top: Path, done: Scaffold) -> None:
-    found = layout.dvc_root(root)
+    found = dvc_root(root)
     if found and found.is_relative_to(top):
         return
     from dvc.exceptions import DvcException

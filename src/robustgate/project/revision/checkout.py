@@ -5,7 +5,7 @@ What git tracks is checked out. Anything else is brought in only when it is aske
 
 import os
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,13 @@ from typing import TYPE_CHECKING, Literal
 from robustgate.errors import RobustgateError
 from robustgate.models.isolation.relocation import Relocation
 from robustgate.project.git import find_commit, git, git_paths
-from robustgate.project.revision.dvc_files import dvc_errors, open_dvc, tracked_hashes
+from robustgate.project.revision.dvc_files import (
+    dvc_errors,
+    dvc_root,
+    is_cached,
+    open_dvc,
+    tracked_hashes,
+)
 
 if TYPE_CHECKING:
     from dvc.api import DVCFileSystem
@@ -45,21 +51,21 @@ class Revision:
     top: Path  # of the repository, which may hold the project in a subfolder
     scratch: Path
     replaced: set[str] = field(default_factory=set)  # asked for, but other in the working folder
+    _origins: dict[Path, Origin] = field(default_factory=dict)
 
     @property
     def root(self) -> Path:
         return self._mirrored(self.project)
 
-    @property
+    @cached_property
     def relocation(self) -> Relocation:
         return Relocation(self.top, self._mirrored(self.top))
 
     @contextmanager
-    def entered(self) -> Iterator[None]:
-        """Work in the revision's project, and say so in any error."""
+    def named_in_errors(self) -> Iterator[None]:
+        """Errors name the ref, and not its temporary folder, which is gone when they are read."""
         try:
-            with chdir(self.root):
-                yield
+            yield
         except RobustgateError as error:
             message = str(error).replace(f"{self.root}{os.sep}", "")
             raise RobustgateError(f"On {self.ref}: {message}") from None
@@ -70,8 +76,35 @@ class Revision:
         # Large files are fetched only if they turn out to be needed.
         self._write_out(["--all"], GIT_LFS_SKIP_SMUDGE="1")
 
-    def provide(self, path: Path) -> Origin:
+    def fetch(self, path: Path) -> Origin:
         """Make a file or folder, named from the project's root, what it is at this commit."""
+        if path not in self._origins:  # a second look would follow the links that the first made
+            self._origins[path] = self._fetch(path)
+        return self._origins[path]
+
+    def require_checked_out(self, path: Path) -> None:
+        """After `git switch` without `dvc checkout`, a file is still another revision's.
+
+        One that DVC has never seen is the user's newest, and is judged as it is.
+        """
+        if not (path.is_relative_to(self.top) and dvc_root(path)):
+            return
+        name, shown = path.relative_to(self.top).as_posix(), os.path.relpath(path)
+        with dvc_errors(f"tell which {shown} this branch tracks", "Run dvc pull."):
+            ours = tracked_hashes(self._working_dvc, name).get(name)
+            if ours is None or ours.fits(path):
+                return
+            theirs = tracked_hashes(self._dvc, name).get(name)
+            is_theirs = theirs is not None and theirs.fits(path)
+            if path.is_file() and not (is_theirs or is_cached(path)):
+                return
+        state = f"still {self.ref}'s file" if is_theirs else "missing or another revision's file"
+        raise RobustgateError(
+            f"{shown} is {state}, though this branch tracks another with DVC. Run dvc pull, or "
+            "dvc checkout."
+        )
+
+    def _fetch(self, path: Path) -> Origin:
         real = self._real(path)
         if not real.is_relative_to(self.top):
             self._link_outside(real)
@@ -87,23 +120,6 @@ class Revision:
             return "git"
         self._link_untracked(name)
         return "untracked"
-
-    def require_checked_out(self, path: Path) -> None:
-        """After `git switch` without `dvc checkout`, a changed model would look unchanged."""
-        real = (self.project / path).resolve()
-        if not (self._has_dvc and real.is_relative_to(self.top)):
-            return
-        name = real.relative_to(self.top).as_posix()
-        with dvc_errors(path):
-            theirs = tracked_hashes(self._dvc, name).get(name)
-            if not (theirs and theirs.fits(real)):
-                return
-            ours = tracked_hashes(open_dvc(self.top, None), name).get(name)
-        if ours and not ours.fits(real):
-            raise RobustgateError(
-                f"{path} is still {self.ref}'s file, though this branch tracks another with DVC. "
-                "Run dvc pull."
-            )
 
     def _real(self, path: Path) -> Path:
         """Where the path leads, by the revision's own links."""
@@ -135,7 +151,8 @@ class Revision:
     def _from_dvc(self, name: str, path: Path) -> bool:
         if not self._has_dvc:
             return False
-        with dvc_errors(path):
+        remedy = "Run dvc push from that branch, and check that this machine can reach the remote."
+        with dvc_errors(f"fetch {path}", remedy):
             files = tracked_hashes(self._dvc, name)
             for file, wanted in files.items():
                 if wanted.fits(self.top / file):
@@ -146,6 +163,8 @@ class Revision:
                 if not (target := self._mirrored(self.top / file)).exists():
                     target.parent.mkdir(parents=True, exist_ok=True)
                     self._dvc.get_file(f"/{file}", str(target))
+                    if target.is_symlink():  # into DVC's cache, which may be in the working folder
+                        self._link(target.resolve())
                 if not wanted.fits(target):
                     raise RobustgateError(f"what DVC gave for {file} does not have its hash")
         return bool(files)
@@ -157,6 +176,10 @@ class Revision:
     @cached_property
     def _dvc(self) -> "DVCFileSystem":
         return open_dvc(self.top, self.commit)
+
+    @cached_property
+    def _working_dvc(self) -> "DVCFileSystem":
+        return open_dvc(self.top, None)
 
     @cached_property
     def _untracked(self) -> list[str]:

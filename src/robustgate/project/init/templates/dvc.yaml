@@ -1,21 +1,14 @@
-# The stages read params.yaml through `plan`, which splits it so that each reruns only when its own
-# part changes. `plan` and `data` always run because they watch files that DVC does not know about;
-# `register` and `tag` because DVC cannot see the MLflow store. None of the four runs a model.
+# `data` always runs, because it watches files that DVC does not know about. It writes what they come
+# to in outputs/plan, and the models are pulled, exported and measured again only when that changes.
+# `gate` always runs because a waiver can expire, and `register` because DVC cannot see MLflow.
 stages:
-  plan:
-    cmd: robustgate stage plan
+  data:
+    cmd: robustgate stage data
     always_changed: true
     params:
       - params.yaml:
     outs:
       - outputs/plan
-
-  data:
-    cmd: robustgate stage data
-    always_changed: true
-    deps:
-      - outputs/plan
-    outs:
       - outputs/manifest.json
       - outputs/sets
 
@@ -39,56 +32,28 @@ stages:
         - outputs/${item}/export
 
   evaluate:
-    matrix:
-      family: [clean, system, corruption, perturbation, dataset, attack]
-      role: [candidate, baseline]
-    cmd: robustgate stage evaluate ${item.role} ${item.family}
+    cmd: robustgate stage evaluate
     deps:
-      - outputs/plan/${item.family}.json
+      - outputs/plan/evaluate.json
       - outputs/manifest.json
-      - outputs/sets/${item.family}.json
-      - outputs/${item.role}/checkpoint
-      - outputs/${item.role}/export
-    outs:
-      - outputs/${item.role}/${item.family}
-
-  collect:
-    cmd: robustgate stage collect
-    deps:
-      - outputs/plan/collect.json
-      - outputs/candidate/clean
-      - outputs/candidate/system
-      - outputs/candidate/corruption
-      - outputs/candidate/perturbation
-      - outputs/candidate/dataset
-      - outputs/candidate/attack
-      - outputs/baseline/clean
-      - outputs/baseline/system
-      - outputs/baseline/corruption
-      - outputs/baseline/perturbation
-      - outputs/baseline/dataset
-      - outputs/baseline/attack
+      - outputs/sets
+      - outputs/candidate/checkpoint
+      - outputs/candidate/export
+      - outputs/baseline/checkpoint
+      - outputs/baseline/export
     outs:
       - outputs/candidate/results
       - outputs/baseline/results
+      - outputs/anchor
       - outputs/plots
     metrics:
       - outputs/metrics/candidate.json
       - outputs/metrics/baseline.json
 
-  anchor:
-    cmd: robustgate stage anchor
-    deps:
-      - outputs/plan/anchor.json
-      - outputs/manifest.json
-      - outputs/sets
-    outs:
-      - outputs/anchor
-
   gate:
     cmd: robustgate stage gate
+    always_changed: true
     deps:
-      - outputs/plan/gate.json
       - outputs/candidate/results
       - outputs/baseline/results
       - outputs/anchor
@@ -96,22 +61,12 @@ stages:
       - outputs/gate
 
   register:
-    cmd: robustgate register
+    cmd: robustgate stage register
     always_changed: true
     deps:
-      - outputs/candidate/export
-      - outputs/candidate/results
-      - outputs/baseline/export
-      - outputs/baseline/results
+      - outputs/gate
     outs:
       - outputs/versions.json
-
-  tag:
-    cmd: robustgate stage tag
-    always_changed: true
-    deps:
-      - outputs/versions.json
-      - outputs/gate
 
 plots:
   - Accuracy by corruption severity:

@@ -7,7 +7,8 @@ import pytest
 import robustgate
 from robustgate import Results
 from robustgate.models.predictor import Predictor
-from robustgate.project.checking import check
+from robustgate.project.check import check
+from robustgate.project.project import Project
 from tests.project.support import PARAMS, SUITE, run, write_model, write_policy
 from tests.support import edit, refused, write, write_photos
 
@@ -57,7 +58,7 @@ def rows(results):
 def test_the_first_regression_ends_the_run(project, passes):
     write_model(project, "new", blue=-1)
     write_policy(project, CORRUPTION, CLEAN)
-    verdict = check(OUT)
+    verdict = check(Project(), OUT)
     corruption, clean = verdict.findings
     assert (verdict.outcome, clean.outcome, clean.images) == ("regressed", "regressed", 100)
     assert (corruption.unfinished, corruption.candidate, corruption.blocks) == (True, None, False)
@@ -69,7 +70,7 @@ def test_a_likely_regression_is_followed_before_cheaper_checks_are_finished(proj
     write_model(project, "new", blue=-1)
     green = {"metric": "clean/top1", "slice": {"class": "green"}, "max_drop": "1%"}
     write_policy(project, green, CORRUPTION)
-    clean, corruption = check(OUT).findings
+    clean, corruption = check(Project(), OUT).findings
     assert corruption.outcome == "regressed"
     assert clean.unfinished
     assert clean.images < PHOTOS / 3 / 2
@@ -77,13 +78,13 @@ def test_a_likely_regression_is_followed_before_cheaper_checks_are_finished(proj
 
 def test_another_family_never_carries_the_clean_photos_past_a_look(project):
     write_policy(project, CLEAN | {"max_drop": "12%"}, {"metric": "system/change_rate", "max": 0})
-    assert check(OUT).findings[0].images == 100
+    assert check(Project(), OUT).findings[0].images == 100
 
 
 def test_a_check_stops_once_it_passes_and_the_rest_go_on(project):
     wide, narrow = ({"metric": f"corruption/{name}/top1"} for name in ("brightness", "contrast"))
     write_policy(project, wide | {"max_drop": "40%"}, narrow | {"max_drop": "4%"})
-    verdict = check(OUT)
+    verdict = check(Project(), OUT)
     assert verdict.passed
     reached = Results.load(OUT / "candidate").provenance.reached
     assert reached["corruption/brightness/1"].images <= 100
@@ -93,7 +94,7 @@ def test_a_check_stops_once_it_passes_and_the_rest_go_on(project):
 
 def test_a_stopped_run_gives_sample_sizes_and_cannot_be_gated_again(project):
     write_policy(project, CLEAN | {"max_drop": "12%"})
-    (finding,) = check(OUT).findings
+    (finding,) = check(Project(), OUT).findings
     metrics = json.loads((OUT / "candidate/metrics.json").read_text())
     assert metrics["clean/top1/images"] == finding.images == 100
     assert "corruption/top1" not in metrics
@@ -108,11 +109,11 @@ def test_when_the_photos_run_out_each_gets_more_conditions(project):
     assert (
         robustgate.gate(evaluate("new"), evaluate("old"), "policy.yaml").outcome == "inconclusive"
     )
-    verdict = check(OUT)
+    verdict = check(Project(), OUT)
     assert verdict.passed
     assert verdict.findings[0].images == PHOTOS
     write_policy(project, one | {"on_inconclusive": "warn"})
-    (warning,) = check(OUT).findings
+    (warning,) = check(Project(), OUT).findings
     assert (warning.outcome, warning.images) == ("inconclusive", pytest.approx(67, abs=1))
 
 
@@ -134,11 +135,11 @@ def test_thresholds_get_the_gates_answer(project):
     names = ["clean/top1", "corruption/top1", "system/worst/top1", "system/change_rate"]
     whole = evaluate("new", cache=False).metrics
     write_policy(project, *({"metric": name, "min": whole[name]} for name in names))
-    verdict = check(OUT)
+    verdict = check(Project(), OUT)
     assert verdict.passed
     assert [finding.candidate for finding in verdict.findings] == [whole[name] for name in names]
     write_policy(project, {"metric": names[1], "min": whole[names[1]] + 1e-6})
-    assert check(OUT).outcome == "regressed"
+    assert check(Project(), OUT).outcome == "regressed"
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,7 @@ def test_thresholds_get_the_gates_answer(project):
 def test_a_threshold_stops_once_the_other_photos_cannot_change_it(project, limit, outcome, images):
     write_model(project, "new", blue=-1)
     write_policy(project, {"metric": "clean/top1", "min": limit})
-    (finding,) = check(OUT).findings
+    (finding,) = check(Project(), OUT).findings
     assert (finding.outcome, finding.images) == (outcome, images)
 
 
@@ -160,22 +161,22 @@ def test_an_unchanged_model_passes_at_once(project, passes):
 
 
 def test_the_baselines_rows_are_reused_from_a_check_or_a_whole_evaluation(project, passes):
-    first = check(OUT).work
+    first = check(Project(), OUT).work
     write_model(project, "new", scale=3)
-    assert (first.cached, check(OUT).work.cached) == (0, first.needed / 2)
+    assert (first.cached, check(Project(), OUT).work.cached) == (0, first.needed / 2)
     shutil.rmtree("cache")
     evaluate("old"), evaluate("new"), passes.clear()
     write_policy(project, CLEAN, {"metric": "corruption/top1", "min": "10%"})
-    assert check(OUT).passed
+    assert check(Project(), OUT).passed
     assert passes == []
 
 
 def test_a_waived_regression_does_not_end_the_run(project):
     write_model(project, "new", blue=-1)
-    fingerprint = check(OUT).candidate.fingerprint
+    fingerprint = check(Project(), OUT).candidate.fingerprint
     waiver = {"reason": "Blue is retired", "fingerprint": fingerprint, "expires": "2999-01-01"}
     write_policy(project, CLEAN, CORRUPTION, waivers=[waiver | {"check": "clean/top1"}])
-    assert [(f.outcome, f.blocks) for f in check(OUT).findings] == [
+    assert [(f.outcome, f.blocks) for f in check(Project(), OUT).findings] == [
         ("regressed", False),
         ("regressed", True),
     ]
@@ -186,7 +187,7 @@ def test_slices_and_an_anchor(project):
     write_model(project, "old", blue=-1)
     write_model(project, "new", blue=-1, scale=2)
     write_policy(project, CLEAN | {"slice": {"class": "*"}}, anchor="anchor.yaml")
-    verdict = check(OUT)
+    verdict = check(Project(), OUT)
     assert [(f.slice, f.against) for f in verdict.findings if f.blocks] == [
         ("class=blue", "anchor")
     ]
@@ -198,7 +199,10 @@ def test_a_shifted_set_is_read_only_if_a_check_needs_it(project):
     write_photos(project / "night", per_class=40, seed=1)
     rules = [{"metric": f"dataset/night/{name}", "max_drop": "30%"} for name in ("top1", "aurra")]
     write_policy(project, *rules)
-    assert [(f.outcome, f.images) for f in check(OUT).findings] == [("pass", 50), ("pass", 120)]
+    assert [(f.outcome, f.images) for f in check(Project(), OUT).findings] == [
+        ("pass", 50),
+        ("pass", 120),
+    ]
 
 
 def test_a_check_that_cannot_judge_leaves_its_reason_and_no_earlier_pass(project, passes):
@@ -216,7 +220,7 @@ def test_attacks_give_the_gates_rows_and_masking_fails_them(project, tiny):
     write(project / "suite.yaml", (tiny / "suite.yaml").read_text() + "  images: 60\n")
     edit(project / "params.yaml", "new.yaml\nbaseline: old", "tiny/good.yaml\nbaseline: tiny/bad")
     write_policy(project, {"metric": "attack/worst/small/wcar", "max_drop": "50%"})
-    assert check(OUT).passed
+    assert check(Project(), OUT).passed
     whole = evaluate("tiny/good", only="attack/*", cache=False)
     assert rows(Results.load(OUT / "candidate")).items() <= rows(whole).items()
 
@@ -230,7 +234,7 @@ class Soft(torch.nn.Module):
     write(project / "soft.py", factory)
     edit(project / "new.yaml", "onnx:new.onnx", "python:soft:Soft")
     edit(project / "params.yaml", "tiny/good", "new")
-    (finding,) = check(OUT).findings
+    (finding,) = check(Project(), OUT).findings
     assert finding.blocks
     assert "masks its gradients" in finding.reason
 
@@ -244,5 +248,5 @@ def test_resnet18_is_rejected_as_resnet50s_successor_in_3000_passes(
         "model: timm:resnet18.a1_in1k\nbaseline: timm:resnet50.a1_in1k\nsuite: pr\ndevice: cpu\n"
         f"data: {test_data}/data/photos\npolicy: {repository}/gates/pr.yaml\n",
     )
-    assert check(OUT, gallery=False).outcome == "regressed"
+    assert check(Project(overrides={"gallery": False}), OUT).outcome == "regressed"
     assert sum(passes) <= 3000

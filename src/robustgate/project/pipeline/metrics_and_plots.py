@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import fmean
 
-from robustgate.project.layout import ROLES, Role
+from robustgate.project.pipeline.outputs import ROLES
 from robustgate.results.metrics import headlines
 from robustgate.results.results import Results
 from robustgate.storage.files import write_json, write_text
@@ -13,18 +13,16 @@ from robustgate.storage.files import write_json, write_text
 Curve = dict[float, float]
 
 
-def write_summary(path: Path, results: Results | None) -> None:
-    """The headline metrics only: `dvc metrics show` gives each a column."""
-    write_json(path, headlines(results.metrics) if results else {})
-
-
-def write_plots(folder: Path, results: Mapping[Role, Results]) -> None:
-    _write_curves(folder / "severity.csv", "severity", _by_severity, results)
-    _write_curves(folder / "attack.csv", "budget", _by_budget, results)
+def write_metrics_and_plots(outputs: Path, results: Mapping[str, Results]) -> None:
+    for role in ROLES:  # the headline metrics only: `dvc metrics show` gives each a column
+        figures = headlines(results[role].metrics) if role in results else {}
+        write_json(outputs / "metrics" / f"{role}.json", figures)
+    _write_curves(outputs / "plots/severity.csv", "severity", _by_severity, results)
+    _write_curves(outputs / "plots/attack.csv", "budget", _by_budget, results)
 
 
 def _write_curves(
-    path: Path, axis: str, curve_of: Callable[[Results], Curve], results: Mapping[Role, Results]
+    path: Path, axis: str, curve_of: Callable[[Results], Curve], results: Mapping[str, Results]
 ) -> None:
     """A column for each role. Each curve starts from the clean accuracy, at 0."""
     curves = {

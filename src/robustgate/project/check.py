@@ -1,0 +1,97 @@
+"""`robustgate check`: the project's candidate against its baseline, stopping once decided."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+
+from robustgate.errors import RobustgateError
+from robustgate.evaluation.evaluator import Evaluator
+from robustgate.evaluation.gallery import make_gallery
+from robustgate.gates.verdict import Verdict
+from robustgate.models.declarations import Declaration
+from robustgate.models.model import Model
+from robustgate.project.comparison import checked_metrics, declare_models
+from robustgate.project.dvc_status import model_files, require_up_to_date
+from robustgate.project.project import Project, with_overrides
+from robustgate.project.revision.base_branch import base_project, describe_base, require_mergeable
+from robustgate.project.revision.checkout import Revision, open_revision
+from robustgate.project.sequential.early_stopping import EarlyGate
+from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
+from robustgate.reports import ERROR, remove_reports, write_reports
+from robustgate.results.results import Results
+from robustgate.spec.conditions import FamilyPlan
+from robustgate.storage.cache.pruning import within_limit
+from robustgate.storage.files import write_text
+
+
+def check(project: Project, out: Path, *, base_ref: str | None = None) -> Verdict:
+    """`out` gets the reports, and each model's rows."""
+    remove_reports(out)  # if judging fails, an earlier pass must not be left to be read
+    for role in ("candidate", "baseline", "anchor"):
+        Results.remove(out / role)
+    try:
+        with nullcontext() if base_ref is None else open_revision(project.root, base_ref) as base:
+            return _check(project, base, out)
+    except RobustgateError as error:
+        write_text(out / ERROR, f"{error}\n")
+        raise
+
+
+@within_limit()
+def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
+    """All but the candidate comes from the base revision, if there is one."""
+    candidate = own.declare(own.params.model)
+    with base.named_in_errors() if base else nullcontext():
+        project = base_project(base, own) if base else own
+        declared = declare_models(project, candidate)
+        plans = list(_checked_plans(project, declared))
+        data = project.pull_data(plans)
+        models = {
+            role: project.load_model(declared[role]) for role in declared if role != "candidate"
+        }
+    # Read before the candidate's code has run.
+    described = base and describe_base(base, project, own, declared["baseline"], models["baseline"])
+    models = {"candidate": own.load_model(candidate)} | models
+    _require_current(declared, models, base)
+
+    relocate = base.relocation if base else None
+    evaluator = Evaluator(models, data, plans, project.params, root=project.root, relocate=relocate)
+    evaluation = GrowingEvaluation(evaluator, project.params.suite)
+    # A pull request that leaves the model alone must be able to merge, or one that mends the
+    # policy or renews a waiver never could.
+    verdict = EarlyGate(evaluation, project.policy, project.policy_file, lenient=bool(base)).run()
+    if base and verdict.passed:
+        require_mergeable(own, project, declared)
+    command = f"robustgate check --base-ref {base.commit}" if base else "robustgate check"
+    verdict = verdict.model_copy(update={"base": described, "command": with_overrides(command)})
+
+    results = {role: evaluation.results(role) for role in models}
+    for role, side in results.items():
+        side.save(out / role)
+    pair = results["candidate"], results.get("baseline")
+    photos = make_gallery(*pair, project.open_source) if project.params.gallery else ()
+    write_reports(verdict, out, *pair, photos)
+    return verdict
+
+
+def _require_current(
+    declared: Mapping[str, Declaration], models: Mapping[str, Model], base: Revision | None
+) -> None:
+    """Of the models in the working folder. A base's are as its own commit records them."""
+    roles = ["candidate"] if base else list(models)
+    files = [file for role in roles for file in model_files(declared[role], models[role].info)]
+    if base:
+        for file in files:
+            base.require_checked_out(file)
+    require_up_to_date(files)
+
+
+def _checked_plans(project: Project, models: Mapping[str, Declaration]) -> Iterator[FamilyPlan]:
+    """The suite's, less the sets of photos that no check reads, which could be a long download."""
+    read = {c.name for metric in checked_metrics(project, models) for c in metric.conditions}
+    for plan in project.plans:
+        if plan.family == "dataset":
+            kept = tuple(condition for condition in plan.conditions if condition.name in read)
+            plan = plan.model_copy(update={"conditions": kept})
+        if any(condition.name in read or not condition.source for condition in plan.conditions):
+            yield plan

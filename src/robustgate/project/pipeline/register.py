@@ -1,0 +1,62 @@
+"""Recording the pipeline's models, results and verdict in MLflow."""
+
+import logging
+import os
+
+from robustgate.errors import RobustgateError
+from robustgate.gates.verdict import Verdict
+from robustgate.project.authorship import git_tags
+from robustgate.project.pipeline.model_stages import exported_model
+from robustgate.project.pipeline.outputs import ROLES, Role, load_results
+from robustgate.project.pipeline.staleness import current_verdict
+from robustgate.project.project import Project
+from robustgate.project.releases import measured_model
+from robustgate.registry import registration
+from robustgate.registry.champion import read_champion_log
+from robustgate.registry.references import Registration
+from robustgate.registry.verdicts import tag_verdict
+from robustgate.reports import VERDICT
+from robustgate.spec.records import Document
+
+logger = logging.getLogger(__name__)
+
+
+class Registered(Document):
+    models: dict[Role, Registration]
+
+
+def register(project: Project, *, by_hand: bool = False) -> None:
+    """As a stage it follows the gate. By hand, the verdict may have gone out of date since."""
+    measured_model(project)  # for its message, where there is none
+    # `dvc exp run` tries settings out. A lax policy's pass must not become a model's record.
+    is_trial = "DVC_EXP_BASELINE_REV" in os.environ
+    results, tags, versions = load_results(project), git_tags(project.root), {}
+    with project.open_store(create=True) as store:
+        for role in filter(results.__contains__, reversed(ROLES)):  # the older model first
+            model, purpose = exported_model(project, role), "trial" if is_trial else role
+            entry = versions[role] = registration.register(
+                store, results[role], model, tags, purpose
+            )
+            logger.info("%s is models:/%s/%d", model.info.title, entry.name, entry.version)
+    Registered(models=versions).write(project.outputs / "versions.json")
+    path = project.outputs / "gate" / VERDICT
+    verdict = current_verdict(project) if by_hand else Verdict.read(path, project.rerun)
+    _tag(project, versions["candidate"], verdict, is_trial=is_trial)
+
+
+def _tag(project: Project, candidate: Registration, verdict: Verdict, *, is_trial: bool) -> None:
+    if candidate.results_sha256 != verdict.candidate.results_sha256:
+        raise RobustgateError(f"The verdict is not about the registered results. {project.rerun}")
+    with project.open_store() as store:
+        tagged = tag_verdict(store, candidate, project.outputs / "gate", trial=is_trial)
+        champion = read_champion_log(store, candidate.name).champion
+    if is_trial:
+        news = "keeps its tags in an experiment."
+    elif not tagged:
+        news = "is the champion, and keeps its earlier verdict."
+    elif not verdict.passed or champion == candidate.version:
+        news = f"is tagged {verdict.outcome}."
+    else:
+        first = "" if champion else " --first --reason TEXT"
+        news = f"is tagged pass. To make it the champion, run robustgate promote{first}"
+    logger.info("models:/%s/%d %s", candidate.name, candidate.version, news)

@@ -1,0 +1,97 @@
+"""The verdict of the last `dvc repro`, provided that it is about the project as it is now."""
+
+from collections.abc import Iterator
+
+from robustgate.data.manifest import pull_manifest
+from robustgate.errors import RobustgateError, listing
+from robustgate.evaluation.photo_sets import pull_sets
+from robustgate.families import family_version
+from robustgate.gates.gate import decide
+from robustgate.gates.verdict import Verdict
+from robustgate.models.declarations import Declaration
+from robustgate.models.isolation.file_access import changed_files
+from robustgate.project.comparison import declare_models
+from robustgate.project.pipeline.outputs import load_results
+from robustgate.project.pipeline.plan import ModelPlan, plan_models
+from robustgate.project.project import Project
+from robustgate.reports import VERDICT
+from robustgate.results.provenance import Provenance
+from robustgate.results.results import Results
+from robustgate.spec.models import ModelInfo
+from robustgate.spec.run_config import ROWS
+
+
+def current_verdict(project: Project) -> Verdict:
+    """Compare the results' provenance with the project's files, then decide the verdict again."""
+    declared = declare_models(project)
+    models = plan_models(declared)
+    project.open_source(project.params.data)  # missing data is a better message than staleness
+    path = project.outputs / "gate" / VERDICT
+    stored, results = Verdict.read(path, project.rerun), load_results(project)
+
+    changed = [f"the {role}" for role in sorted(models.keys() ^ results.keys())]
+    for role, side in results.items():
+        if role in models and not _is_same(models[role], side.provenance.model):
+            _require_known(declared[role])
+            changed += [f"the {role}", *changed_files(side.provenance.model, project.root)]
+    for side in results.values():
+        changed += _changed_settings(project, side.provenance)
+    if (stored.policy, stored.policy_sha256) != (project.policy_file, project.policy.digest()):
+        changed.append("the policy")
+    if any(finding.waiver and finding.waiver.expired for finding in stored.findings):
+        changed.append("the date, which ended a waiver,")
+    # Last, and only if nothing else has changed: new settings could mean a long download.
+    if not changed and _changed_photos(project, results):
+        changed.append("the photos")
+    if changed:
+        raise RobustgateError(
+            f"The verdict is out of date: {listing(list(dict.fromkeys(changed)), limit=10)} "
+            f"changed since it was made. Run {project.repro_command}, and mend any error that it "
+            "gives."
+        )
+    pair = results["candidate"], results.get("baseline")
+    again = decide(*pair, project.policy, stored.policy, results.get("anchor"))
+    if stored != again.model_copy(update={"command": stored.command}):
+        raise RobustgateError(f"{path} does not follow from the results beside it. {project.rerun}")
+    return stored
+
+
+def _is_same(now: ModelPlan, measured: ModelInfo) -> bool:
+    def identity(model: ModelInfo) -> tuple[object, ...]:
+        own = model.twin or model
+        return model.fingerprint, own.weights_sha256, own.code and own.code.sha256
+
+    same_card = now.card_sha256 == measured.card_sha256
+    return same_card and identity(now.built or measured) == identity(measured)
+
+
+def _require_known(model: Declaration) -> None:
+    """A misspelt name is a better message than staleness."""
+    if model.card.kind == "timm":
+        from robustgate.models.sources.timm_models import published_config
+
+        published_config(model)
+
+
+def _changed_settings(project: Project, provenance: Provenance) -> Iterator[str]:
+    params, has_gradients = project.params, provenance.model.has_gradients
+    families = tuple(plan.for_model(has_gradients=has_gradients) for plan in project.plans)
+    if (provenance.suite, provenance.families) != (params.suite, families):
+        yield "the suite"
+    if provenance.data.source != params.data:
+        yield "the data"
+    for name, recorded in provenance.settings(*ROWS).items():
+        if getattr(params, name) not in (recorded, "auto"):
+            yield f"the {name}"
+    if any(provenance.code.get(plan.family) != family_version(plan.family) for plan in families):
+        yield "robustgate or its libraries"
+
+
+def _changed_photos(project: Project, results: dict[str, Results]) -> bool:
+    params, source = project.params, project.open_source(project.params.data)
+    manifest = pull_manifest(
+        source, params.images, params.seed, decode=False, skip_unreadable=params.skip_unreadable
+    )
+    pulled = (pull_sets(plan, params, project.open_source, decode=False) for plan in project.plans)
+    now = manifest.summary(), {own.name: own.summary for family in pulled for own in family}
+    return any((side.provenance.data, side.provenance.sets) != now for side in results.values())
