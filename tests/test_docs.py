@@ -172,7 +172,11 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", dict.fromkeys(example.page for example in blocks("python")))
+# The architecture's examples are parts of the package, and test_extending.py runs them.
+SCRIPTED = sorted({example.page for example in blocks("python")} - {"docs/architecture.md"})
+
+
+@pytest.mark.parametrize("page", SCRIPTED)
 def test_a_pages_python_runs(page, project):
     """A page's blocks run in order, and may take `robustgate` and a torch `module` as given."""
     names = {}
