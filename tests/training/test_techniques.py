@@ -176,7 +176,11 @@ def test_adamw_moves_every_weight_by_the_rate_and_sgd_by_its_gradient():
 def test_a_student_takes_its_teachers_answers_matched_by_name():
     teacher = trained("teacher")
     # The same outputs under other names: it now calls blue photos red.
-    edit(teacher / "card.yaml", r"\[blue, green, red\]", "[red, green, blue]")
+    edit(
+        teacher / "card.yaml",
+        r"(?s)classes:.*?blue.*?green.*?red.*?\n",
+        "classes: [red, green, blue]\n",
+    )
     student = network(trained("student", distill={"teacher": f"{teacher}/card.yaml", "weight": 1}))
     images, labels = fresh_photos()
     assert accuracy(student, images, 2 - labels) > 0.95
