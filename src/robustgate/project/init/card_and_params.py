@@ -76,7 +76,7 @@ def _use_data(own: Draft, data: str) -> list[str]:
     own.set(
         data=data if "://" in data else _portable(own, data), suite="pr", policy="gates/pr.yaml"
     )
-    source = open_source(data, own.root)
+    source = open_source(data, root=own.root)
     if source_name(data) or "://" in data:  # listing these could mean a long download
         own.notes.append(
             f"{data} was not listed. If it has many more than {_PR_IMAGES:,} photos, set images in "
