@@ -19,7 +19,8 @@ def model_files(declared: Declaration, built: Checkpoint | None) -> Iterator[Pat
     """Its cards, the files that they name, what its factory read, and where their links lead."""
     if declared.label:  # a stored copy
         return
-    cards = [as_path(model.origin) for model in (declared, declared.twin) if model]
+    origins = [as_path(model.origin) for model in (declared, declared.twin) if model]
+    cards = filter(os.path.isfile, (declared.root / origin for origin in origins))
     code = built and (built.twin or built).code
     read = code.files if code else ()
     for name in (*cards, *local_files(declared.origin, declared.root), *read):

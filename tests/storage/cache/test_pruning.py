@@ -69,13 +69,11 @@ def test_an_entry_claimed_during_a_prune_is_spared(home, monkeypatch):
     assert kinds(home) == ["weights"]
 
 
-def test_grace_spares_what_an_earlier_stage_used(home):
+def test_what_was_used_before_the_job_began_is_not_spared(home):
     recent = write(home / FILES[0], b"0").stat().st_mtime - 60
     os.utime(home / FILES[0], (recent, recent))
     with job():
         cache_entry("onnx", f"{'d' * 64}.onnx")
-        prune(home, 0, grace_seconds=3600)
-        assert kinds(home) == ["weights", "onnx"]
         prune(home, 0)
         assert kinds(home) == ["onnx"]
 

@@ -22,8 +22,8 @@ class Pruned(NamedTuple):
     left: int  # over the limit only if running jobs need that much
 
 
-def prune(home: Path, limit: int | None, *, grace_seconds: int = 0) -> Pruned:
-    """`grace_seconds` also spares what was used that long before the oldest running job began."""
+def prune(home: Path, limit: int | None) -> Pruned:
+    """What has been used since the oldest running job began is spared."""
     entries = list_entries(home)
     if not entries:
         return Pruned(0, 0, 0)
@@ -32,20 +32,20 @@ def prune(home: Path, limit: int | None, *, grace_seconds: int = 0) -> Pruned:
     removed = 0
     for entry in sorted(entries, key=lambda entry: not entry.unfinished):
         wanted = entry.unfinished or (limit is not None and left > limit)
-        spared = since is not None and entry.used >= since - grace_seconds * 10**9
+        spared = since is not None and entry.used >= since
         if wanted and not spared and _remove(entry, home):
             removed, left = removed + 1, left - entry.size
     return Pruned(removed, total - left, left)
 
 
 @contextmanager
-def within_limit(*, grace_seconds: int = 0) -> Iterator[None]:
+def within_limit() -> Iterator[None]:
     """Run a job that fills the cache, then prune what neither it nor any other is using."""
     home, limit = cache_home().absolute(), cache_limit()
     with job():
         yield
         try:
-            pruned = prune(home, limit, grace_seconds=grace_seconds)
+            pruned = prune(home, limit)
         except OSError as error:  # the job's results are sound all the same
             logger.warning("The cache at %s could not be pruned (%s).", home, error.strerror)
             return
