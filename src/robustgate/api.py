@@ -14,6 +14,7 @@ from robustgate.gates.gate import decide
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import declare
+from robustgate.models.isolation.file_access import changed_files
 from robustgate.reports import remove_reports, write_reports
 from robustgate.results.results import Results
 from robustgate.spec.config import validate
@@ -165,15 +166,17 @@ def _require_anchor(policy: Policy, origin: str, results: Results | None) -> Non
     if policy.anchor is None:
         if results is not None:
             raise RobustgateError(f"{origin} names no anchor. Add one, or leave out its results.")
-    elif results is None:
+        return
+    if results is None:
         raise RobustgateError(
             f"{origin} names the anchor {policy.anchor}. Evaluate it as you did the candidate, and "
             "give its results with --anchor."
         )
-    elif results.provenance.model.card_sha256 != declare(policy.anchor).sha256:
+    measured = results.provenance.model
+    if measured.card_sha256 != declare(policy.anchor).sha256 or changed_files(measured, Path()):
         raise RobustgateError(
             f"{origin} names the anchor {policy.anchor}, but the results given are of another "
-            f"card, for {results.provenance.model.title}. Evaluate the anchor again."
+            f"card or other code, for {measured.title}. Evaluate the anchor again."
         )
 
 

@@ -72,7 +72,7 @@ def test_a_factory_that_reads_a_file_is_stored_with_a_warning(project, tmp_path,
     card = write(
         project / "card.yaml", f"source: python:net:make\nclasses: [r, g, b]\n{PREPROCESS}"
     )
-    write_bundle(exported(card), tmp_path / "bundle")
+    assert not exported(write_bundle(exported(card), tmp_path / "bundle")).info.has_gradients
     assert "cannot be attacked" in caplog.text
     assert "side.txt" in caplog.text
 

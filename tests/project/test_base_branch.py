@@ -431,3 +431,23 @@ def test_the_command_in_a_report_has_the_overrides_and_the_log_no_password(origi
         output = run("check").output
         assert "has credentials" in output
         assert "sesame" not in output
+
+
+@pytest.mark.parametrize("link", ["ignored", "absolute", "inner"])
+def test_a_link_does_not_give_the_base_the_branchs_photos(origin, link):
+    (origin / "photos").rename(store := origin / "store")
+    if link == "inner":
+        (origin / "photos").mkdir()
+        for folder in store.iterdir():
+            (origin / "photos" / folder.name).symlink_to(folder)
+    else:
+        (origin / "photos").symlink_to("store" if link == "ignored" else store)
+    write(origin / ".gitignore", "/outputs/\n" + "/photos\n" * (link == "ignored"))
+    branch(origin)
+    worsen(origin)
+    assert check(Project(), OUT, base_ref="main").outcome == "regressed"
+    for photo in sorted(store.glob("blue/*"))[1:]:
+        photo.unlink()
+    commit(origin)
+    with refused("A link leads to store", "this branch has changed"):
+        check(Project(), OUT, base_ref="main")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import robustgate
 from robustgate.project.check import check
 from robustgate.project.pipeline.staleness import current_verdict
 from robustgate.project.project import Project
@@ -174,3 +175,42 @@ def test_a_factory_that_would_build_another_model_is_planned_anew(tmp_path, monk
     judge()
     assert Path("outputs/plan/candidate.json").read_text() != planned
     assert current_verdict(Project()).outcome == "regressed"
+
+
+def test_a_stage_whose_output_is_outside_the_repository_counts_too(tmp_path, monkeypatch):
+    furnish(folder := tmp_path / "project", "gates/params.yaml")
+    monkeypatch.chdir(folder)
+    shared = tmp_path / "best.onnx"
+    edit(folder / "new.yaml", "new.onnx", str(shared))
+    stage = f"cmd: cp new.onnx {shared}, deps: [new.onnx], outs: [{{{shared}: {{cache: false}}}}]"
+    write(folder / "dvc.yaml", f"stages: {{fit: {{{stage}}}}}")
+    git(folder, "init", "--quiet")
+    dvc(folder, "init")
+    dvc(folder, "repro")
+    assert check(Project(), OUT).passed
+    shutil.copy("old.onnx", "new.onnx")
+    with refused("the DVC stage fit, which is out of date"):
+        check(Project(), OUT)
+
+
+def test_what_a_factory_reads_counts_for_a_surrogate_and_an_anchor(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    furnish(tmp_path)
+    write(tmp_path / "net.py", FACTORY)
+    write(tmp_path / "blue.json", "0.0")
+    edit(tmp_path / "old.yaml", "onnx:old.onnx", "python:net:Net")
+    results = robustgate.evaluate("old.yaml", "photos", only="clean", device="cpu")
+    write(
+        tmp_path / "anchored.yaml", "anchor: old.yaml\nchecks: [{metric: clean/top1, max_drop: 9%}]"
+    )
+    assert robustgate.gate(results, results, "anchored.yaml", anchor=results).passed
+    write(
+        tmp_path / "suite.yaml", "attack: {transfer: {old: old.yaml}, budgets: {b: {linf: 0.01}}}"
+    )
+    planned = Project().plans
+    assert Project().plans == planned
+
+    write(tmp_path / "blue.json", "-1.0")
+    assert Project().plans != planned
+    with refused("other code", "Evaluate the anchor again"):
+        robustgate.gate(results, results, "anchored.yaml", anchor=results)

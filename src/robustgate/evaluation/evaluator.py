@@ -189,9 +189,9 @@ def _load_surrogates(
     surrogates = {}
     for card, condition in planned.items():
         declared = declare(card, root, relocate)
-        if declared.sha256 != condition.surrogate_sha256:
-            raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
         surrogates[card] = load_torch_model(declared)
+        if declared.as_built(surrogates[card].checkpoint.code).sha256 != condition.surrogate_sha256:
+            raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
     return surrogates
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from robustgate.evaluation.inputs import Inputs
 from robustgate.evaluation.shards import Task, cost
@@ -17,9 +17,6 @@ from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.run_config import Device, RunConfig
-
-if TYPE_CHECKING:
-    pass
 
 # For inputs of 224 x 224. On a CPU, larger batches fall out of its caches and run slower.
 _BATCH_SIZES = {"cpu": 8, "cuda": 64}

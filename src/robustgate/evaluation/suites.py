@@ -1,9 +1,9 @@
 """From a suite's file to the conditions of each family."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, create_model
 
 from robustgate.errors import RobustgateError, suggest
 from robustgate.families import SuiteContext, families
+from robustgate.models.declarations import Declaration, declare
 from robustgate.noise.canvas import STANDARD_CANVAS
 from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
 from robustgate.spec.config import as_path, load_yaml
@@ -39,10 +40,16 @@ def load_suite(suite: str, root: Path = Path()) -> Suite:
     return load_yaml(path, suite_record(), "suite")
 
 
-def plan_suite(name: str, only: Sequence[str] = (), root: Path = Path()) -> tuple[FamilyPlan, ...]:
+def plan_suite(
+    name: str,
+    only: Sequence[str] = (),
+    root: Path = Path(),
+    declare_card: Callable[[str], Declaration] | None = None,
+) -> tuple[FamilyPlan, ...]:
     """The families of a suite, narrowed to the conditions that match `only` if that is given."""
     suite = load_suite(name, root)
-    context = SuiteContext(name, root, None if suite.canvas == STANDARD_CANVAS else suite.canvas)
+    canvas = None if suite.canvas == STANDARD_CANVAS else suite.canvas
+    context = SuiteContext(name, declare_card or partial(declare, root=root), canvas)
     plans = []
     for key, family in families().items():
         section = suite.section(key)

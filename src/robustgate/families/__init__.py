@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from robustgate.data.decoding import decode_pillow
 from robustgate.errors import RobustgateError, suggest
+from robustgate.models.declarations import Declaration
 from robustgate.models.preprocess import clean_input, own_resizer
 from robustgate.noise.canvas import STANDARD_CANVAS, Scene, scene_of
 from robustgate.spec.arrays import Pixels
@@ -32,7 +32,7 @@ _FIRST = ("clean", "corruption", "perturbation", "system", "attack", "dataset")
 
 class SuiteContext(NamedTuple):
     name: str  # for messages
-    root: Path  # the folder that the suite's paths start from
+    declare: Callable[[str], Declaration]  # for a card that it names
     canvas: int | None  # None is the standard one
 
     def require_known(self, names: Sequence[str], known: Collection[str], key: str) -> None:

@@ -8,7 +8,7 @@ from pydantic import Field
 from robustgate.attacks import ATTACKS, TRANSFER, Attack, rough_cost
 from robustgate.errors import RobustgateError
 from robustgate.families import Family, SuiteContext
-from robustgate.models.declarations import declare
+from robustgate.models.model import built_sha256
 from robustgate.spec.conditions import Condition
 from robustgate.spec.numbers import LinfBudget, Number
 from robustgate.spec.records import Record
@@ -46,13 +46,13 @@ def _conditions(section: AttackSection, suite: SuiteContext) -> Iterator[Conditi
     for name, attack in attacks.items():
         yield from _at_each_budget(name, attack, section)
     for name, surrogate in section.transfer.items():
-        declared = declare(surrogate, suite.root)
+        declared = suite.declare(surrogate)
         if not declared.has_gradients:
             raise RobustgateError(
                 f"{suite.name}: attack.transfer.{name} is an ONNX file, which has no gradients to "
                 "craft with. Name a torch model, or give the file a twin."
             )
-        origin = {"surrogate": surrogate, "surrogate_sha256": declared.sha256}
+        origin = {"surrogate": surrogate, "surrogate_sha256": built_sha256(declared)}
         yield from _at_each_budget(f"transfer_{name}", TRANSFER, section, **origin)
 
 

@@ -44,9 +44,10 @@ def write_bundle(model: Model, folder: Path) -> Path:
     if model.torch is not None:
         try:
             write_twin(model.torch, folder / _TWIN)
-        except IncompleteCopyError as error:  # only attacks need the twin
+            card["twin"] = f"{_TWIN}/{CARD}"
+        except IncompleteCopyError as error:  # gradients from another network would mislead
             logger.warning("%s", error)
-        card["twin"] = f"{_TWIN}/{CARD}"
+            shutil.rmtree(folder / _TWIN)
     shutil.copyfile(model.onnx, folder / ONNX)
     _write_card(folder / CARD, card, info)
     return folder / CARD

@@ -56,6 +56,11 @@ class Declaration(Record):
         others = filter(None, (self.saved_sha256, self.twin and self.twin.sha256))
         return files.digest(self.card.digest(), self.classes, self.weights_sha256, code, *others)
 
+    def as_built(self, code: Code | None) -> "Declaration":
+        """With what a build of its factory has read, so that `sha256` covers all of that."""
+        update = {"twin": self.twin.as_built(code)} if self.twin else {"code": code}
+        return self.model_copy(update=update)
+
     def class_list(
         self, outputs: int | None, known: tuple[str, ...] | None = None
     ) -> tuple[str, ...]:

@@ -68,6 +68,13 @@ def load_torch_model(
     return torch_model
 
 
+def built_sha256(declared: Declaration) -> str:
+    """A hash of a card and its files, with all that its factory reads if it has one."""
+    if (declared.twin or declared).code is None:
+        return declared.sha256
+    return declared.as_built(load_torch_model(declared).checkpoint.code).sha256
+
+
 def export_model(
     checkpoint: Checkpoint, torch_model: TorchModel | None, given: Path | None, cache: Path
 ) -> Model:

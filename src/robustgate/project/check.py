@@ -83,7 +83,7 @@ def _require_current(
     if base:
         for file in files:
             base.require_checked_out(file)
-    require_up_to_date(files)
+    require_up_to_date(files, declared["candidate"].root)
 
 
 def _checked_plans(project: Project, models: Mapping[str, Declaration]) -> Iterator[FamilyPlan]:

@@ -32,11 +32,11 @@ def model_files(declared: Declaration, built: Checkpoint | None) -> Iterator[Pat
             yield from {path, path.resolve()}
 
 
-def require_up_to_date(files: Iterable[Path]) -> None:
+def require_up_to_date(files: Iterable[Path], project: Path) -> None:
     """Each stage that writes one of these files, and each stage upstream, must match dvc.lock."""
     by_root = defaultdict(list)
     for path in files:
-        by_root[dvc_root(path)].append(path)
+        by_root[dvc_root(path) or dvc_root(project.resolve())].append(path)  # it may lie outside
     for root in filter(None, by_root):
         from dvc.repo import Repo
 

@@ -16,7 +16,7 @@ from robustgate.evaluation.photo_sets import EvaluationData, pull_data
 from robustgate.evaluation.suites import plan_suite
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.models.declarations import Declaration, declare
-from robustgate.models.model import Model, load_model
+from robustgate.models.model import Model, load_model, load_torch_model
 from robustgate.project.revision import fetching
 from robustgate.project.revision.checkout import Revision
 from robustgate.project.revision.dvc_files import dvc_root
@@ -24,6 +24,7 @@ from robustgate.spec.cards import Card
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path, load_yaml, validate
 from robustgate.spec.params import Params, load_params, repro_command
+from robustgate.spec.suites import BUILT_IN
 from robustgate.storage.credentials import hide_credentials
 
 if TYPE_CHECKING:
@@ -60,9 +61,9 @@ class Project:
     @cached_property
     def plans(self) -> tuple[FamilyPlan, ...]:
         """The suite's conditions, by family."""
-        if self.revision:
-            fetching.fetch_suite(self.revision, self.params.suite)
-        return plan_suite(self.params.suite, root=self.root)
+        if self.revision and self.params.suite not in BUILT_IN:
+            fetching.fetch_config(self.revision, self.params.suite)
+        return plan_suite(self.params.suite, root=self.root, declare_card=self._declare_surrogate)
 
     @property
     def policy_file(self) -> str:
@@ -92,6 +93,12 @@ class Project:
         if self.revision:
             fetching.require_complete(self.revision, model.info)
         return model
+
+    def _declare_surrogate(self, card: str) -> Declaration:
+        declared = self.declare(card)
+        if self.revision and (declared.twin or declared).code:
+            fetching.require_complete(self.revision, load_torch_model(declared).checkpoint)
+        return declared
 
     def open_source(self, text: str, *, offline: bool = False) -> Source:
         elsewhere = None if self.revision else self.home

@@ -90,12 +90,13 @@ def upload(store: Store, logged: LoggedModel, files: Model) -> None:
         return
     with TemporaryDirectory() as scratch:
         bundle, staged = Path(scratch, "bundle"), Path(scratch, "model")
-        declare(str(write_bundle(files, bundle)))  # a card that is refused could be no baseline
+        # Read back, since a card that is refused could be no baseline.
+        declared = declare(str(write_bundle(files, bundle)))
         files.info.write(bundle / _RECORD)
         contents = Contents(
             sha256=_bundle_sha256(bundle),
             size=sum(path.stat().st_size for path in _files_in(bundle)),
-            has_gradients=files.info.has_gradients,
+            has_gradients=declared.has_gradients,
         )
         save_flavor(files.info, bundle / ONNX, staged)
         (bundle / ONNX).replace(staged / ONNX)

@@ -64,7 +64,7 @@ def plan_models(models: Mapping[str, Declaration]) -> dict[str, ModelPlan]:
         built = load_model(declared).info if has_factory else None
         files += model_files(declared, built)
         plans[role] = ModelPlan(card_sha256=declared.sha256, label=declared.label, built=built)
-    require_up_to_date(files)
+    require_up_to_date(files, models["candidate"].root)
     return plans
 
 

@@ -4,7 +4,7 @@ What git tracks is checked out. Anything else is brought in only when it is aske
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -103,6 +103,26 @@ class Revision:
             f"{shown} is {state}, though this branch tracks another with DVC. Run dvc pull, or "
             "dvc checkout."
         )
+
+    def require_own_link_targets(self, paths: Iterable[Path]) -> None:
+        """A link may lead from the checkout to the working folder's files, under another name."""
+        targets = set()
+        for path in paths:
+            real = path.resolve()
+            names = (Path(os.path.normpath(path)), path.parent.resolve() / path.name)
+            if real.is_relative_to(self.top) and self._mirrored(real) not in names:
+                # Photos go by their folder, since there may be many. Not so the project's root.
+                by_folder = real.is_file() and not self.project.is_relative_to(real.parent)
+                targets.add(real.parent if by_folder else real)
+        for target in sorted(targets):
+            name = Path(os.path.relpath(target, self.project))
+            if ".dvc" not in name.parts:  # what is in DVC's cache has been checked by its hash
+                self.fetch(name)
+            if name.as_posix() in self.replaced:
+                raise RobustgateError(
+                    f"A link leads to {name} in the working folder, which this branch has changed. "
+                    "Name it without the link, or commit the link as a relative one."
+                )
 
     def _fetch(self, path: Path) -> Origin:
         real = self._real(path)

@@ -3,16 +3,15 @@
 import re
 from pathlib import Path, PurePosixPath
 
+from robustgate.data.folders import Folder
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
-from robustgate.evaluation.suites import load_suite
 from robustgate.models.declarations import Declaration, declare, local_files
 from robustgate.models.isolation.file_access import changed_files
 from robustgate.models.onnx_parts import data_files
 from robustgate.project.revision.checkout import Origin, Revision
 from robustgate.spec.config import as_path
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.suites import BUILT_IN
 
 _FILE_URL = re.compile("(file|local)://(localhost)?", re.IGNORECASE)
 
@@ -64,24 +63,20 @@ def require_complete(revision: Revision, model: Checkpoint) -> None:
         )
 
 
-def fetch_suite(revision: Revision, name: str) -> None:
-    if name not in BUILT_IN:
-        fetch_config(revision, name)
-    attack = load_suite(name, revision.root).section("attack")
-    for surrogate in attack.transfer.values() if attack else ():
-        fetch_model(revision, surrogate)
-
-
 def fetch_data(revision: Revision, source: str) -> None:
     """A source's text may hold several paths, as `imagenet:PHOTOS,LABELS` does."""
-    root, paths = revision.root, _FILE_URL.sub("", source)
-    if "://" in paths:
-        return
-    for piece in sorted({paths, *re.split("[:,#]", paths)} - {""}):
-        revision.fetch(as_path(piece))
-        revision.relocation.require_own(root / as_path(piece))
+    root = revision.root
+    local = [part for part in _FILE_URL.sub("", source).split(",") if "://" not in part]
+    pieces = {",".join(local), *(piece for part in local for piece in re.split("[:#]", part))}
+    paths = [as_path(piece) for piece in sorted(pieces - {""})]
+    for path in paths:
+        revision.fetch(path)
+        revision.relocation.require_own(root / path)
+    revision.require_own_link_targets(root / path for path in paths)
     opened = open_source(source, root=root)
-    if opened.name is None and opened.labels and opened.files.root == opened.labels.parent:
+    if opened.name or not isinstance(opened.files, Folder):
+        return
+    if opened.labels and opened.files.root == opened.labels.parent:
         # The photos are beside the label file. In the project's root, so is everything else.
         photos = opened.files.root
         photos = photos.relative_to(root) if photos.is_relative_to(root) else photos
@@ -90,3 +85,5 @@ def fetch_data(revision: Revision, source: str) -> None:
         files = (PurePosixPath(file.path) for file in open_source(source, root=root).everything)
         for place in sorted({path.parent if path.parent.name else path for path in files}):
             revision.fetch(photos / place)
+    listed = open_source(source, root=root).everything
+    revision.require_own_link_targets(opened.files.root / file.path for file in listed)
