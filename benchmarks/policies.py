@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 import robustgate
 from robustgate import Results
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.results.table import table_digest
 
@@ -47,7 +47,7 @@ def retrained(one: Results, other: Results) -> list[Results]:
 
 def passes_pr(policy: Policy, one: Results, other: Results) -> bool:
     candidate, baseline = retrained(one, other)
-    return decide(candidate, baseline, policy, "pr.yaml").passed
+    return apply_policy(candidate, baseline, policy, "pr.yaml").passed
 
 
 def passes_release(policy: Policy, differences: list[tuple[np.ndarray, float]]) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.gallery import make_gallery
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy, load_policy
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import declare
@@ -137,7 +137,7 @@ def gate(
         for side in (baseline, anchor)
     )
     _require_anchor(rules, origin, fixed)
-    verdict = decide(ours, theirs, rules, origin, fixed)
+    verdict = apply_policy(ours, theirs, rules, origin, fixed)
     verdict = verdict.model_copy(update={"command": _command(candidate, baseline, anchor, origin)})
     if out is not None:
         photos = make_gallery(ours, theirs) if gallery else ()

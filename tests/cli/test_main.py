@@ -47,10 +47,10 @@ def test_a_gate_that_cannot_judge_leaves_no_earlier_pass(run, tmp_path):
 
 @pytest.mark.parametrize("crash", [EOFError(), KeyError("x")])
 def test_a_crash_is_not_a_regression(run, tmp_path, monkeypatch, crash):
-    def decide(*arguments):
+    def apply_policy(*arguments):
         raise crash
 
-    monkeypatch.setattr(api, "decide", decide)
+    monkeypatch.setattr(api, "apply_policy", apply_policy)
     result = gate(run, tmp_path, "better", rule="min: 50%")
     assert result.exit_code == 2
     assert "ROBUSTGATE_DEBUG=1" in result.stderr

@@ -1,4 +1,4 @@
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy
 from tests.support import make_results
 
@@ -11,4 +11,4 @@ def judge(candidate, baseline, *checks, anchor=None, **policy):
     """A check is on clean/top1 unless it names another metric."""
     checks = [{"metric": "clean/top1"} | check for check in checks]
     rules = Policy(checks=checks, anchor=anchor and "anchor.yaml", **policy)
-    return decide(candidate, baseline, rules, "policy.yaml", anchor)
+    return apply_policy(candidate, baseline, rules, "policy.yaml", anchor)

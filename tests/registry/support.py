@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import mlflow
 import numpy as np
 
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy
 from robustgate.models.model import Model
 from robustgate.registry import promotion
@@ -59,7 +59,7 @@ class ProcessGroup:
         policy = Policy(checks=[{"metric": "clean/top1", **(rules or {"min": 0.1})}])
         entry = self.register(model, purpose="trial" if trial else "candidate")
         with measured(model) as (files, results), open_store(self.home) as store:
-            verdict = decide(results, baseline, policy, "policy.yaml")
+            verdict = apply_policy(results, baseline, policy, "policy.yaml")
             verdict = amend(verdict) if amend else verdict
             write_reports(verdict, reports := files.onnx.parent / "gate")
             tag_verdict(store, entry, reports, trial=trial)

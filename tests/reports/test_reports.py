@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
@@ -42,7 +42,7 @@ def verdict_for(name="new"):
     ]
     candidate = make_results({"clean": [1] * 70 + [0] * 30}, name)
     baseline = make_results({"clean": [1] * 90 + [0] * 10}, "old")
-    return decide(candidate, baseline, Policy(checks=checks), "policy.yaml")
+    return apply_policy(candidate, baseline, Policy(checks=checks), "policy.yaml")
 
 
 def markdown_as_html(verdict):

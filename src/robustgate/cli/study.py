@@ -10,7 +10,7 @@ from robustgate.cli.exits import command
 app = Typer()
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="[default: runs/ and the file's name]")]
-DeviceChoice = Annotated[
+DeviceOption = Annotated[
     Literal["auto", "cpu", "cuda"], Option(help="auto is cuda where there is a GPU.")
 ]
 Workers = Annotated[
@@ -82,7 +82,7 @@ def leaderboard(
 def train(
     recipe: Annotated[Path, Argument(metavar="RECIPE", help="The recipe's file.")],
     out: Out = None,
-    device: DeviceChoice = "auto",
+    device: DeviceOption = "auto",
     workers: Workers = None,
     no_mlflow: NoMlflow = False,
 ) -> None:
@@ -112,7 +112,7 @@ def train(
 def study(
     file: Annotated[Path, Argument(metavar="FILE", help="The study's file.")],
     out: Out = None,
-    device: DeviceChoice = "auto",
+    device: DeviceOption = "auto",
     executor: Annotated[
         Literal["local", "ray"], Option(help="ray works on the cluster at RAY_ADDRESS.")
     ] = "local",

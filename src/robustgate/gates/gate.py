@@ -14,7 +14,7 @@ from robustgate.results.metrics import matching
 from robustgate.results.results import Results
 
 
-def decide(
+def apply_policy(
     candidate: Results,
     baseline: Results | None,
     policy: Policy,

@@ -35,13 +35,13 @@ _RIVALS = {
 _LEAST_FREE = 1 << 30
 
 
-class Status(NamedTuple):
+class Health(NamedTuple):
     subject: str
     healthy: bool
     text: str  # what was found; for a fault, the remedy too
 
 
-def examine(project: Project) -> Iterator[Status]:
+def examine(project: Project) -> Iterator[Health]:
     """One fault does not hide the next. The store is only read."""
     for module, wheels in _RIVALS.items():
         yield _status("wheels", partial(_wheel, module, wheels))
@@ -73,14 +73,14 @@ def examine(project: Project) -> Iterator[Status]:
     yield _status("data", partial(_data, project, match=candidate.healthy))
 
 
-def _status(subject: str, look: Callable[[], str]) -> Status:
+def _status(subject: str, look: Callable[[], str]) -> Health:
     try:
-        return Status(subject, True, look())
+        return Health(subject, True, look())
     except RobustgateError as error:
-        return Status(subject, False, str(error))
+        return Health(subject, False, str(error))
     except Exception as error:  # a broken installation or model may raise anything
         remedy = "Unless a file of yours is at fault, install robustgate in a new environment."
-        return Status(subject, False, f"{type(error).__name__}: {gist(error)}. {remedy}")
+        return Health(subject, False, f"{type(error).__name__}: {gist(error)}. {remedy}")
 
 
 def _wheel(module: str, wheels: tuple[str, ...]) -> str:

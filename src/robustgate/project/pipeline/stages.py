@@ -9,7 +9,7 @@ from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.gallery import make_gallery
 from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
 from robustgate.families import families
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.models.model import load_model
 from robustgate.project.pipeline.metrics_and_plots import write_metrics_and_plots
 from robustgate.project.pipeline.model_stages import exported_model
@@ -84,7 +84,7 @@ def gate(project: Project) -> None:
         for family, part in results[role].by_family().items():
             part.save_part(project.outputs / role / family)
     pair = results["candidate"], results.get("baseline")
-    verdict = decide(*pair, project.policy, project.policy_file, results.get("anchor"))
+    verdict = apply_policy(*pair, project.policy, project.policy_file, results.get("anchor"))
     command = with_overrides(f"{project.repro_command} && python gates/check.py")
     verdict = verdict.model_copy(update={"command": command})
     photos = make_gallery(*pair, project.open_source) if project.params.gallery else ()

@@ -6,7 +6,7 @@ from robustgate.data.manifest import pull_manifest
 from robustgate.errors import RobustgateError, listing
 from robustgate.evaluation.photo_sets import pull_sets
 from robustgate.families import family_version
-from robustgate.gates.gate import decide
+from robustgate.gates.gate import apply_policy
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
 from robustgate.models.isolation.file_access import changed_files
@@ -50,7 +50,7 @@ def current_verdict(project: Project) -> Verdict:
             "gives."
         )
     pair = results["candidate"], results.get("baseline")
-    again = decide(*pair, project.policy, stored.policy, results.get("anchor"))
+    again = apply_policy(*pair, project.policy, stored.policy, results.get("anchor"))
     if stored != again.model_copy(update={"command": stored.command}):
         raise RobustgateError(f"{path} does not follow from the results beside it. {project.rerun}")
     return stored
