@@ -111,6 +111,9 @@ def test_a_stored_baseline_takes_nothing_from_the_present_project(project, tmp_p
     write(project / "v.txt", "1")
     original = exported("card.yaml")
     card = write_bundle(original, tmp_path / "bundle")
+    with refused("cannot be attacked"):  # a registry of format 1 may hold such a twin all the same
+        write_twin(original.torch, card.with_name("twin"))
+    write(card, card.read_text() + "twin: twin/card.yaml\n")
     stored = load_model(declare(str(card)).model_copy(update={"label": "classifier v1"}))
     assert stored.info.fingerprint == original.info.fingerprint
     with refused("FileNotFoundError", "v.txt"):

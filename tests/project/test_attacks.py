@@ -1,8 +1,5 @@
 """Masking, bare ONNX files and transfer, from a card to a verdict."""
 
-import sys
-from types import SimpleNamespace
-
 import onnx
 import pytest
 
@@ -158,10 +155,11 @@ def test_black_box_attacks_alone_give_no_worst_case(folder):
 
 def test_a_change_in_code_that_a_factory_imports_misses_the_cache(folder, monkeypatch):
     def transfer(sign):
-        helper = SimpleNamespace(make=lambda colour: colour(after=lambda logits: sign * logits))
-        monkeypatch.setitem(sys.modules, "helper", helper)
+        code = f"make = lambda colour: colour(after=lambda logits: {sign} * logits)"
+        write(folder / "library/helper.py", code)
         return evaluate(card(folder, "onnx:colour.onnx"))
 
+    monkeypatch.syspath_prepend(folder / "library")
     edit(folder / "suite.yaml", "names: .*", f"transfer: {{s: {card(folder, 'imported')}}}")
     honest, backwards = transfer(1), transfer(-1)
     assert [r.metrics["attack/transfer_s/large/top1"] for r in (honest, backwards)] == [0, 1]
