@@ -3,6 +3,8 @@
 format_version: 1
 confidence: 0.95
 on_inconclusive: block
+# Margins also hold against the first release, so that small losses cannot add up. To move that:
+# anchor: git:COMMIT
 checks:
   - {metric: clean/top1, max_drop: 5%}
   - {metric: corruption/top1, max_drop: 4%}

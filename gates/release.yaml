@@ -3,7 +3,8 @@
 format_version: 1
 confidence: 0.95
 on_inconclusive: block
-# anchor: registry/first-release.yaml  # so that small allowed drops cannot add up
+# Margins also hold against the first release, so that small losses cannot add up. To move that:
+# anchor: git:COMMIT
 checks:
   - {metric: clean/top1, max_drop: 2%}
   - {metric: corruption/top1, max_drop: 2%}

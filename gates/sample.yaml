@@ -1,6 +1,6 @@
 # For the 20 sample photos, which prove the set-up and little else. So few photos cannot decide a
 # margin, so this policy relies on thresholds, which ResNet-50 meets and ResNet-18 does not, and
-# only warns when a margin is inconclusive. For real data, start from pr.yaml.
+# only warns when a margin is inconclusive. It judges no other photos: use pr.yaml for those.
 format_version: 1
 confidence: 0.95
 on_inconclusive: warn

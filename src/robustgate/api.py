@@ -163,19 +163,22 @@ def _pull(
 
 
 def _require_anchor(policy: Policy, origin: str, results: Results | None) -> None:
-    if policy.anchor is None:
+    anchor = policy.named_anchor
+    if anchor is None:
         if results is not None:
             raise RobustgateError(f"{origin} names no anchor. Add one, or leave out its results.")
         return
     if results is None:
         raise RobustgateError(
-            f"{origin} names the anchor {policy.anchor}. Evaluate it as you did the candidate, and "
+            f"{origin} names the anchor {anchor}. Evaluate it as you did the candidate, and "
             "give its results with --anchor."
         )
+    if anchor.startswith(("git:", "models:")):  # only a project can look these up
+        return
     measured = results.provenance.model
-    if measured.card_sha256 != declare(policy.anchor).sha256 or changed_files(measured, Path()):
+    if measured.card_sha256 != declare(anchor).sha256 or changed_files(measured, Path()):
         raise RobustgateError(
-            f"{origin} names the anchor {policy.anchor}, but the results given are of another "
+            f"{origin} names the anchor {anchor}, but the results given are of another "
             f"card or other code, for {measured.title}. Evaluate the anchor again."
         )
 

@@ -14,7 +14,8 @@ from robustgate.gates.slices import Slice
 from robustgate.gates.statistics import Outcome, PairedTest, bootstrap_test, paired_test
 from robustgate.gates.verdict import Finding
 from robustgate.results.aggregates import Aggregate
-from robustgate.results.metrics import Reading, ceiling, lower_is_better
+from robustgate.results.masking import masking_findings
+from robustgate.results.metrics import Reading, ceiling
 from robustgate.results.outcomes import Integers, Outcomes, Scores
 from robustgate.results.results import Results
 from robustgate.spec.conditions import CLEAN
@@ -43,6 +44,9 @@ class Judge:
         photos = min(ours.photos, theirs.photos) if theirs and test else ours.photos
         met = {"min": ours.value >= clause.limit, "max": ours.value <= clause.limit}
         outcome: Outcome = "pass" if met.get(clause.rule, True) else "regressed"
+        moot = _moot(clause, baseline)
+        if test and test.outcome != "pass" and self.has_false_reference(clause):
+            test, moot = None, f"the {clause.against} masks its gradients, so its figure is false"
         needed, capped_by = self._needed(clause, test, photos)
         return settled(
             clause,
@@ -55,7 +59,7 @@ class Judge:
             upper=round(test.upper, _DIGITS) if test else None,
             images_needed=needed,
             capped_by=capped_by,
-            moot=_moot(clause, baseline),
+            moot=moot,
         )
 
     def reading(self, side: Results, clause: Clause) -> Reading:
@@ -64,6 +68,16 @@ class Judge:
         if metric.definition.per_photo:
             return Reading.of(self._scores(side, clause))
         return metric.read(self._outcomes(side, clause))
+
+    def has_false_reference(self, clause: Clause) -> bool:
+        """Masking flatters a model under attacks that use its gradients, but not under others."""
+        conditions = self.candidate.catalogue[clause.metric].conditions
+        white_box = any(c.family == "attack" and not c.black_box for c in conditions)
+        return clause.is_margin and white_box and clause.against in self._masked
+
+    @cached_property
+    def _masked(self) -> set[Reference]:
+        return {role for role, side in self.references.items() if masking_findings(side)}
 
     def can_read(self, clause: Clause) -> bool:
         sides = [self.candidate, *([self.references[clause.against]] if clause.is_margin else [])]
@@ -199,20 +213,10 @@ def _measured(scores: Scores) -> Scores:
 
 
 def _moot(clause: Clause, baseline: float | None) -> str | None:
-    """Why no worse model could fail this clause."""
-    rule, limit, most = clause.rule, clause.limit, ceiling(clause.metric)
-    if clause.metric.endswith("/chance_aupr"):
-        return "it depends on the photos alone"
-    if (rule == "min" and limit <= 0) or (rule == "max" and limit >= most):
-        return "every value meets it"
+    """Why, against this baseline, no worse model could fail the clause."""
     if baseline is None or not clause.is_margin:
         return None
-    if (rule == "max_rise") != lower_is_better(clause.metric):
-        return f"{'lower' if rule == 'max_drop' else 'higher'} is better, so it stops only gains"
-    if rule == "max_rise":
-        return (
-            f"the {clause.against} leaves no room to rise so far"
-            if baseline + limit >= most
-            else None
-        )
-    return f"the {clause.against} is already below the margin" if baseline <= limit else None
+    if clause.rule == "max_rise":
+        no_room = baseline + clause.limit >= ceiling(clause.metric)
+        return f"the {clause.against} leaves no room to rise so far" if no_room else None
+    return f"the {clause.against} is already below the margin" if baseline <= clause.limit else None

@@ -6,6 +6,7 @@ from robustgate.gates.clauses import Clause, spell_out
 from robustgate.gates.findings import Judge, settled
 from robustgate.gates.pairing import require_paired, require_whole
 from robustgate.gates.policy import Policy, Reference
+from robustgate.gates.soundness import require_fitting_policy, require_sound
 from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Finding, Party, Verdict
 from robustgate.results.caveats import caveats
@@ -24,7 +25,8 @@ def apply_policy(
     """`origin` is the policy's path, for messages and for the record."""
     given: dict[Reference, Results | None] = {"baseline": baseline, "anchor": anchor}
     references = {role: results for role, results in given.items() if results is not None}
-    assert (anchor is None) == (policy.anchor is None)
+    assert anchor is not None or policy.named_anchor is None
+    require_fitting_policy(policy, origin, candidate.provenance.data.source)
     require_whole(candidate, "candidate")
     for role, results in references.items():
         require_whole(results, role)
@@ -32,7 +34,9 @@ def apply_policy(
     clauses = spell_out(policy, origin, candidate, references)
     judge = Judge(candidate, references, sum(clause.is_margin for clause in clauses))
     findings = {clause: judge.finding(clause, policy.confidence) for clause in clauses}
-    return conclude(judge, findings, policy, origin)
+    verdict = conclude(judge, findings, policy, origin)
+    require_sound(verdict, candidate, references)
+    return verdict
 
 
 def conclude(

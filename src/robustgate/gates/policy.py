@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from robustgate.errors import RobustgateError, suggest
-from robustgate.results.metrics import Metric, ceiling, matching
+from robustgate.results.metrics import Metric, ceiling, lower_is_better, matching
 from robustgate.spec.config import load_yaml
 from robustgate.spec.numbers import Rate, parse_margin, parse_number, parse_rate
 from robustgate.spec.params import Text
@@ -115,7 +115,8 @@ class Waiver(Record):
 class Policy(Document):
     confidence: Annotated[Rate, Field(ge=0.5, lt=1)] = 0.95
     on_inconclusive: OnInconclusive = "block"
-    anchor: Text | None = None  # a card or a source
+    # A card, a source, git:REF, a models:/ URI, or "none". By default, a project's first release.
+    anchor: Text | None = None
     checks: tuple[Check, ...]
     waivers: tuple[Waiver, ...] = ()
 
@@ -136,11 +137,19 @@ class Policy(Document):
 
     @model_validator(mode="after")
     def _anchor_is_used(self) -> Self:
-        if self.anchor is None and any(check.against == "anchor" for check in self.checks):
+        if not self.named_anchor and any(check.against == "anchor" for check in self.checks):
             raise ValueError("has a check against the anchor, but names none. Add anchor: CARD.")
-        if self.anchor and not any(c.margins and c.against != "baseline" for c in self.checks):
+        if self.named_anchor and not self.has_margins_for_an_anchor:
             raise ValueError("names an anchor, but no margin applies to it. Add one, or remove it.")
         return self
+
+    @property
+    def named_anchor(self) -> str | None:
+        return self.anchor if self.anchor and self.anchor.casefold() != "none" else None
+
+    @property
+    def has_margins_for_an_anchor(self) -> bool:
+        return any(check.margins and check.against != "baseline" for check in self.checks)
 
     def expand(
         self, metrics: Mapping[str, Metric], origin: str, *, has_baseline: bool
@@ -165,8 +174,32 @@ class Policy(Document):
                     f"{place} has max_negative_flips, but {others[0]} does not count right "
                     "answers. Put it on a top1 or top5 metric."
                 )
+            for name in names:
+                _require_fallible(check, name, place)
             expanded += [(name, check) for name in names]
         return expanded
+
+
+def _require_fallible(check: Check, metric: str, place: str) -> None:
+    """Refuse a rule that no worse model could fail, whatever the baseline."""
+    if metric.endswith("/chance_aupr"):
+        raise RobustgateError(
+            f"{place} checks {metric}, which depends on the photos alone. Check aupr instead."
+        )
+    lower = lower_is_better(metric)
+    opposites = {"min": "max", "max_drop": "max_rise"}
+    wrong = opposites if lower else {high: low for low, high in opposites.items()}
+    for rule, limit in check.rules.items():
+        if rule in wrong:
+            raise RobustgateError(
+                f"{place} has {rule}, but {'lower' if lower else 'higher'} is better for "
+                f"{metric}, so it would stop only gains. Write {wrong[rule]}."
+            )
+        if limit <= 0 if rule == "min" else limit >= ceiling(metric):
+            raise RobustgateError(
+                f"{place}.{rule} is {limit:g}, which every value of {metric} meets. Tighten it, "
+                "or remove it."
+            )
 
 
 def load_policy(path: Path) -> Policy:

@@ -74,6 +74,7 @@ class Verdict(Document):
     candidate: Party
     baseline: Party | None
     anchor: Party | None = None
+    first_release: bool = False  # nothing has shipped, so the candidate stands as its own baseline
     data: str
     data_sha256: str
     images: int

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from robustgate.project.git import ask_git
 
+COMMIT_TAG = "mlflow.source.git.commit"
+
 # GitHub Actions (whoever started this attempt, else the run), GitLab, Azure, Buildkite, CircleCI
 # and Jenkins.
 _CI_ACTORS = (
@@ -33,4 +35,4 @@ def git_tags(root: Path) -> dict[str, str]:
         return {}
     # dvc.lock changes while the pipeline runs, so it says nothing about the inputs.
     dirty = ask_git(root, "status", "--porcelain", "--untracked-files=no", ".", ":!*dvc.lock")
-    return {"mlflow.source.git.commit": commit, "mlflow.source.git.dirty": str(bool(dirty)).lower()}
+    return {COMMIT_TAG: commit, "mlflow.source.git.dirty": str(bool(dirty)).lower()}

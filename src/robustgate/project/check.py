@@ -1,7 +1,8 @@
 """`robustgate check`: the project's candidate against its baseline, stopping once decided."""
 
+import logging
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from robustgate.errors import RobustgateError
@@ -10,7 +11,8 @@ from robustgate.evaluation.gallery import make_gallery
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import Model
-from robustgate.project.comparison import checked_metrics, declare_models
+from robustgate.project.baselines import is_first_release
+from robustgate.project.comparison import checked_metrics, declare_pair, with_anchor
 from robustgate.project.dvc_status import model_files, require_up_to_date
 from robustgate.project.project import Project, with_overrides
 from robustgate.project.revision.base_branch import base_project, describe_base, require_mergeable
@@ -22,6 +24,8 @@ from robustgate.results.results import Results
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.storage.cache.pruning import within_limit
 from robustgate.storage.files import write_text
+
+logger = logging.getLogger(__name__)
 
 
 def check(project: Project, out: Path, *, base_ref: str | None = None) -> Verdict:
@@ -41,25 +45,43 @@ def check(project: Project, out: Path, *, base_ref: str | None = None) -> Verdic
 def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
     """All but the candidate comes from the base revision, if there is one."""
     candidate = own.declare(own.params.model)
-    with base.named_in_errors() if base else nullcontext():
+    on_base = base.named_in_errors if base else nullcontext
+    with on_base():
         project = base_project(base, own) if base else own
-        declared = declare_models(project, candidate)
-        plans = list(_checked_plans(project, declared))
-        data = project.pull_data(plans)
+        declared = declare_pair(project, candidate)
+        # Loaded before the candidate's code has run.
         models = {
             role: project.load_model(declared[role]) for role in declared if role != "candidate"
         }
-    # Read before the candidate's code has run.
-    described = base and describe_base(base, project, own, declared["baseline"], models["baseline"])
     models = {"candidate": own.load_model(candidate)} | models
+    # A pull request that leaves the model alone must be able to merge, or one that mends the
+    # policy, moves the anchor or renews a waiver never could.
+    excused = bool(base) and len({model.info.fingerprint for model in models.values()}) == 1
+    if excused and not _can_judge(project, declared):
+        checked_metrics(own, declared)
+        logger.info("The base's policy cannot be applied. The branch mends it, and is used.")
+        project = own
+    with on_base():
+        plans = list(_checked_plans(project, declared))
+        data = project.pull_data(plans)
+        declared = declared if excused else with_anchor(project, declared)
+        if "anchor" in declared:
+            models["anchor"] = project.load_model(declared["anchor"])
+    described = None
+    if base and project is not own:
+        described = describe_base(base, project, own, declared["baseline"], models["baseline"])
     _require_current(declared, models, base)
 
     relocate = base.relocation if base else None
     evaluator = Evaluator(models, data, plans, project.params, root=project.root, relocate=relocate)
     evaluation = GrowingEvaluation(evaluator, project.params.suite)
-    # A pull request that leaves the model alone must be able to merge, or one that mends the
-    # policy or renews a waiver never could.
-    verdict = EarlyGate(evaluation, project.policy, project.policy_file, lenient=bool(base)).run()
+    verdict = EarlyGate(
+        evaluation,
+        project.policy,
+        project.policy_file,
+        lenient=excused,
+        first_release=is_first_release(declared),
+    ).run()
     if base and verdict.passed:
         require_mergeable(own, project, declared)
     command = f"robustgate check --base-ref {base.commit}" if base else "robustgate check"
@@ -72,6 +94,12 @@ def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
     photos = make_gallery(*pair, project.open_source) if project.params.gallery else ()
     write_reports(verdict, out, *pair, photos)
     return verdict
+
+
+def _can_judge(project: Project, models: Mapping[str, Declaration]) -> bool:
+    with suppress(RobustgateError):
+        return bool(checked_metrics(project, models))
+    return False
 
 
 def _require_current(

@@ -12,6 +12,12 @@ from robustgate.storage.credentials import hide_in_message
 
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, feed: str = "") -> str:
+    return os.fsdecode(git_bytes(folder, *arguments, env=env, feed=feed)).removesuffix("\n")
+
+
+def git_bytes(
+    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, feed: str = ""
+) -> bytes:
     settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", **(env or {})}
     try:
         done = subprocess.run(
@@ -29,7 +35,7 @@ def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, fee
         cause = next((line for line in lines if line.startswith("fatal: ")), lines[0])
         cause = hide_in_message(cause.removeprefix("fatal: ").rstrip("."))
         raise RobustgateError(f"git failed: {cause}.")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 def ask_git(folder: Path, *arguments: str) -> str:
@@ -63,6 +69,19 @@ def find_commit(folder: Path, ref: str) -> str:
         return _fetch(folder, ref, remote, branch, shallow=True)
     wanted = ref if name == ref else branch
     return _commit(folder, ref) or _fetch(folder, ref, remote, wanted, shallow=shallow)
+
+
+def require_history(folder: Path, commit: str, purpose: str) -> None:
+    """In a shallow clone the oldest commit would pass for the first, so fetch the ones before."""
+    if git(folder, "rev-parse", "--is-shallow-repository") != "true":
+        return
+    try:
+        git(folder, "fetch", "--no-tags", "--unshallow", "origin", commit)
+    except RobustgateError as error:
+        raise RobustgateError(
+            f"This clone is shallow, and its history is needed {purpose}. {error} Run git fetch "
+            "--unshallow; on GitHub, give actions/checkout `fetch-depth: 0`."
+        ) from None
 
 
 def _commit(folder: Path, name: str) -> str:

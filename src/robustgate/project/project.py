@@ -24,6 +24,7 @@ from robustgate.spec.cards import Card
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path, load_yaml, validate
 from robustgate.spec.params import Params, load_params, repro_command
+from robustgate.spec.run_config import Changes, settings_marked
 from robustgate.spec.suites import BUILT_IN
 from robustgate.storage.credentials import hide_credentials
 
@@ -35,6 +36,7 @@ logger = logging.getLogger(__name__)
 # Where dvc.yaml, params.yaml and outputs/ are, in a repository that has any of its own.
 ASIDE = Path("gates")
 OVERRIDES = "ROBUSTGATE_PARAMS"
+_TERMS = ("policy", "suite", "data", *settings_marked(Changes.PHOTOS, Changes.INPUTS))
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,22 @@ class Project:
         return aside if (self.root / aside).is_file() else Path("params.yaml")
 
     @cached_property
+    def written_params(self) -> Params:
+        """As the file has them, whatever this run overrides."""
+        return load_params(self.root / self.params_file)
+
+    @cached_property
     def params(self) -> Params:
-        params = load_params(self.root / self.params_file)
+        params = self.written_params
         if self.revision is None and os.environ.get(OVERRIDES, "").strip():
             params = _overridden(params, os.environ[OVERRIDES].strip())
         return params.model_copy(update=self.overrides)
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether this run has other terms than the project's own, and so allows no promotion."""
+        changed = (getattr(self.params, key) != getattr(self.written_params, key) for key in _TERMS)
+        return "DVC_EXP_BASELINE_REV" in os.environ or any(changed)
 
     @cached_property
     def plans(self) -> tuple[FamilyPlan, ...]:
@@ -118,11 +131,11 @@ class Project:
 
     @property
     def home(self) -> Path:
-        """The real project, even when `dvc exp run --temp` runs a stage in a copy of it.
+        """The real project, also of a revision, or where `dvc exp run --temp` has made a copy.
 
         The copy lacks the files that git ignores and what lies outside the project, such as photos.
         """
-        root = self.root.resolve()
+        root = self.revision.project if self.revision else self.root.resolve()
         real, top = os.environ.get("DVC_ROOT"), dvc_root(root)
         return (real / root.relative_to(top)).resolve() if real and top else root
 

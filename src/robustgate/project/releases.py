@@ -2,18 +2,26 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from robustgate.errors import RobustgateError
+from mlflow.entities.model_registry import ModelVersion
+
+from robustgate.errors import RobustgateError, listing
+from robustgate.gates.verdict import Verdict
 from robustgate.models.isolation.file_access import changed_files
 from robustgate.project.authorship import actor
+from robustgate.project.baselines import asks_for_what_ships
+from robustgate.project.ownership import require_own_name
 from robustgate.project.pipeline.outputs import results_folders
-from robustgate.project.project import Project
+from robustgate.project.project import OVERRIDES, Project
 from robustgate.registry import promotion
 from robustgate.registry.champion import Change
 from robustgate.registry.history import History, read_history
-from robustgate.registry.promotion import ChangeRequest
+from robustgate.registry.promotion import ChangeRequest, stored_provenance
 from robustgate.registry.references import parse_uri, resolve, uri_of
 from robustgate.registry.registration import version_of
+from robustgate.registry.store import Store
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import PROVENANCE
 from robustgate.spec.models import ModelInfo
@@ -35,8 +43,12 @@ def promote(
         return _promote_candidate(project, name, request)
     name, number_or_alias = _parse_version(project, which, name)
     with project.open_store() as store:
-        version = resolve(store, name, number_or_alias)
-        return _announcement(uri_of(version), promotion.promote(store, version, request))
+        version, require_terms = resolve(store, name, number_or_alias), None
+        if _is_the_projects(project, name):
+            require_own_name(project, store, name)
+            require_terms = partial(_require_own_terms, project, store, version)
+        change = promotion.promote(store, version, request, require_terms)
+        return _announcement(uri_of(version), change)
 
 
 def rollback(
@@ -53,6 +65,8 @@ def rollback(
         )
 
     with project.open_store() as store:
+        if name is None:
+            require_own_name(project, store, model)
         promotion.rollback(store, model, request, report)
 
 
@@ -76,6 +90,7 @@ def _promote_candidate(project: Project, name: str | None, request: ChangeReques
     model = _unchanged_candidate(project)
     _require_agreement(name, model.name, "the project's candidate")
     with project.open_store() as store:
+        require_own_name(project, store, model.name)
         version = version_of(store, model)
         if version is None:
             raise RobustgateError(
@@ -84,13 +99,47 @@ def _promote_candidate(project: Project, name: str | None, request: ChangeReques
         # Before the verdict: once the candidate is the champion, `baseline: champion` has changed.
         if promotion.is_champion(store, version):
             return _announcement(uri_of(version), None)
-    verdict = None if request.force else current_verdict(project)  # which may open the store itself
+    if project.is_trial and not request.force:
+        raise RobustgateError(
+            f"{OVERRIDES} changes the policy, suite, photos or seed, and a verdict under those "
+            f"allows no promotion. Unset it, and run {project.repro_command}."
+        )
+    current = None if request.force else current_verdict(project)  # which may open the store itself
+
+    def require_current(stored: Verdict) -> None:
+        if current is None or stored.digest() != current.digest():
+            raise RobustgateError(
+                f"The project's verdict is not the one that MLflow has for {uri_of(version)}, and "
+                f"one from dvc exp run does not count. {project.rerun}"
+            )
+
     with project.open_store() as store:
-        change = promotion.promote(store, version, request, verdict)
+        change = promotion.promote(store, version, request, require_current)
     lines = [_announcement(uri_of(version), change)]
-    if project.params.baseline != CHAMPION:
+    if not (project.params.baseline == CHAMPION or asks_for_what_ships(project)):
         lines.append(f"Set `baseline: {CHAMPION}` in {project.params_file}, to gate against it.")
     return "\n".join(lines)
+
+
+def _is_the_projects(project: Project, name: str) -> bool:
+    return (project.root / project.params_file).exists() and project.model_name == name
+
+
+def _require_own_terms(
+    project: Project, store: Store, version: ModelVersion, verdict: Verdict
+) -> None:
+    """The files may have been edited for one run, or made stricter since the version passed."""
+    from robustgate.project.pipeline.staleness import changed_terms
+
+    if not verdict.passed:
+        return
+    as_written = replace(project, overrides=dict(project.written_params))
+    if changed := changed_terms(as_written, verdict, stored_provenance(store, version)):
+        raise RobustgateError(
+            f"The verdict on {uri_of(version)} is not under the project's own terms: "
+            f"{listing(changed)} differed. Make it the model in {project.params_file}, and run "
+            f"{project.repro_command}."
+        )
 
 
 def _unchanged_candidate(project: Project) -> ModelInfo:

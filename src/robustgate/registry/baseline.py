@@ -9,21 +9,41 @@ from mlflow.entities.model_registry import ModelVersion
 from robustgate.models.bundle import CARD
 from robustgate.models.declarations import Declaration, declare
 from robustgate.registry import model_files
-from robustgate.registry.references import parse_uri, resolve
-from robustgate.registry.store import Store, open_store
-from robustgate.spec.params import CHAMPION
+from robustgate.registry.champion import read_champion_log
+from robustgate.registry.mlflow_helpers import MISSING, ignoring
+from robustgate.registry.references import find_version, resolve, uri_of
+from robustgate.registry.store import Store
 from robustgate.storage.cache.in_use import cache_entry
 
+# On the registered model: the last version to pass with nothing to compare it with.
+FIRST_RELEASE_TAG = "robustgate.first_release"
 
-def declare_version(baseline: str, name: str, home: Path, params_file: Path) -> Declaration:
-    """`champion` (of the registered model `name`), or a `models:/` URI, from MLflow alone.
+
+def read_releases(store: Store, name: str) -> tuple[bool, str | None]:
+    """Whether `name` has a champion, and the URI of its first release.
+
+    That is the oldest champion that has not been deleted. Until there is one, it is the version
+    that passed as a first release, so that skipping its promotion lets no later model do the same.
+    """
+    tags = None
+    with ignoring(MISSING):
+        tags = store.client.get_registered_model(name).tags
+    if tags is None:
+        return False, None
+    log = read_champion_log(store, name)
+    numbers = [number for change in log.changes for number in (change.previous, change.version)]
+    numbers += [log.champion or int(tags.get(FIRST_RELEASE_TAG, 0))]
+    versions = (find_version(store, name, number) for number in numbers if number)
+    return log.champion is not None, next((uri_of(found) for found in versions if found), None)
+
+
+def declare_version(store: Store, name: str, which: int | str) -> Declaration:
+    """A version, by its number or an alias, from MLflow alone.
 
     The store is always asked which version that is. Only its files come from the cache.
     """
-    name, which = (name, CHAMPION) if baseline == CHAMPION else parse_uri(baseline)
-    with open_store(home, params_file, create=False) as store:
-        version = resolve(store, name, which)
-        declared = declare(str(_cached_bundle(store, version) / CARD))
+    version = resolve(store, name, which)
+    declared = declare(str(_cached_bundle(store, version) / CARD))
     alias = f" ({which})" if isinstance(which, str) else ""
     # The stored card has the name that the model had then, and MLflow can rename one.
     card = declared.card.model_copy(update={"name": version.name})

@@ -18,6 +18,8 @@ from robustgate.registry.champion import UNREPORTED_TAG, Action, ChampionLog, Ch
 from robustgate.registry.references import find_version, uri_of
 from robustgate.registry.store import Store
 from robustgate.registry.verdicts import REPORTS_TAG, stored_verdict
+from robustgate.results.provenance import Provenance
+from robustgate.results.results import PROVENANCE
 
 logger = logging.getLogger(__name__)
 
@@ -57,11 +59,14 @@ def is_champion(store: Store, version: ModelVersion) -> bool:
 
 
 def promote(
-    store: Store, version: ModelVersion, request: ChangeRequest, expected: Verdict | None = None
+    store: Store,
+    version: ModelVersion,
+    request: ChangeRequest,
+    require_terms: Callable[[Verdict], None] | None = None,
 ) -> Change | None:
     """Make `version` the champion, and return the record; or None if it already is.
 
-    `expected` is the verdict that the caller has seen, which must be the one on record.
+    `require_terms` refuses a verdict on record that is not the project's own.
     """
     number = int(version.version)
     log = champion.finish_pending(store, champion.read_champion_log(store, version.name))
@@ -74,11 +79,8 @@ def promote(
             verdict = stored_verdict(store, version)
     else:
         verdict = stored_verdict(store, version)
-        if expected is not None and expected.digest() != verdict.digest():
-            raise RobustgateError(
-                f"The project's verdict is not the one that MLflow has for {uri_of(version)}, and "
-                f"one from dvc exp run does not count. Run {store.repro}."
-            )
+        if require_terms:
+            require_terms(verdict)
         _require_a_pass(store, version, verdict)
         _require_the_champion_as_baseline(store, log, version, verdict)
     _verify(store, version)
@@ -93,6 +95,15 @@ def promote(
         remedy = "Run it again if it is still meant." if request.force else _gate_again(store)
         raise RobustgateError(f"{_overtaken(winner)}, so {uri_of(version)} was not. {remedy}")
     return change if winner == change else None
+
+
+def stored_provenance(store: Store, version: ModelVersion) -> Provenance:
+    """Of the results that the version's verdict is about."""
+    run = store.client.get_run(version.tags[REPORTS_TAG].split("/")[1])
+    with TemporaryDirectory() as scratch:
+        files = store.files(run.info.artifact_uri)
+        path = Path(files.download_artifacts(f"results/{PROVENANCE}", scratch))
+        return Provenance.read(path, _gate_again(store))
 
 
 def rollback(

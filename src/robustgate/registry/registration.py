@@ -4,15 +4,22 @@ Every step looks before it writes, so a repeat adds nothing and finishes what a 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
 from robustgate.models.model import Model
 from robustgate.registry import model_files
-from robustgate.registry.mlflow_helpers import DENIED, TAKEN, ignoring, repeated_on_collision
+from robustgate.registry.mlflow_helpers import (
+    DENIED,
+    MISSING,
+    TAKEN,
+    ignoring,
+    repeated_on_collision,
+)
 from robustgate.registry.model_files import FINGERPRINT_TAG
 from robustgate.registry.references import Registration, all_versions
 from robustgate.registry.result_runs import log_results, model_params, run_for
@@ -59,6 +66,14 @@ def version_of(store: Store, model: ModelInfo) -> ModelVersion | None:
         if model_files.fingerprint_of(store, version) == model.fingerprint:
             return version
     return None
+
+
+def registering_runs(store: Store, name: str) -> Iterator[Run]:
+    """The run that made each of robustgate's versions of a registered model, the newest first."""
+    for version in reversed(all_versions(store, name)):
+        if FINGERPRINT_TAG in version.tags and version.run_id:
+            with ignoring(MISSING):
+                yield store.client.get_run(version.run_id)
 
 
 def _show_results(

@@ -97,7 +97,7 @@ def open_store(
 
 def first_champion_steps(params_file: Path) -> str:
     return (
-        f"To make a first champion, name its card as both model and baseline in {params_file}, run "
+        f"To make a first champion, set `baseline: shipped` in {params_file}, run "
         f"{repro_command(params_file)}, then robustgate promote --first --reason TEXT."
     )
 

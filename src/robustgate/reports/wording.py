@@ -46,8 +46,10 @@ def label(verdict: Verdict) -> str:
 
 
 def claim(verdict: Verdict) -> str:
-    if verdict.baseline is None:
+    if verdict.baseline is None or verdict.first_release:
         predicate = "meets the policy" if verdict.passed else "does not meet the policy"
+        if verdict.first_release:
+            predicate += " as a first release, with no earlier model to compare it with"
     else:
         predicate = (
             f"{_VERBS[verdict.outcome]} replace {_title(verdict.baseline, verdict.candidate)}"
@@ -183,7 +185,7 @@ def remarks(verdict: Verdict) -> list[str]:
         *([_work(verdict.work)] if verdict.work else []),
         *_not_decided(verdict.findings),
         *_uninformative(verdict.findings),
-        *_too_wide(verdict.findings),
+        *_how_to_move_the_anchor(verdict),
         *verdict.notes,
     ]
     return [printable(line) for line in lines]
@@ -275,13 +277,9 @@ def _uninformative(findings: Sequence[Finding]) -> list[str]:
     return [f"{len(flagged):,} checks cannot inform: {names}. In the first, {flagged[0].moot}."]
 
 
-def _too_wide(findings: Sequence[Finding]) -> Iterator[str]:
-    metrics: defaultdict[tuple[str, float], dict[str, None]] = defaultdict(dict)
-    for f in findings:
-        if f.rule in MARGINS and f.limit >= 0.5 and not is_distance(f.metric):
-            metrics[rule(f), f.limit][f.metric] = None
-    for (margin, limit), names in metrics.items():
+def _how_to_move_the_anchor(verdict: Verdict) -> Iterator[str]:
+    if {finding.against for finding in verdict.findings if finding.blocks} == {"anchor"}:
         yield (
-            f"{WARNING}{margin} on {listing(list(names), _MOST_NAMED)} allows almost any change. "
-            f"Margins are fractions: for {limit:g} points, write {limit:g}%."
+            "Only the anchor blocks this model. If what has been lost since then is accepted, move "
+            f"it: write `anchor: git:COMMIT` or `anchor: models:/NAME/3` in {verdict.policy}."
         )

@@ -1,11 +1,11 @@
 """What a reader must know before trusting a set of results."""
 
-import math
 from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
 from robustgate.errors import counted, listing
+from robustgate.results.chance import is_at_chance
 from robustgate.results.departures import departures
 from robustgate.results.masking import masking_findings
 from robustgate.results.results import Results
@@ -28,13 +28,9 @@ def caveats(results: Results) -> list[str]:
 
 
 def _at_chance(results: Results) -> str | None:
-    model, images = results.provenance.model, results.provenance.data.images
-    chance = 1 / len(model.classes)
-    accuracy = results.metrics.get("clean/top1", 1)
-    # Two standard errors above chance; but on a handful of photos that would reach 100%.
-    ceiling = min(chance + 2 * math.sqrt(chance * (1 - chance) / images), (1 + chance) / 2)
-    if accuracy > ceiling:
+    if not is_at_chance(results):
         return None
+    model, accuracy = results.provenance.model, results.metrics["clean/top1"]
     return (
         f"WARNING: {model.title} is at chance on clean photos ({accuracy:.1%}). Check that the "
         "card lists its classes in the model's order, that its preprocessing is the one used in "

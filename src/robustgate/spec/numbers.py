@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+_WIDEST_BARE_MARGIN = 0.25
+
 
 def parse_number(value: object) -> float:
     number = math.nan
@@ -34,21 +36,21 @@ def parse_rate(value: object) -> float:
     if number > 100 or (number > 1 and "%" in str(value)):
         raise ValueError(f"is {value}, but a rate is at most 1, or 100%.")
     if number > 1:
-        raise _not_a_fraction(number)
+        raise ValueError(
+            f"is {number:g}, but rates are fractions. Write {number / 100:g} or {number:g}%."
+        )
     return number
 
 
 def parse_margin(value: object) -> float:
-    # A bare 1 almost always means one point; as 100 points it would be a check that cannot fail.
-    if str(value).strip() == "1":
-        raise _not_a_fraction(1)
-    return parse_rate(value)
-
-
-def _not_a_fraction(number: float) -> ValueError:
-    return ValueError(
-        f"is {number:g}, but rates are fractions. Write {number / 100:g} or {number:g}%."
-    )
+    """Nobody allows a loss of 60 points, so a bare 0.6 is 0.6 points written the wrong way."""
+    margin = parse_rate(value)
+    if margin > _WIDEST_BARE_MARGIN and "%" not in str(value):
+        raise ValueError(
+            f"is {value}, but rates are fractions, so that allows {100 * margin:g} points. Write "
+            f"{margin:g}%, or {100 * margin:g}% if so much is meant."
+        )
+    return margin
 
 
 def _linf_budget(value: object) -> float:

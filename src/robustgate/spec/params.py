@@ -11,6 +11,8 @@ from robustgate.spec.run_config import RunConfig
 from robustgate.spec.urls import SourceText
 
 CHAMPION = "champion"
+SHIPPED = "shipped"  # the champion; without one, the model before this one; else none
+FIRST = "first"  # the champion; without one, none
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -21,16 +23,19 @@ class Params(RunConfig, Document):
     data: SourceText
     suite: Text = "pr"
     policy: Text
+    # Tells this project's models on a shared server. By default, its first commit does.
+    project: Annotated[Text, Field(coerce_numbers_to_str=True)] | None = None
     gallery: bool = True
 
     @field_validator("baseline", mode="before")
     @classmethod
     def _card_or_none(cls, baseline: object) -> object:
         if baseline is None:
-            raise ValueError("is empty. Give a card's path, champion or git:REF, or write none.")
+            raise ValueError("is empty. Write shipped, champion, git:REF, a card's path, or none.")
         if not isinstance(baseline, str):
             return baseline
-        return {"none": None, CHAMPION: CHAMPION}.get(baseline.casefold(), baseline)
+        word = baseline.casefold()
+        return None if word == "none" else word if word in (CHAMPION, SHIPPED, FIRST) else baseline
 
 
 def load_params(path: Path) -> Params:

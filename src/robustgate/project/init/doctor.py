@@ -18,7 +18,8 @@ from robustgate.models.declarations import Declaration
 from robustgate.models.devices import gpu_count, resolve_device, usable_cores
 from robustgate.models.model import load_model, load_torch_model, sample_batch
 from robustgate.models.predictor import Predictor
-from robustgate.project.comparison import checked_metrics, declare_baseline, declare_models
+from robustgate.project.baselines import declare_baseline
+from robustgate.project.comparison import checked_metrics, declare_models
 from robustgate.project.pipeline.plan import plan_models
 from robustgate.project.project import Project
 from robustgate.project.revision.dvc_files import dvc_root
@@ -175,10 +176,11 @@ def _model(declared: Declaration, params: Params) -> str:
 
 
 def _baseline(project: Project) -> str:
-    params = project.params
-    if params.baseline is None:
-        return "none"
-    return _model(declare_baseline(project, params.baseline), params)
+    candidate = project.declare(project.params.model)
+    baseline = declare_baseline(project, candidate)
+    if baseline is None or baseline is candidate:
+        return "none, since this is a first release" if baseline else "none"
+    return _model(baseline, project.params)
 
 
 def _card(project: Project, path: Path) -> str:
@@ -189,15 +191,7 @@ def _card(project: Project, path: Path) -> str:
 def _policy(project: Project) -> str:
     params, models = project.params, declare_models(project)
     plan_models(models)
-    metrics, has_gradients = checked_metrics(project, models), models["candidate"].has_gradients
-    plans = [plan.for_model(has_gradients=has_gradients) for plan in project.plans]
-    skipped = {c.name for plan in plans for c in plan.skipped}
-    blind = [c.name for metric in metrics for c in metric.conditions if c.name in skipped]
-    if blind:
-        raise RobustgateError(
-            f"{params.policy} needs {blind[0]}, and a bare ONNX file has no gradients for it. "
-            "Name the model's twin in its card, or check only Square and transfer."
-        )
+    metrics = checked_metrics(project, models)
     if "anchor" in models:
         _model(models["anchor"], params)
     for surrogate in {c.surrogate for plan in project.plans for c in plan.conditions}:

@@ -8,7 +8,7 @@ from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.model import Model, export_model
 from robustgate.models.onnx_parts import data_files
 from robustgate.models.torch_model import TorchModel
-from robustgate.project.comparison import declare_baseline
+from robustgate.project.baselines import declare_baseline
 from robustgate.project.pipeline.outputs import is_absent, mark_absent
 from robustgate.project.pipeline.plan import ModelPlan
 from robustgate.project.project import Project
@@ -21,15 +21,14 @@ _GIVEN_ONNX = "onnx/model.onnx"
 
 
 def checkpoint(project: Project, role: str) -> None:
-    folder, params = project.outputs / role / "checkpoint", project.params
+    folder = project.outputs / role / "checkpoint"
     plan = ModelPlan.read(project.outputs / "plan" / f"{role}.json", project.rerun)
     if plan.card_sha256 is None:
         mark_absent(folder, role)
         return
-    if role == "baseline" and params.baseline:
-        declared = declare_baseline(project, params.baseline)
-    else:
-        declared = project.declare(params.model)
+    declared = project.declare(project.params.model)
+    if role == "baseline":
+        declared = declare_baseline(project, declared) or declared
     pulled, torch_model, onnx = pull_checkpoint(plan.require(declared), cache_home())
     if declared.label and pulled.twin:
         pulled = pulled.model_copy(update={"twin": _with_code_in(folder / "code", pulled.twin)})

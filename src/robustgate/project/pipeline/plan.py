@@ -15,6 +15,7 @@ from robustgate.evaluation.executors import choose_device
 from robustgate.families import family_version
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import load_model
+from robustgate.project.baselines import is_first_release
 from robustgate.project.comparison import declare_models
 from robustgate.project.dvc_status import model_files, require_up_to_date
 from robustgate.project.pipeline.outputs import ROLES
@@ -47,6 +48,7 @@ class EvaluationPlan(Document):
     suite: str
     families: tuple[FamilyPlan, ...]
     anchor: ModelPlan
+    first_release: bool
     code: tuple[str, ...]
 
 
@@ -69,7 +71,8 @@ def plan_models(models: Mapping[str, Declaration]) -> dict[str, ModelPlan]:
 
 
 def write_plan(project: Project) -> None:
-    models, folder = plan_models(declare_models(project)), project.outputs / "plan"
+    declared, folder = declare_models(project), project.outputs / "plan"
+    models = plan_models(declared)
     for role in ROLES:
         models.get(role, ModelPlan()).write(folder / f"{role}.json")
     EvaluationPlan(
@@ -77,6 +80,7 @@ def write_plan(project: Project) -> None:
         suite=project.params.suite,
         families=project.plans,
         anchor=models.get("anchor", ModelPlan()),
+        first_release=is_first_release(declared),
         code=(
             code_version("results", "project"),
             *(family_version(p.family) for p in project.plans),

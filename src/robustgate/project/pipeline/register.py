@@ -1,18 +1,18 @@
 """Recording the pipeline's models, results and verdict in MLflow."""
 
 import logging
-import os
 
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
-from robustgate.project.authorship import git_tags
+from robustgate.project.ownership import origin_tags, require_own_name
 from robustgate.project.pipeline.model_stages import exported_model
 from robustgate.project.pipeline.outputs import ROLES, Role, load_results
 from robustgate.project.pipeline.staleness import current_verdict
 from robustgate.project.project import Project
 from robustgate.project.releases import measured_model
 from robustgate.registry import registration
-from robustgate.registry.champion import read_champion_log
+from robustgate.registry.baseline import FIRST_RELEASE_TAG
+from robustgate.registry.champion import read_champion_log, set_tag
 from robustgate.registry.references import Registration
 from robustgate.registry.verdicts import tag_verdict
 from robustgate.reports import VERDICT
@@ -28,10 +28,11 @@ class Registered(Document):
 def register(project: Project, *, by_hand: bool = False) -> None:
     """As a stage it follows the gate. By hand, the verdict may have gone out of date since."""
     measured_model(project)  # for its message, where there is none
-    # `dvc exp run` tries settings out. A lax policy's pass must not become a model's record.
-    is_trial = "DVC_EXP_BASELINE_REV" in os.environ
-    results, tags, versions = load_results(project), git_tags(project.root), {}
+    results, tags, versions = load_results(project), origin_tags(project), {}
+    is_trial = project.is_trial  # a lax policy's pass must not become a model's record
     with project.open_store(create=True) as store:
+        for side in results.keys() & ROLES:
+            require_own_name(project, store, results[side].provenance.model.name)
         for role in filter(results.__contains__, reversed(ROLES)):  # the older model first
             model, purpose = exported_model(project, role), "trial" if is_trial else role
             entry = versions[role] = registration.register(
@@ -50,8 +51,10 @@ def _tag(project: Project, candidate: Registration, verdict: Verdict, *, is_tria
     with project.open_store() as store:
         tagged = tag_verdict(store, candidate, project.outputs / "gate", trial=is_trial)
         champion = read_champion_log(store, candidate.name).champion
+        if tagged and verdict.first_release and verdict.passed:
+            set_tag(store, candidate.name, FIRST_RELEASE_TAG, str(candidate.version))
     if is_trial:
-        news = "keeps its tags in an experiment."
+        news = "keeps its tags, since a trial with other params allows no promotion."
     elif not tagged:
         news = "is the champion, and keeps its earlier verdict."
     elif not verdict.passed or champion == candidate.version:

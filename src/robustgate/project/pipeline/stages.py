@@ -11,6 +11,7 @@ from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
 from robustgate.families import families
 from robustgate.gates.gate import apply_policy
 from robustgate.models.model import load_model
+from robustgate.project.comparison import declare_models
 from robustgate.project.pipeline.metrics_and_plots import write_metrics_and_plots
 from robustgate.project.pipeline.model_stages import exported_model
 from robustgate.project.pipeline.outputs import (
@@ -55,8 +56,11 @@ def evaluate(project: Project) -> None:
     plan = EvaluationPlan.read(outputs / "plan/evaluate.json", rerun)
     roles = [role for role in ROLES if not is_absent(outputs / role / "export")]
     models = {str(role): exported_model(project, role) for role in roles}
-    if project.policy.anchor:
-        models["anchor"] = load_model(plan.anchor.require(project.declare(project.policy.anchor)))
+    if plan.anchor.card_sha256:
+        declared = declare_models(project)
+        models["anchor"] = load_model(
+            plan.anchor.require(declared.get("anchor", declared["candidate"]))
+        )
     files = {own.family: outputs / "sets" / f"{own.family}.json" for own in plan.families}
     sets = {family: _Sets.read(file, rerun).sets for family, file in files.items()}
     photos = EvaluationData(
@@ -86,7 +90,8 @@ def gate(project: Project) -> None:
     pair = results["candidate"], results.get("baseline")
     verdict = apply_policy(*pair, project.policy, project.policy_file, results.get("anchor"))
     command = with_overrides(f"{project.repro_command} && python gates/check.py")
-    verdict = verdict.model_copy(update={"command": command})
+    plan = EvaluationPlan.read(project.outputs / "plan/evaluate.json", project.rerun)
+    verdict = verdict.model_copy(update={"command": command, "first_release": plan.first_release})
     photos = make_gallery(*pair, project.open_source) if project.params.gallery else ()
     write_reports(verdict, project.outputs / "gate", *pair, photos)
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)

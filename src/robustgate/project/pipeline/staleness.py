@@ -10,15 +10,15 @@ from robustgate.gates.gate import apply_policy
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
 from robustgate.models.isolation.file_access import changed_files
+from robustgate.project.baselines import is_first_release
 from robustgate.project.comparison import declare_models
 from robustgate.project.pipeline.outputs import load_results
 from robustgate.project.pipeline.plan import ModelPlan, plan_models
 from robustgate.project.project import Project
 from robustgate.reports import VERDICT
-from robustgate.results.provenance import Provenance
-from robustgate.results.results import Results
+from robustgate.results.provenance import DataSummary, Provenance
 from robustgate.spec.models import ModelInfo
-from robustgate.spec.run_config import ROWS
+from robustgate.spec.run_config import Changes
 
 
 def current_verdict(project: Project) -> Verdict:
@@ -41,8 +41,10 @@ def current_verdict(project: Project) -> Verdict:
     if any(finding.waiver and finding.waiver.expired for finding in stored.findings):
         changed.append("the date, which ended a waiver,")
     # Last, and only if nothing else has changed: new settings could mean a long download.
-    if not changed and _changed_photos(project, results):
-        changed.append("the photos")
+    if not changed:
+        now = _photos(project)
+        if any((side.provenance.data, side.provenance.sets) != now for side in results.values()):
+            changed.append("the photos")
     if changed:
         raise RobustgateError(
             f"The verdict is out of date: {listing(list(dict.fromkeys(changed)), limit=10)} "
@@ -51,7 +53,8 @@ def current_verdict(project: Project) -> Verdict:
         )
     pair = results["candidate"], results.get("baseline")
     again = apply_policy(*pair, project.policy, stored.policy, results.get("anchor"))
-    if stored != again.model_copy(update={"command": stored.command}):
+    told = {"command": stored.command, "first_release": is_first_release(declared)}
+    if stored != again.model_copy(update=told):
         raise RobustgateError(f"{path} does not follow from the results beside it. {project.rerun}")
     return stored
 
@@ -73,25 +76,41 @@ def _require_known(model: Declaration) -> None:
         published_config(model)
 
 
-def _changed_settings(project: Project, provenance: Provenance) -> Iterator[str]:
+def changed_terms(project: Project, verdict: Verdict, provenance: Provenance) -> list[str]:
+    """How the policy, suite, photos and seed of a verdict differ from the project's."""
+    changed = list(_changed_inputs(project, provenance))
+    if verdict.policy_sha256 != project.policy.digest():
+        changed.append("the policy")
+    if not changed and _photos(project)[0].sha256 != provenance.data.sha256:
+        changed.append("the photos")
+    return changed
+
+
+def _changed_inputs(project: Project, provenance: Provenance) -> Iterator[str]:
     params, has_gradients = project.params, provenance.model.has_gradients
     families = tuple(plan.for_model(has_gradients=has_gradients) for plan in project.plans)
     if (provenance.suite, provenance.families) != (params.suite, families):
         yield "the suite"
     if provenance.data.source != params.data:
         yield "the data"
-    for name, recorded in provenance.settings(*ROWS).items():
-        if getattr(params, name) not in (recorded, "auto"):
+    for name, recorded in provenance.settings(Changes.INPUTS).items():
+        if getattr(params, name) != recorded:
             yield f"the {name}"
-    if any(provenance.code.get(plan.family) != family_version(plan.family) for plan in families):
+
+
+def _changed_settings(project: Project, provenance: Provenance) -> Iterator[str]:
+    yield from _changed_inputs(project, provenance)
+    for name, recorded in provenance.settings(Changes.OUTPUTS).items():
+        if getattr(project.params, name) not in (recorded, "auto"):
+            yield f"the {name}"
+    if any(provenance.code.get(p.family) != family_version(p.family) for p in project.plans):
         yield "robustgate or its libraries"
 
 
-def _changed_photos(project: Project, results: dict[str, Results]) -> bool:
+def _photos(project: Project) -> tuple[DataSummary, dict[str, DataSummary]]:
     params, source = project.params, project.open_source(project.params.data)
     manifest = pull_manifest(
         source, params.images, params.seed, decode=False, skip_unreadable=params.skip_unreadable
     )
     pulled = (pull_sets(plan, params, project.open_source, decode=False) for plan in project.plans)
-    now = manifest.summary(), {own.name: own.summary for family in pulled for own in family}
-    return any((side.provenance.data, side.provenance.sets) != now for side in results.values())
+    return manifest.summary(), {own.name: own.summary for family in pulled for own in family}

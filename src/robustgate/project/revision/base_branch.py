@@ -8,6 +8,7 @@ from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Base
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import Model
+from robustgate.project.baselines import declare_anchor
 from robustgate.project.comparison import checked_metrics
 from robustgate.project.dvc_status import model_files
 from robustgate.project.project import Project
@@ -53,6 +54,8 @@ def require_mergeable(own: Project, base: Project, models: Mapping[str, Declarat
     """Once merged, the branch's settings judge every pull request, the one to mend them too."""
     try:
         checked_metrics(own, models)
+        if own.policy.named_anchor not in (None, base.policy.named_anchor):
+            declare_anchor(own, models)
         if own.params.data != base.params.data:  # the base's may be in DVC's remote alone
             own.open_source(own.params.data)
     except RobustgateError as error:
@@ -62,7 +65,7 @@ def require_mergeable(own: Project, base: Project, models: Mapping[str, Declarat
 
 
 def _changed_params(base: Project, own: Project) -> Iterator[str]:
-    as_committed = replace(base, overrides={}).params
+    as_committed = base.written_params
     for key, value in own.params.model_dump(exclude={"gallery"}).items():
         if value not in (getattr(base.params, key), getattr(as_committed, key)):
             shown = {"baseline": "none", "images": "all"}[key] if value is None else value

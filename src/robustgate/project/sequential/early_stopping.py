@@ -7,12 +7,14 @@ from robustgate.errors import counted
 from robustgate.gates.clauses import Clause, spell_out
 from robustgate.gates.findings import Judge, not_measured, settled
 from robustgate.gates.gate import conclude
-from robustgate.gates.looks import FIRST_IMAGES
+from robustgate.gates.looks import extents
 from robustgate.gates.pairing import require_same_labels
 from robustgate.gates.policy import Policy, Reference
+from robustgate.gates.soundness import require_sound
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
 from robustgate.project.sequential.schedule import Track, schedule, tracks_of
+from robustgate.results.chance import is_at_chance
 from robustgate.results.masking import masking_findings
 from robustgate.results.metrics import ceiling
 from robustgate.results.results import Results
@@ -20,13 +22,21 @@ from robustgate.spec.conditions import CLEAN, Extent
 
 logger = logging.getLogger(__name__)
 
+_CLEARLY = 4  # standard errors: enough to hold over all the looks
+
 
 class EarlyGate:
     def __init__(
-        self, evaluation: GrowingEvaluation, policy: Policy, origin: str, *, lenient: bool = False
+        self,
+        evaluation: GrowingEvaluation,
+        policy: Policy,
+        origin: str,
+        *,
+        lenient: bool = False,
+        first_release: bool = False,
     ) -> None:
         """If `lenient`, a candidate that is the baseline passes thresholds and the anchor too."""
-        self._evaluation = evaluation
+        self._evaluation, self._first_release = evaluation, first_release
         self._policy, self._origin = policy, origin
         sliced = any(check.slice for check in policy.checks)
         self._outline = evaluation.outline() if sliced else evaluation.results("candidate")
@@ -35,16 +45,16 @@ class EarlyGate:
         self._clauses = spell_out(rules, origin, self._outline, self._references())
         self._findings = {clause: settled(clause, "inconclusive") for clause in self._clauses}
         self._open = set(self._clauses)
-        self._require_measurable()
+        if not self._excused:
+            self._require_measurable()
 
     def run(self) -> Verdict:
         unchanged = {role for role in get_args(Reference) if self._is_candidate(role)}
         for clause in self._clauses:
             if self._excused or (clause.is_margin and clause.against in unchanged):
                 self._close(clause, settled(clause, "pass"))
-        if self._open:  # so that a model at chance is called that, whatever the policy checks
-            images = min(FIRST_IMAGES, self._outline.provenance.data.images)
-            self._evaluation.extend({CLEAN.name}, Extent(images=images, per_image=1))
+        if self._open or self._first_release:
+            self._tell_from_chance()
         tracks = list(tracks_of(self._clauses, self._outline))
         for track, extent in schedule(tracks, self._undecided, self._evaluation.price):
             self._look(track, extent)
@@ -54,8 +64,20 @@ class EarlyGate:
         for clause in self._open:
             stopped = undecided | {"images_needed": None, "capped_by": None}
             self._findings[clause] = self._findings[clause].model_copy(update=stopped)
-        verdict = conclude(self._judge(), self._findings, self._policy, self._origin)
-        return verdict.model_copy(update={"work": self._evaluation.work()})
+        judge = self._judge()
+        verdict = conclude(judge, self._findings, self._policy, self._origin)
+        require_sound(verdict, judge.candidate, judge.references)
+        more = {"work": self._evaluation.work(), "first_release": self._first_release}
+        return verdict.model_copy(update=more)
+
+    def _tell_from_chance(self) -> None:
+        """Measure clean photos until every model is clearly better than chance, or they run out."""
+        whole = Extent(images=self._outline.provenance.data.images, per_image=1)
+        for extent in extents(whole, 1, 1):
+            self._evaluation.extend({CLEAN.name}, extent)
+            sides = map(self._evaluation.results, self._evaluation.evaluator.models)
+            if not any(is_at_chance(side, _CLEARLY) for side in sides):
+                break
 
     def _undecided(self, track: Track) -> dict[Clause, Finding]:
         return {c: self._findings[c] for c in track.metrics if c in self._open}
@@ -76,7 +98,8 @@ class EarlyGate:
         for clause, look in due.items():
             last = look == looks[clause][-1]
             # On a few photos a sign of masking may be chance, so it waits for them all.
-            if not last and (masked or not judge.can_read(clause)):
+            doubtful = masked or judge.has_false_reference(clause)
+            if not last and (doubtful or not judge.can_read(clause)):
                 continue
             finding = judge.finding(clause, look.confidence(self._policy.confidence))
             if masked:

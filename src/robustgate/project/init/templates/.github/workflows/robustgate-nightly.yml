@@ -1,6 +1,5 @@
 # The full suite under the release policy. It is off until the repository variable
-# ROBUSTGATE_GPU_RUNNER has the label of a runner with a GPU. Where the model is its own baseline,
-# as after a promotion, only the policy's anchor and thresholds can fail it.
+# ROBUSTGATE_GPU_RUNNER has the label of a runner with a GPU. It is a trial: it promotes nothing.
 name: Nightly
 
 on:
@@ -31,6 +30,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # without a champion, the baseline and the anchor come from the history
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

@@ -29,6 +29,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # without a champion, the baseline and the anchor come from the history
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

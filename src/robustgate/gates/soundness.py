@@ -1,0 +1,71 @@
+"""Refusing a verdict that would have been the same for a worse model."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from robustgate.errors import RobustgateError
+from robustgate.gates.policy import MARGINS, Policy, Reference
+from robustgate.gates.verdict import Verdict
+from robustgate.results.chance import is_at_chance
+from robustgate.results.results import Results
+
+_CAUSES = (
+    "Most likely its card has the classes in another order than the model's outputs, or other "
+    "preprocessing than it was trained with, or weights that were not trained."
+)
+_REMEDIES: dict[Reference, str] = {
+    "baseline": "If its card is wrong, correct that. A pull request that does so has no baseline "
+    "to pass against, so a person must merge it; with nothing shipped yet, set `baseline: first`.",
+    "anchor": "Move the anchor to a model that works: write `anchor: git:COMMIT` in the policy.",
+}
+
+
+def require_fitting_policy(policy: Policy, origin: str, data: str) -> None:
+    """The sample's policy only warns where a margin is undecided, and its thresholds are low."""
+    is_samples = PurePosixPath(origin).name == "sample.yaml" and policy.on_inconclusive == "warn"
+    if is_samples and data != "sample":
+        raise RobustgateError(
+            f"{origin} is the policy for the 20 sample photos, and would let a worse model through "
+            f"on {data}. Use gates/pr.yaml and the suite pr; a project sets both in params.yaml."
+        )
+
+
+def require_sound(
+    verdict: Verdict, candidate: Results, references: Mapping[Reference, Results]
+) -> None:
+    """A model that does not work can neither vouch for another nor pass."""
+    for role, results in references.items():
+        is_other = not results.provenance.is_same_model(candidate.provenance)
+        margins = [f for f in verdict.findings if f.rule in MARGINS and f.against == role]
+        if is_other and margins:
+            _require_working(results, role, _REMEDIES[role])
+    if verdict.outcome != "regressed":
+        _require_working(candidate, "candidate", "Correct it.")
+    baseline = references.get("baseline")
+    if verdict.passed and baseline and not baseline.provenance.is_same_model(candidate.provenance):
+        _require_a_real_test(verdict)
+
+
+def _require_working(results: Results, role: str, remedy: str) -> None:
+    if is_at_chance(results):
+        raise RobustgateError(
+            f"The {role}, {results.provenance.model.title}, is no better than chance on clean "
+            f"photos ({results.metrics['clean/top1']:.1%}), so the gate cannot judge. {_CAUSES} "
+            f"{remedy}"
+        )
+
+
+def _require_a_real_test(verdict: Verdict) -> None:
+    moot = [finding for finding in verdict.findings if finding.moot]
+    if len(moot) == len(verdict.findings):
+        raise RobustgateError(
+            f"No check in {verdict.policy} could have failed. For {moot[0].name}, {moot[0].moot}. "
+            "Add a check on clean/top1, or a threshold."
+        )
+    for finding in moot:
+        if (finding.name, finding.rule, finding.against) == ("clean/top1", "max_drop", "baseline"):
+            raise RobustgateError(
+                f"The baseline is right on only {finding.baseline:.1%} of clean photos, which is "
+                f"within the margin in {verdict.policy}, so no model could fail it. {_CAUSES} "
+                "Correct the card, or narrow the margin."
+            )
