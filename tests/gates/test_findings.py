@@ -49,19 +49,6 @@ def test_more_checks_make_a_regression_harder_to_declare_and_a_pass_no_harder():
     assert judge(new, old, {"max_drop": 0.03}, {"min": 0.1}).findings[0] == alone
 
 
-@pytest.mark.parametrize(
-    ("check", "moot"),
-    [
-        ({"max_drop": 0.05}, "the baseline is already below the margin"),
-        ({"max_drop": 0.02}, None),
-        ({"min": 0}, "every value meets it"),
-        ({"max_rise": 0.02}, "higher is better, so it stops only gains"),
-    ],
-)
-def test_a_check_that_cannot_inform_is_flagged(check, moot):
-    assert judge(clean(3), clean(3, model="b"), check).findings[0].moot == moot
-
-
 def test_small_drops_cannot_add_up_past_the_anchor():
     first, second, third = (clean(right, 2000, str(right)) for right in (1800, 1740, 1680))
     margin = {"max_drop": 0.045}

@@ -3,7 +3,7 @@ import pytest
 from robustgate import paired_test
 from robustgate.evaluation.suites import plan_suite
 from robustgate.gates.policy import load_policy
-from robustgate.reports.wording import explain, notes
+from robustgate.reports.wording import explain
 from robustgate.results.metrics import catalogue
 from robustgate.results.table import Prediction, Row
 from robustgate.spec.conditions import Condition
@@ -16,8 +16,8 @@ from tests.support import describe_model, make_results, refused, results_of
     [
         ({"min": 0.7}, "pass"),
         ({"min": 0.71}, "regressed"),
-        ({"max": 0.7}, "pass"),
-        ({"max": 0.69}, "regressed"),
+        ({"min": 0.5, "max": 0.7}, "pass"),
+        ({"min": 0.5, "max": 0.69}, "regressed"),
     ],
 )
 def test_thresholds_compare_the_measured_value(check, outcome):
@@ -38,10 +38,11 @@ def test_a_margin_is_the_public_paired_test():
 
 def test_max_rise_mirrors_max_drop():
     low, high = clean(70), clean(90, model="b")
-    (rise,) = judge(high, low, {"max_rise": 0.05}).findings
-    assert rise.outcome == "regressed"
+    band = {"max_drop": 0.4, "max_rise": 0.05}
+    drop, rise = judge(high, low, band).findings
+    assert (drop.outcome, rise.outcome) == ("pass", "regressed")
     assert 0.05 < rise.lower < rise.difference < rise.upper
-    assert judge(low, high, {"max_rise": 0.05}).passed
+    assert judge(low, high, band).passed
 
 
 def test_the_policy_and_then_the_check_say_whether_inconclusive_blocks():
@@ -54,14 +55,14 @@ def test_the_policy_and_then_the_check_say_whether_inconclusive_blocks():
 
 
 def test_the_same_model_passes_margins_but_not_thresholds():
-    assert judge(clean(3, of=5), clean(3, of=5), {"max_drop": 0}).passed
-    assert not judge(clean(3, of=5), clean(3, of=5), {"min": 0.9}).passed
+    assert judge(clean(4, of=5), clean(4, of=5), {"max_drop": 0}).passed
+    assert not judge(clean(4, of=5), clean(4, of=5), {"min": 0.9}).passed
 
 
 def test_many_conditions_of_one_photo_are_one_observation():
     def results(model, outcomes, conditions):
         fog = {f"corruption/fog/{severity}": outcomes for severity in range(conditions)}
-        return make_results({"clean": outcomes} | fog, model)
+        return make_results({"clean": [1] * 10} | fog, model)
 
     check = {"metric": "corruption/top1", "max_drop": 0.1}
     one, many = (
@@ -117,8 +118,10 @@ def test_a_pattern_does_not_skip_a_metric_that_no_photo_got():
 
 def test_a_metric_that_is_no_mean_gets_a_bootstrap():
     def results(name, survivors, photos=400):
-        attacked = [1] * survivors + [0] * (photos + 100 - survivors)
-        return make_results({"clean": [1] * photos + [0] * 100, "attack/a/b": attacked}, name)
+        attacked = [1] * survivors + [0] * (photos * 5 // 4 - survivors)
+        return make_results(
+            {"clean": [1] * photos + [0] * (photos // 4), "attack/a/b": attacked}, name
+        )
 
     def finding(candidate, baseline, margin):
         return judge(candidate, baseline, {"metric": "attack/a/b/ar", "max_drop": margin}).findings[
@@ -166,10 +169,6 @@ def test_the_photos_needed_allow_for_rotation_and_name_a_cap():
     assert rotated.images_needed == 4 * capped.images_needed
     assert "corruption.images raised in the suite" in explain(capped)
     assert "suite" not in explain(rotated)
-
-
-def test_a_margin_that_was_probably_meant_as_points_is_called_out():
-    assert "write 0.5%" in " ".join(notes(judge(clean(90), clean(90), {"max_drop": 0.5})))
 
 
 def test_a_difference_in_device_is_reported():

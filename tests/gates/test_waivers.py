@@ -46,7 +46,10 @@ def test_an_expired_waiver_or_another_models_is_noted_and_has_no_effect(unfit, n
 
 
 def test_a_waiver_that_was_not_needed_is_noted():
-    assert "was not needed" in judge(OLD, NEW, CHECK, waivers=[waiver(model=OLD)]).notes[0]
+    assert (
+        "was not needed"
+        in judge(OLD, NEW, CHECK, {"min": 0.5}, waivers=[waiver(model=OLD)]).notes[0]
+    )
 
 
 def test_a_waiver_for_no_check_is_an_error():

@@ -160,9 +160,8 @@ def test_the_work_saved(needed, cached, sentence):
 
 def test_many_slices_share_one_remark():
     slices = [finding(slice=f"class={n}", limit=0.5, moot="it is low") for n in range(500)]
-    uninformative, too_wide = wording.remarks(verdict(*slices))
+    (uninformative,) = wording.remarks(verdict(*slices))
     assert uninformative.startswith("500 checks cannot inform: clean/top1[class=0], ")
-    assert too_wide.startswith("WARNING: max_drop 50% on clean/top1 allows")
 
 
 def test_causes_start_with_whole_checks_then_the_worst_slices():

@@ -190,6 +190,8 @@ def _require_fallible(check: Check, metric: str, place: str) -> None:
     opposites = {"min": "max", "max_drop": "max_rise"}
     wrong = opposites if lower else {high: low for low, high in opposites.items()}
     for rule, limit in check.rules.items():
+        if wrong.get(rule) in check.rules:  # the far end of a band
+            continue
         if rule in wrong:
             raise RobustgateError(
                 f"{place} has {rule}, but {'lower' if lower else 'higher'} is better for "

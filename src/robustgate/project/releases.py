@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from mlflow.entities.model_registry import ModelVersion
-
 from robustgate.errors import RobustgateError, listing
 from robustgate.gates.verdict import Verdict
 from robustgate.models.isolation.file_access import changed_files
@@ -18,10 +16,9 @@ from robustgate.project.project import OVERRIDES, Project
 from robustgate.registry import promotion
 from robustgate.registry.champion import Change
 from robustgate.registry.history import History, read_history
-from robustgate.registry.promotion import ChangeRequest, stored_provenance
+from robustgate.registry.promotion import ChangeRequest
 from robustgate.registry.references import parse_uri, resolve, uri_of
 from robustgate.registry.registration import version_of
-from robustgate.registry.store import Store
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import PROVENANCE
 from robustgate.spec.models import ModelInfo
@@ -46,7 +43,7 @@ def promote(
         version, require_terms = resolve(store, name, number_or_alias), None
         if _is_the_projects(project, name):
             require_own_name(project, store, name)
-            require_terms = partial(_require_own_terms, project, store, version)
+            require_terms = partial(_require_own_terms, project)
         change = promotion.promote(store, version, request, require_terms)
         return _announcement(uri_of(version), change)
 
@@ -106,7 +103,7 @@ def _promote_candidate(project: Project, name: str | None, request: ChangeReques
         )
     current = None if request.force else current_verdict(project)  # which may open the store itself
 
-    def require_current(stored: Verdict) -> None:
+    def require_current(stored: Verdict, _: Provenance) -> None:
         if current is None or stored.digest() != current.digest():
             raise RobustgateError(
                 f"The project's verdict is not the one that MLflow has for {uri_of(version)}, and "
@@ -125,18 +122,14 @@ def _is_the_projects(project: Project, name: str) -> bool:
     return (project.root / project.params_file).exists() and project.model_name == name
 
 
-def _require_own_terms(
-    project: Project, store: Store, version: ModelVersion, verdict: Verdict
-) -> None:
+def _require_own_terms(project: Project, verdict: Verdict, provenance: Provenance) -> None:
     """The files may have been edited for one run, or made stricter since the version passed."""
     from robustgate.project.pipeline.staleness import changed_terms
 
-    if not verdict.passed:
-        return
     as_written = replace(project, overrides=dict(project.written_params))
-    if changed := changed_terms(as_written, verdict, stored_provenance(store, version)):
+    if changed := changed_terms(as_written, verdict, provenance):
         raise RobustgateError(
-            f"The verdict on {uri_of(version)} is not under the project's own terms: "
+            f"The verdict on {verdict.candidate.title} is not under the project's own terms: "
             f"{listing(changed)} differed. Make it the model in {project.params_file}, and run "
             f"{project.repro_command}."
         )

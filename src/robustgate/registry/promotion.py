@@ -62,7 +62,7 @@ def promote(
     store: Store,
     version: ModelVersion,
     request: ChangeRequest,
-    require_terms: Callable[[Verdict], None] | None = None,
+    require_terms: Callable[[Verdict, Provenance], None] | None = None,
 ) -> Change | None:
     """Make `version` the champion, and return the record; or None if it already is.
 
@@ -80,7 +80,7 @@ def promote(
     else:
         verdict = stored_verdict(store, version)
         if require_terms:
-            require_terms(verdict)
+            require_terms(verdict, _stored_provenance(store, version))
         _require_a_pass(store, version, verdict)
         _require_the_champion_as_baseline(store, log, version, verdict)
     _verify(store, version)
@@ -95,15 +95,6 @@ def promote(
         remedy = "Run it again if it is still meant." if request.force else _gate_again(store)
         raise RobustgateError(f"{_overtaken(winner)}, so {uri_of(version)} was not. {remedy}")
     return change if winner == change else None
-
-
-def stored_provenance(store: Store, version: ModelVersion) -> Provenance:
-    """Of the results that the version's verdict is about."""
-    run = store.client.get_run(version.tags[REPORTS_TAG].split("/")[1])
-    with TemporaryDirectory() as scratch:
-        files = store.files(run.info.artifact_uri)
-        path = Path(files.download_artifacts(f"results/{PROVENANCE}", scratch))
-        return Provenance.read(path, _gate_again(store))
 
 
 def rollback(
@@ -211,6 +202,15 @@ def _require_the_champion_as_baseline(
             f"{uri_of(version)} passed {against}, but the champion is now another model, "
             f"{uri_of(present)}. {_gate_again(store)}"
         )
+
+
+def _stored_provenance(store: Store, version: ModelVersion) -> Provenance:
+    """Of the results that the version's verdict is about."""
+    run = store.client.get_run(version.tags[REPORTS_TAG].split("/")[1])
+    with TemporaryDirectory() as scratch:
+        files = store.files(run.info.artifact_uri)
+        path = Path(files.download_artifacts(f"results/{PROVENANCE}", scratch))
+        return Provenance.read(path, _gate_again(store))
 
 
 def _verify(store: Store, version: ModelVersion) -> None:

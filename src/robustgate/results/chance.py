@@ -23,9 +23,9 @@ def is_at_chance(results: Results, standard_errors: float = 2.33) -> bool:
         for column in (rows.label, rows.prediction)
     )
     if np.count_nonzero(labels) > 1:
-        chance = labels @ answers
+        chance = float(labels @ answers)
         # Fleiss, Cohen and Everitt (1969), for one photo.
-        variance = max(chance + chance**2 - (labels * answers) @ (labels + answers), 0)
+        variance = max(chance + chance**2 - float((labels * answers) @ (labels + answers)), 0)
     else:  # dealing the answers out again would change nothing
         chance = 1 / classes
         variance = chance * (1 - chance)

@@ -6,8 +6,6 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-_WIDEST_BARE_MARGIN = 0.25
-
 
 def parse_number(value: object) -> float:
     number = math.nan
@@ -45,10 +43,10 @@ def parse_rate(value: object) -> float:
 def parse_margin(value: object) -> float:
     """Nobody allows a loss of 60 points, so a bare 0.6 is 0.6 points written the wrong way."""
     margin = parse_rate(value)
-    if margin > _WIDEST_BARE_MARGIN and "%" not in str(value):
+    if margin >= 0.5 and "%" not in str(value):
         raise ValueError(
             f"is {value}, but rates are fractions, so that allows {100 * margin:g} points. Write "
-            f"{margin:g}%, or {100 * margin:g}% if so much is meant."
+            f"{margin / 100:g} or {margin:g}%. If so much is meant, write {100 * margin:g}%."
         )
     return margin
 
