@@ -6,17 +6,18 @@ import pickle
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load as load_safetensors
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from robustgate.errors import RobustgateError, gist, listing, suggest
+from robustgate.models.metadata import require_order, stated_classes
 
 StateDict = dict[str, Tensor]
 
@@ -26,13 +27,30 @@ _EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
 _CONVERT = "Where you trust it, load it and save model.state_dict() alone."
 
 
-def load_weights(module: nn.Module, path: Path, key: str | None, origin: str) -> None:
+def load_weights(
+    module: nn.Module, path: Path, key: str | None, origin: str, classes: Sequence[str] = ()
+) -> None:
     """`key` picks one set of weights from a file that has several. `origin` is for messages."""
-    load_state(module, read_state(path, key, origin), origin)
+    load_state(module, read_state(path, key, origin, classes), origin)
 
 
-def read_state(path: Path, key: str | None, origin: str) -> StateDict:
-    return _pick(_read(path, origin), key, origin)
+def read_state(path: Path, key: str | None, origin: str, classes: Sequence[str] = ()) -> StateDict:
+    """`classes` are the card's, which must not contradict the file's own."""
+    content = _read(path, origin)
+    require_order(classes, stated_classes(_metadata(path, content)), origin)
+    return _pick(content, key, origin)
+
+
+def read_metadata(path: Path, origin: str) -> Mapping[Any, Any]:
+    """What was saved beside the weights."""
+    return _metadata(path, _read(path, origin))
+
+
+def _metadata(path: Path, content: object) -> Mapping[Any, Any]:
+    if path.suffix == ".safetensors":
+        with safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    return content if isinstance(content, Mapping) else {}
 
 
 def fitted(make: Callable[[int, int], nn.Module], classes: int, state: StateDict) -> nn.Module:

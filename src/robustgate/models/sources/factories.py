@@ -30,7 +30,8 @@ def build(checkpoint: Checkpoint, weights: Path | None) -> "nn.Module":
     torch.default_generator.manual_seed(0)
     module = blank(checkpoint)
     if weights is not None:
-        load_weights(module, weights, checkpoint.weights_key, str(checkpoint.weights))
+        origin = str(checkpoint.weights)
+        load_weights(module, weights, checkpoint.weights_key, origin, checkpoint.classes)
     return module
 
 

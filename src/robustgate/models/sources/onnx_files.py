@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import onnx
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.models.declarations import Declaration
+from robustgate.models.metadata import require_order, stated_classes
 from robustgate.models.onnx_adapters import (
     adapt_input,
     adapt_output,
@@ -21,7 +23,7 @@ from robustgate.models.sources import UNNORMALISED, Description
 from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import replacing
 
-__all__ = ["MAX_BYTES", "adopt", "describe", "image_input", "stamp"]
+__all__ = ["MAX_BYTES", "adopt", "describe", "image_input", "read_metadata", "stamp"]
 
 # Our exports carry their preprocessing and classes under this key, and so need no card.
 METADATA_KEY = "robustgate"
@@ -43,6 +45,8 @@ def describe(declared: Declaration, path: Path) -> Description:
             f"{declared.origin} sets preprocess.size, but {shown} takes only {list(size)}. "
             "Remove size from the card, or export the file again."
         )
+    if declared.label is None:  # a stored copy's card is not the user's to correct
+        require_order(declared.classes, stated_classes(ours or _entries(proto)), shown)
     if ours is None:
         fixed = {} if None in size else {"size": size}
         return Description(path, UNNORMALISED | fixed, output_count(proto))
@@ -54,6 +58,10 @@ def describe(declared: Declaration, path: Path) -> Description:
                 "Remove mean and std from the card."
             )
     return Description(path, ours["preprocess"], output_count(proto), tuple(ours["classes"]))
+
+
+def read_metadata(path: Path, origin: str) -> Mapping[Any, Any]:
+    return _entries(_load(path, origin))
 
 
 def adopt(checkpoint: Checkpoint, source: Path, target: Path) -> None:
@@ -95,9 +103,12 @@ def _take_in_data(proto: onnx.ModelProto, path: Path, title: str) -> bool:
     return True
 
 
+def _entries(proto: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.metadata_props}
+
+
 def _metadata(proto: onnx.ModelProto) -> Any:
-    entries = {entry.key: entry.value for entry in proto.metadata_props}
-    return json.loads(entries.get(METADATA_KEY, "null"))
+    return json.loads(_entries(proto).get(METADATA_KEY, "null"))
 
 
 def _load(path: Path, shown: str) -> onnx.ModelProto:

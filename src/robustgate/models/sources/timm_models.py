@@ -47,7 +47,7 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     def make(channels: int, outputs: int) -> nn.Module:
         return timm.create_model(name, in_chans=channels, num_classes=outputs, **options)
 
-    state = read_state(weights, checkpoint.weights_key, checkpoint.weights)
+    state = read_state(weights, checkpoint.weights_key, checkpoint.weights, checkpoint.classes)
     module = fitted(make, len(checkpoint.classes), state)
     load_state(module, state, checkpoint.weights)
     return module

@@ -35,7 +35,7 @@ def describe(declared: Declaration, own: Path | None) -> Description:
 def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     name = checkpoint.source.removeprefix("torchvision:").partition(".")[0]
     origin = checkpoint.weights or checkpoint.source
-    state = _state(checkpoint, weights)
+    state = _state(checkpoint, weights, checkpoint.classes)
     options = _options(name, checkpoint.preprocess.size, state)
 
     def make(channels: int, outputs: int) -> nn.Module:
@@ -60,8 +60,9 @@ def backbone(declared: Declaration, checkpoint: Checkpoint, own: Path | None) ->
     return {name: tensor for name, tensor in state.items() if not name.lower().startswith("aux")}
 
 
-def _state(checkpoint: Checkpoint, weights: Path) -> StateDict:
-    state = read_state(weights, checkpoint.weights_key, checkpoint.weights or checkpoint.source)
+def _state(checkpoint: Checkpoint, weights: Path, classes: tuple[str, ...] = ()) -> StateDict:
+    origin = checkpoint.weights or checkpoint.source
+    state = read_state(weights, checkpoint.weights_key, origin, classes)
     # The published DenseNets were saved when a module's name could hold a dot.
     dotted = re.compile(r"(denselayer\d+\.(?:norm|conv))\.(\d)")
     return {dotted.sub(r"\1\2", key): tensor for key, tensor in state.items()}

@@ -14,6 +14,7 @@ from torch import nn
 from robustgate.errors import RobustgateError, gist
 from robustgate.models.declarations import SAVED_CONFIG, SAVED_PROCESSOR, SAVED_WEIGHTS, Declaration
 from robustgate.models.fetching import published_on_hub
+from robustgate.models.metadata import require_order
 from robustgate.models.preprocess import crop_share
 from robustgate.models.sources import Description
 from robustgate.models.weights import StateDict, read_state, require_fit, unwrapped
@@ -36,6 +37,8 @@ def describe(declared: Declaration, own: Path | None) -> Description:
     saved = _read(declared, SAVED_CONFIG)
     config = _config(saved, declared.origin)
     weights = own or _file(declared, *SAVED_WEIGHTS)
+    if not declared.card.weights:
+        require_order(declared.classes, _class_names(config), declared.card.source)
     given = declared.card.preprocess.model_dump(exclude_none=True)
     return Description(
         weights,
@@ -48,7 +51,7 @@ def describe(declared: Declaration, own: Path | None) -> Description:
 
 
 def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
-    module, faults = _load(checkpoint, weights)
+    module, faults = _load(checkpoint, weights, checkpoint.classes)
     require_fit(checkpoint.weights or checkpoint.source, **faults)
     return module
 
@@ -65,9 +68,11 @@ def backbone(declared: Declaration, checkpoint: Checkpoint, own: Path | None) ->
     return {name: tensor for name, tensor in module.state_dict().items() if name not in random}
 
 
-def _load(checkpoint: Checkpoint, weights: Path) -> tuple[nn.Module, dict[str, list[str]]]:
+def _load(
+    checkpoint: Checkpoint, weights: Path, classes: tuple[str, ...] = ()
+) -> tuple[nn.Module, dict[str, list[str]]]:
     origin, (architecture, config) = checkpoint.weights or checkpoint.source, _design(checkpoint)
-    state = unwrapped(read_state(weights, checkpoint.weights_key, origin), {})
+    state = unwrapped(read_state(weights, checkpoint.weights_key, origin, classes), {})
     # Its own loader knows which keys have been renamed, but fills any gap with random numbers.
     with _quiet():
         loaded: tuple[nn.Module, dict[str, Any]] = architecture.from_pretrained(
