@@ -183,43 +183,34 @@ def test_a_workflow_that_git_ignores_is_pointed_out(folder):
 
 def test_the_paths_start_from_the_root_and_not_from_the_current_folder(folder):
     write_model(folder / "below/runs", "shipped")
-    write_photos(folder / "below/photos", per_class=1)
+    write_photos(folder / "below/photos", per_class=7)
     init(folder / "below", "runs/shipped.onnx", data="photos")
     card = declare("registry/model.yaml", folder / "below").card
-    assert (card.source, card.classes) == ("onnx:../runs/shipped.onnx", ("blue", "green", "red"))
+    assert (card.source, card.classes) == ("onnx:../runs/shipped.onnx", ("red", "green", "blue"))
     assert {path.name for path in folder.iterdir()} == {".git", ".github", "below"}
 
 
-def test_own_weights_get_a_card_with_the_datas_classes(folder):
+def test_own_weights_get_a_card_and_the_data_gets_its_suites(folder):
     photos = write_photos(folder / "my photos", per_class=1)
     (photos / "red").rename(photos / "true")
     notes = init(
         folder, "timm:test_resnet", str(write(folder / "runs/#1.pt", "")), str(photos)
     ).notes
+    edit(folder / "registry/model.yaml", r"classes: \?\?\?", "classes: [blue, green, true]")
+    edit(folder / "registry/model.yaml", r"(?s)preprocess:.*", "")
     params, models = Project().params, declare_models(Project())
     assert models["candidate"] == models["baseline"]
     assert models["candidate"].classes == ("blue", "green", "true")
     assert models["candidate"].card.weights == "../runs/#1.pt"
     assert (params.data, params.policy) == ("my photos", "gates/pr.yaml")
     assert "has 3 photos" in notes[0]
-    assert "Check that the model's outputs are in that order" in notes[1]
+    assert "has ??? for classes, size, mean, std" in notes[1]
     assert [path.name for path in (folder / "registry").iterdir()] == ["model.yaml"]
     nightly = (folder / ".github/workflows/robustgate-nightly.yml").read_text()
     assert "suite=gates/suites/full.yaml," in nightly
     assert plan_suite("gates/suites/full.yaml") == tuple(
         plan for plan in plan_suite("full") if plan.family != "dataset"
     )
-
-
-def test_an_onnx_file_is_asked_only_for_what_it_does_not_know(folder):
-    write_model(folder, "shipped")
-    notes = init(
-        folder, "shipped.onnx", data=str(write_photos(folder / "photos", per_class=1))
-    ).notes
-    card = declare("registry/model.yaml").card
-    assert (card.source, card.preprocess.size) == ("onnx:../shipped.onnx", None)
-    assert card.preprocess.interpolation == "bilinear"
-    assert any("no gradients" in note for note in notes)
 
 
 def test_a_published_model_keeps_its_own_classes(folder):

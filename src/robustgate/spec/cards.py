@@ -33,6 +33,17 @@ Spreads = Annotated[tuple[Spread, ...], BeforeValidator(_per_channel)]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
 CropMode = Literal["center", "squash"]
 
+# What `init` leaves where it cannot find a value out. Hydra marks a mandatory value in this way.
+BLANK = "???"
+_HOW_TO_FILL = {
+    "classes": "classes: [cat, dog], in the order of the outputs, or no such line for ImageNet-1k",
+    "size": "size: 224",
+    "crop": "crop: 0.875, or 1 for the whole photo",
+    "interpolation": "interpolation: bilinear",
+    "mean": "mean: [0.485, 0.456, 0.406], or [0, 0, 0] if the model normalises its input itself",
+    "std": "std: [0.229, 0.224, 0.225], or [1, 1, 1] if the model normalises its input itself",
+}
+
 _SOURCE = re.compile(r"(timm|torchvision):\S+|python:\w+(\.\w+)*:\w+|(transformers|onnx):.+")
 
 
@@ -123,6 +134,20 @@ class Card(Document):
         return self.model_copy(
             update={key: text and strip_credentials(text) for key, text in named.items()}
         )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, values: object) -> object:
+        if isinstance(values, dict):
+            inner = values.get("preprocess")
+            given = values | (inner if isinstance(inner, dict) else {})
+            if blank := [key for key in _HOW_TO_FILL if given.get(key) == BLANK]:
+                raise ValueError(
+                    f"has {BLANK} for {', '.join(blank)}. Replace each with what the model was "
+                    "trained with. The classes and the keys under preprocess are written like "
+                    f"this: {'; '.join(_HOW_TO_FILL[key] for key in blank)}."
+                )
+        return values
 
     @field_validator("name")
     @classmethod

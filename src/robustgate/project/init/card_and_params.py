@@ -1,18 +1,17 @@
 """The params and the card that `init` drafts for a user's own model and photos."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
-from robustgate.data.sources import SAMPLE, open_source, source_name
+from robustgate.data.sources import SAMPLE, Source, open_source, source_name
 from robustgate.errors import RobustgateError, counted, listing
 from robustgate.models.declarations import Declaration, declare
-from robustgate.spec.cards import Card, Preprocess
+from robustgate.project.init.card import blanks, described, project_name, quoted
+from robustgate.project.init.inspection import inspect_model
+from robustgate.spec.cards import BLANK, Card
 from robustgate.spec.config import as_path, validate
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.suites import BUILT_IN
@@ -21,11 +20,6 @@ from robustgate.storage.credentials import hide_credentials, strip_credentials
 
 CARD = Path("registry/model.yaml")
 _PR_IMAGES = 1000  # what the margins of gates/pr.yaml are set for
-_USUAL = {"size": 224, "crop": 0.875, "interpolation": "bilinear"}
-_NORMALISATION = """\
-  # Unless the model normalises its input itself, give what it was trained with:
-  # mean: [0.485, 0.456, 0.406]
-  # std: [0.229, 0.224, 0.225]"""
 
 
 @dataclass
@@ -34,6 +28,7 @@ class Draft:
     params_file: Path  # from the root, like the keys of `files`
     params: str
     full_suite: str = "full"
+    has_gradients: bool = True  # of the model
     files: dict[Path, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -57,22 +52,17 @@ def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None
             )
     if weights and not model:
         raise RobustgateError("--weights needs --model, such as timm:resnet18, to load them into.")
-    labels = _use_data(own, data) if data and data != SAMPLE else []
+    photos = _use_data(own, data) if data and data != SAMPLE else None
+    labels = _labels(photos)
     if not (all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())):
         _leave_out_imagenet_sets(own)
     if model:
-        card = _use_model(own, model, weights, labels).as_posix()
+        card = _use_model(own, model, weights, photos).as_posix()
         own.set(model=card, baseline=card)
 
 
-def quoted(text: str) -> str:
-    """As YAML, in quotes only where it would otherwise be read as something else."""
-    plain = re.fullmatch(r"[\w./][\w./@+-]*(:[\w./@+-]+)*", text)
-    return text if plain and YAML(typ="safe").load(text) == text else json.dumps(text)
-
-
-def _use_data(own: Draft, data: str) -> list[str]:
-    """Returns its labels, where they are at hand."""
+def _use_data(own: Draft, data: str) -> Source | None:
+    """Returns the photos, where they are at hand."""
     own.set(
         data=data if "://" in data else _portable(own, data), suite="pr", policy="gates/pr.yaml"
     )
@@ -80,9 +70,9 @@ def _use_data(own: Draft, data: str) -> list[str]:
     if source_name(data) or "://" in data:  # listing these could mean a long download
         own.notes.append(
             f"{data} was not listed. If it has many more than {_PR_IMAGES:,} photos, set images in "
-            f"{own.params_file}. If its classes are not ImageNet's, list them in the model's card."
+            f"{own.params_file}."
         )
-        return []
+        return None
     photos = len(source.everything)
     if photos >= 2 * _PR_IMAGES:
         own.set(images=_PR_IMAGES)
@@ -91,8 +81,11 @@ def _use_data(own: Draft, data: str) -> list[str]:
             f"gates/pr.yaml has margins for {_PR_IMAGES:,} photos, and the data has "
             f"{counted(photos, 'photo')}. Widen them, or equal models will be inconclusive."
         )
-    labels = sorted({file.label for file in source.everything})
-    return sorted(labels, key=int) if all(label.isdecimal() for label in labels) else labels
+    return source
+
+
+def _labels(photos: Source | None) -> list[str]:
+    return sorted({file.label for file in photos.everything}) if photos else []
 
 
 def _leave_out_imagenet_sets(own: Draft) -> None:
@@ -103,14 +96,14 @@ def _leave_out_imagenet_sets(own: Draft) -> None:
     own.files[Path(own.full_suite)] = f"# The full suite, less ImageNet-A, -O and -R.\n{families}"
 
 
-def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -> Path:
+def _use_model(own: Draft, model: str, weights: str | None, photos: Source | None) -> Path:
     suffix = as_path(model).suffix.lower()
     if suffix in (".yaml", ".yml"):
         if weights:
             raise RobustgateError(
                 f"{model} is a card, so name the weights in it, not in --weights."
             )
-        declare(model, own.root)
+        own.has_gradients = declare(model, own.root).has_gradients
         return Path(_portable(own, model))
     if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
         raise RobustgateError(
@@ -125,55 +118,40 @@ def _use_model(own: Draft, model: str, weights: str | None, labels: list[str]) -
         raise RobustgateError(f"There is no weights file at {weights}. Check the path.")
     if (own.root / CARD).exists():
         raise RobustgateError(f"{CARD} exists already. Give it as --model, or rename it.")
-    own.files[CARD] = "".join(f"{line}\n" for line in _card(own, declared, weights, labels))
+    own.has_gradients = declared.has_gradients
+    declared = _with_weights(declared, weights) if weights else declared
+    own.files[CARD] = "".join(f"{line}\n" for line in _card(own, declared, photos))
     return CARD
 
 
-def _card(
-    own: Draft, declared: Declaration, weights: str | None, labels: list[str]
-) -> Iterator[str]:
-    card = declared.card
-    is_local = declared.weights_path or declared.saved_folder
+def _with_weights(declared: Declaration, weights: str) -> Declaration:
+    place = {"url": weights} if is_url(weights) else {"weights_path": as_path(weights).as_posix()}
+    card = declared.card.model_copy(update={"weights": weights})
+    return declared.model_copy(update={"card": card, "weights_sha256": None, **place})
+
+
+def _card(own: Draft, declared: Declaration, photos: Source | None) -> Iterator[str]:
+    card, weights = declared.card, declared.card.weights
+    is_local = declared.saved_folder or (card.kind == "onnx" and declared.weights_path)
     source = f"{card.kind}:{_from_card(own, card.address)}" if is_local else card.source
     yield "format_version: 1"
-    yield "name: classifier  # the registered model in MLflow"
+    yield f"name: {quoted(project_name(own.root))}  # the registered model in MLflow"
     yield f"source: {quoted(source)}"
     if weights:
         yield f"weights: {quoted(weights if is_url(weights) else _from_card(own, weights))}"
-    if is_url(weights or card.file or ""):
+    if declared.url:
         yield "# sha256: ...  # the pipeline needs it; robustgate doctor prints it"
-    missing, has_classes = _unknowns(own.root, declared, weights)
-    if not has_classes and len(labels) > 1 and not set(labels) <= set(imagenet_classes()):
-        yield f"classes: [{', '.join(map(quoted, labels))}]  # in the order of the model's outputs"
-        own.notes.append(
-            f"{CARD} takes the classes from the data, in sorted order ({listing(labels)}). "
-            "Check that the model's outputs are in that order."
-        )
-    if missing:
-        yield "preprocess:"
-        yield from (f"  {key}: {_USUAL[key]}" for key in missing)
-        yield _NORMALISATION
-        own.notes.append(
-            f"{CARD} has common values under preprocess. Correct them to the model's own."
-        )
+    facts = inspect_model(declared, photos)
+    yield from described(facts, _labels(photos))
     if card.kind == "onnx":
         yield "# twin: float.yaml  # the torch model that it was made from, to lend gradients"
+    if keys := blanks(facts):
+        cause = facts.failure or f"{counted(facts.photos, 'photo')} did not prove them"
         own.notes.append(
-            f"A bare ONNX file has no gradients. Name its twin in {CARD}, or replace the policy's "
-            "attack checks with one on attack/square_linf/small/top1."
+            f"{CARD} has {BLANK} for {listing(keys, limit=6)}: the model does not state them, and "
+            f"init could not find them out ({cause}). Fill them in from your training code. Until "
+            "then, every command refuses the card."
         )
-
-
-def _unknowns(root: Path, declared: Declaration, weights: str | None) -> tuple[list[str], bool]:
-    """The preprocessing that the source does not know, and whether it knows the classes."""
-    if declared.card.kind == "onnx" and declared.weights_path:
-        from robustgate.models.sources.onnx_files import describe
-
-        known = describe(declared, root / declared.weights_path)
-        return Preprocess.missing(known.preprocess), known.classes is not None
-    if declared.card.kind in ("onnx", "python"):
-        return list(_USUAL), False
-    return [], weights is None
 
 
 def _portable(own: Draft, text: str) -> str:

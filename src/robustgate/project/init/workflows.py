@@ -5,7 +5,7 @@ import re
 from importlib.metadata import distribution
 from pathlib import Path
 
-from robustgate.project.init.card_and_params import quoted
+from robustgate.project.init.card import quoted
 from robustgate.spec.params import repro_command
 
 _HEADING = "# What the workflows install: robustgate, and anything that the models import.\n"
