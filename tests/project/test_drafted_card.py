@@ -15,8 +15,10 @@ from robustgate.models.model import load_model
 from robustgate.project.init.card import project_name
 from robustgate.project.init.card_and_params import CARD, Draft, fill_in
 from robustgate.project.init.scaffold import TEMPLATES
+from robustgate.project.project import Project
+from robustgate.project.revision.checkout import open_revision
 from robustgate.spec.cards import BLANK
-from tests.project.support import git, write_model
+from tests.project.support import commit, git, write_model
 from tests.support import COLOURS, edit, encode, refused, write, write_photos
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -203,3 +205,23 @@ def test_the_name_has_the_repositorys_own_and_the_projects_folder(folder):
     git(folder, "init", "--quiet")
     git(folder, "remote", "add", "origin", "git@example.com:team/factory.git")
     assert project_name(folder / "photos/red") == "factory-photos-red"
+
+
+def test_an_earlier_draft_is_stopped_until_it_gives_a_normalisation(folder):
+    path = write_model(folder, "model")
+    unanswered = (
+        "  # Unless the model normalises its input itself, give what it was trained with:\n"
+        "  # mean: [0.485, 0.456, 0.406]\n  # std: [0.229, 0.224, 0.225]\n"
+    )
+    edit(path, "preprocess.*\n", f"preprocess:\n  crop: 1\n  interpolation: box\n{unanswered}")
+    with refused("model.yaml still has the preprocess that init guessed", "`mean: 0`"):
+        declare("model.yaml")
+    git(folder, "init", "--quiet")
+    commit(folder)
+    with open_revision(folder, "HEAD") as revision:
+        assert Project(revision.root, revision).declare("model.yaml").classes == COLOURS
+    edit(path, r"# (mean|std): .*", r"\1:")
+    with refused("preprocess.mean is empty"):
+        declare("model.yaml")
+    edit(path, "mean:\n  std:", "mean: 0\n  std: 1")
+    assert declare("model.yaml").card.preprocess.std == (1,)

@@ -13,7 +13,7 @@ from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.onnx_parts import data_files
 from robustgate.spec import zoo
 from robustgate.spec.cards import Card
-from robustgate.spec.config import as_path, load_yaml, validate
+from robustgate.spec.config import as_path, load_yaml, read_text, validate
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Code
 from robustgate.spec.records import Record
@@ -27,6 +27,9 @@ _SCHEME = re.compile(r"[A-Za-z]\w+:")
 # What `save_pretrained` writes, for a transformers model.
 SAVED_CONFIG, SAVED_PROCESSOR = "config.json", "preprocessor_config.json"
 SAVED_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+# An earlier `init` wrote this above a mean and std that it had commented out.
+_UNANSWERED = "# Unless the model normalises its input itself, give what it was trained with:"
 
 
 class Declaration(Record):
@@ -90,7 +93,21 @@ def declare(model: str, root: Path = Path(), relocate: Relocation | None = None)
 
     With `relocate`, `root` is in a copy of another revision, which alone may supply the model.
     """
-    return _declare(strip_credentials(model), *_read_card(model, Path(), root), root, relocate)
+    card, folder = _read_card(model, Path(), root)
+    # Another revision's card cannot be corrected, and the change that corrects it must get through.
+    if relocate is None and not _SCHEME.match(model):
+        _require_normalisation(card, as_path(model), root)
+    return _declare(strip_credentials(model), card, folder, root, relocate)
+
+
+def _require_normalisation(card: Card, path: Path, root: Path) -> None:
+    if card.preprocess.mean is None and _UNANSWERED in read_text(root / path, "card", Card.MAX_MIB):
+        raise RobustgateError(
+            f"{path} still has the preprocess that init guessed, with mean and std commented out. "
+            "Give the ones that the model was trained with, or `mean: 0` and `std: 1` if it "
+            "normalises its input itself. The size, the crop and the order of the classes were "
+            "guesses too: correct any that differ from training."
+        )
 
 
 def local_files(model: str, root: Path = Path()) -> list[Path]:
@@ -116,6 +133,8 @@ def _read_card(model: str, base: Path, root: Path) -> tuple[Card, Path]:
     card = load_yaml(root / path, Card, "model card")
     # A blank `weights:` would otherwise have the published weights judged in place of the user's.
     blank = sorted(key for key in card.model_fields_set if getattr(card, key) in (None, ""))
+    given = card.preprocess.model_dump(exclude_unset=True)
+    blank += [f"preprocess.{key}" for key, value in given.items() if value is None]
     if blank:
         raise RobustgateError(f"{path}: {blank[0]} is empty. Give it a value, or remove the line.")
     return card, path.parent
