@@ -27,6 +27,7 @@ def init(
     """Set up cards, policies, the DVC pipeline and workflows here.
 
     Nothing is overwritten. Without options, it sets up ResNet-50 against ResNet-18 on 20 photos.
+    A drafted card has what the model states or your photos prove, and ??? for you to fill in.
 
     \b
     Examples:

@@ -40,10 +40,9 @@ def blanks(facts: Facts) -> list[str]:
 def described(facts: Facts, labels: list[str]) -> Iterator[str]:
     """The lines for `classes` and `preprocess`, each with what it rests on."""
     if facts.photos and facts.proof.outputs:
-        yield (
-            f"# init ran the model on {facts.photos} photos, and it was right on "
-            f"{facts.proof.right}. What the model's file does not state was proved on those."
-        )
+        right = facts.proof.right
+        yield f"# init ran the model on {facts.photos} photos, and it was right on {right}."
+        yield "# A value below that the model's file does not state did best on those photos."
     if "classes" in blanks(facts):
         yield f"classes: {BLANK}  # a name for each output, in the model's order: a list or a file"
         if 1 < len(labels) <= _MOST_LABELS_SHOWN:
