@@ -27,7 +27,7 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_photos(tmp_path / "photos", per_class=10)
+    write_photos(tmp_path / "photos", per_class=20)
     return tmp_path
 
 
@@ -83,7 +83,7 @@ def test_the_order_of_classes_is_the_one_that_the_photos_prove(order):
     info = load_model(str(CARD)).info
     assert info.classes == tuple(COLOURS[channel] for channel in order)
     assert (info.preprocess.mean, info.preprocess.std) == ((0, 0, 0), (1, 1, 1))
-    assert "on 30 photos, and it was right on 30" in text
+    assert "on 60 photos, and it was right on 60" in text
 
 
 @pytest.mark.parametrize(
@@ -132,11 +132,16 @@ def test_a_normalisation_that_is_none_of_the_usual_ones_is_a_blank():
     assert card(model, data=write_greys(levels))["preprocess"]["mean"] == BLANK
 
 
-def test_two_normalisations_that_do_equally_well_leave_a_blank_and_their_counts():
+def test_two_normalisations_that_do_equally_well_leave_a_blank():
     levels = {"dark": 60, "light": 190}
-    text = drafted(write_nearest(levels.values(), **IMAGENET), data=write_greys(levels)).files[CARD]
-    assert "mean: ???" in text
-    assert "24 of 24 photos were right with mean [0.5, 0.5, 0.5]" in text
+    found = card(write_nearest(levels.values(), **IMAGENET), data=write_greys(levels, photos=30))
+    assert (found["classes"], found["preprocess"]["mean"]) == (list(levels), BLANK)
+
+
+def test_a_default_normalisation_that_is_only_unbeaten_needs_many_photos(folder):
+    write_photos(folder / "few", per_class=10)
+    found = card(write_linear(np.eye(3)), data="few")
+    assert (found["classes"], found["preprocess"]["mean"]) == ([*COLOURS], BLANK)
 
 
 def test_a_model_with_one_channel_and_one_output_gets_a_card_that_loads():

@@ -183,7 +183,7 @@ def test_a_workflow_that_git_ignores_is_pointed_out(folder):
 
 def test_the_paths_start_from_the_root_and_not_from_the_current_folder(folder):
     write_model(folder / "below/runs", "shipped")
-    write_photos(folder / "below/photos", per_class=7)
+    write_photos(folder / "below/photos", per_class=20)
     init(folder / "below", "runs/shipped.onnx", data="photos")
     card = declare("registry/model.yaml", folder / "below").card
     assert (card.source, card.classes) == ("onnx:../runs/shipped.onnx", ("red", "green", "blue"))

@@ -39,10 +39,10 @@ def blanks(facts: Facts) -> list[str]:
 
 def described(facts: Facts, labels: list[str]) -> Iterator[str]:
     """The lines for `classes` and `preprocess`, each with what it rests on."""
-    if facts.photos and facts.proof.outputs:
+    if facts.proof.outputs:
         right = facts.proof.right
         yield f"# init ran the model on {facts.photos} photos, and it was right on {right}."
-        yield "# A value below that the model's file does not state did best on those photos."
+        yield "# A value below that the model's file does not state was shown by those photos."
     if "classes" in blanks(facts):
         yield f"classes: {BLANK}  # a name for each output, in the model's order: a list or a file"
         if 1 < len(labels) <= _MOST_LABELS_SHOWN:
@@ -58,10 +58,6 @@ def described(facts: Facts, labels: list[str]) -> Iterator[str]:
             default = facts.expected.get(key)
             hint = f"; the source's own is {_listed(default)}" if default else ""
             yield f"  {key}: {BLANK}  # as in training{hint}"
-    if "mean" in facts.missing:
-        for tried, right in facts.proof.tried:
-            settings = f"mean {_listed(tried['mean'])} and std {_listed(tried['std'])}"
-            yield f"  # {right} of {facts.photos} photos were right with {settings}"
 
 
 def _listed(value: object) -> str:

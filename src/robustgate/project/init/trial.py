@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ NORMALISATIONS: list[Settings] = [
 ]
 _PHOTOS = 120
 _FEWEST_PHOTOS = 20
+_FEWEST_FOR_A_DEFAULT = 60  # on 20, a ResNet-18 can do better without its normalisation
 # On 120 photos, no other preprocessing can be clearly better than one that reaches this.
 _NEARLY_ALWAYS = 0.95
 _CLEAR = 0.001  # a p-value
@@ -58,7 +59,6 @@ class Proof:
     size_is_best: bool = False
     normalisation: Settings | None = None
     right: int = 0  # photos, in the best run
-    tried: list[tuple[Settings, int]] = field(default_factory=list)  # the same, by normalisation
 
 
 def pick_photos(source: Source) -> Photos:
@@ -97,7 +97,12 @@ def prove(
     """
     proof = Proof()
     for geometry in geometries:
-        runs = _runs(load, photos, geometry, normalisations)
+        try:
+            runs = _runs(load, photos, geometry, normalisations)
+        except Exception:  # many networks take one size only, and fail in their own ways
+            if geometry is geometries[0]:
+                raise
+            continue
         found = [order for run in runs if (order := _outputs_of(run.logits, photos.labels))]
         claims = [dict(outputs), *found] if outputs else found
         if not claims:
@@ -105,17 +110,19 @@ def prove(
         if any(claim != claims[0] for claim in claims):
             return Proof()
         truth = np.array([claims[0][label] for label in photos.labels])
-        best = _best(runs, truth)
+        best = max(runs, key=lambda run: _right(run, truth).sum())
         right = int(_right(best, truth).sum())
         if right >= proof.right:
-            tried = [(run.normalisation, int(_right(run, truth).sum())) for run in runs]
-            proof = Proof(claims[0], right=right, tried=tried)
+            proof = Proof(claims[0], right=right)
         if _does_well(best, truth):
             proof.geometry = geometry
-            if best is runs[0] or all(_beats(best, run, truth) for run in runs if run is not best):
+            rivals = [run for run in runs if run is not best]
+            if all(_beats(best, run, truth) for run in rivals) or (
+                best is runs[0] and _is_unbeaten(best, rivals, truth)
+            ):
                 proof.normalisation = best.normalisation
-            proof.size_is_best = (
-                size_is_known or _best([best, *_other_sizes(load, photos, best)], truth) is best
+            proof.size_is_best = size_is_known or _is_unbeaten(
+                best, _other_sizes(load, photos, best), truth
             )
             break
     return proof
@@ -152,7 +159,7 @@ def _other_sizes(load: Callable[[tuple[int, int]], Scorer], photos: Photos, run:
     runs = []
     for factor in (0.5, 1.5):
         size = tuple(max(8, round(side * factor)) for side in run.geometry["size"])
-        with suppress(Exception):  # many networks take one size only, and fail in their own ways
+        with suppress(Exception):  # a size that the network cannot take is no rival
             runs += _runs(load, photos, run.geometry | {"size": size}, [run.normalisation])
     return runs
 
@@ -186,13 +193,14 @@ def _right(run: Run, truth: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(run.logits.argmax(axis=1) == truth)
 
 
-def _best(runs: Sequence[Run], truth: NDArray[Any]) -> Run:
-    """The first, unless another gets more photos right, or as many by a wider margin."""
-
-    def merit(run: Run) -> tuple[int, float]:
-        return _right(run, truth).sum(), _separation(run, truth) * (1.05 if run is runs[0] else 1)
-
-    return max(runs, key=merit)
+def _is_unbeaten(run: Run, rivals: Sequence[Run], truth: NDArray[Any]) -> bool:
+    """None gets more photos right, or parts the right answers from the wrong ones more widely."""
+    return all(
+        len(truth) >= _FEWEST_FOR_A_DEFAULT
+        and _right(rival, truth).sum() <= _right(run, truth).sum()
+        and _separation(rival, truth) <= 1.02 * _separation(run, truth)
+        for rival in rivals
+    )
 
 
 def _separation(run: Run, truth: NDArray[Any]) -> float:
