@@ -10,6 +10,7 @@ import pytest
 import robustgate
 from robustgate import Results, Verdict
 from robustgate.evaluation.suites import plan_suite
+from robustgate.gates.policy import load_policy
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model
 from robustgate.registry.registration import register
@@ -20,7 +21,7 @@ from robustgate.spec.recipes import Training
 from robustgate.spec.studies import Study
 from robustgate.training.variants import recipe_for, variants_of
 from tests.project.support import run
-from tests.support import edit
+from tests.support import edit, refused, write
 
 
 @pytest.fixture
@@ -61,14 +62,22 @@ def test_results_policy_and_verdict(stored):
     assert Results.load("candidate").metrics["attack/fgsm/small/top1"] == 0.3
     verdict = Verdict.read(stored / "verdict.json", "")
     assert verdict.passed
-    assert robustgate.gate("candidate", "baseline", "policy.yaml") == verdict
+    assert load_policy(stored / "policy.yaml").digest() == verdict.policy_sha256
+    with refused("checks[1] has max_rise", "Write max_drop"):  # which no worse model could fail
+        robustgate.gate("candidate", "baseline", "policy.yaml")
 
 
-def test_the_gate_command_gives_the_stored_verdict(stored, tmp_path):
-    result = run("gate", "candidate", "baseline", "--policy", "policy.yaml", "--out", tmp_path)
+def test_the_gate_command_gives_the_stored_findings(stored, tmp_path):
+    sound = write(tmp_path / "policy.yaml", (stored / "policy.yaml").read_bytes())
+    edit(sound, "max_rise", "max_drop")
+    result = run("gate", "candidate", "baseline", "--policy", sound, "--out", tmp_path / "out")
     assert result.exit_code == 0, result.output
-    again, verdict = (Verdict.read(folder / "verdict.json", "") for folder in (tmp_path, stored))
-    assert again.model_copy(update={"command": verdict.command}) == verdict
+    again, verdict = (Verdict.read(at / "verdict.json", "") for at in (tmp_path / "out", stored))
+    for now, then in zip(again.findings, verdict.findings, strict=True):
+        if then.rule != "max_rise":
+            assert now == then.model_copy(update={"moot": None})
+        assert (now.candidate, now.baseline) == (then.candidate, then.baseline)
+    assert (again.candidate, again.baseline) == (verdict.candidate, verdict.baseline)
 
 
 def test_mlflow_store(stored, tmp_path):

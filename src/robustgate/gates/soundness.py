@@ -7,6 +7,7 @@ from robustgate.errors import RobustgateError
 from robustgate.gates.policy import MARGINS, Policy, Reference
 from robustgate.gates.verdict import Verdict
 from robustgate.results.chance import is_at_chance
+from robustgate.results.class_order import swapped_classes
 from robustgate.results.results import Results
 
 _CAUSES = (
@@ -40,18 +41,20 @@ def require_sound(
         if is_other and margins:
             _require_working(results, role, _REMEDIES[role])
     if verdict.outcome != "regressed":
-        _require_working(candidate, "candidate", "Correct it.")
+        _require_working(candidate, "candidate", "")
     baseline = references.get("baseline")
     if verdict.passed and baseline and not baseline.provenance.is_same_model(candidate.provenance):
         _require_a_real_test(verdict)
 
 
 def _require_working(results: Results, role: str, remedy: str) -> None:
+    if swap := swapped_classes(results):
+        raise RobustgateError(f"The {role}'s figures cannot be trusted. {swap} {remedy}".strip())
     if is_at_chance(results):
         raise RobustgateError(
             f"The {role}, {results.provenance.model.title}, is no better than chance on clean "
             f"photos ({results.metrics['clean/top1']:.1%}), so the gate cannot judge. {_CAUSES} "
-            f"{remedy}"
+            f"{remedy or 'Correct it.'}"
         )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from robustgate.project.init.inspection import inspect_model
 from robustgate.spec.cards import BLANK, Card
 from robustgate.spec.config import as_path, validate
 from robustgate.spec.imagenet import imagenet_classes
+from robustgate.spec.params import SHIPPED
 from robustgate.spec.suites import BUILT_IN
 from robustgate.spec.urls import is_url
 from robustgate.storage.credentials import hide_credentials, strip_credentials
@@ -57,8 +59,15 @@ def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None
     if not (all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())):
         _leave_out_imagenet_sets(own)
     if model:
-        card = _use_model(own, model, weights, photos).as_posix()
-        own.set(model=card, baseline=card)
+        own.set(model=_use_model(own, model, weights, photos).as_posix(), baseline=SHIPPED)
+        own.params += (
+            f"project: {_new_id():<25}# tells its models from others' on a shared server\n"
+        )
+
+
+def _new_id() -> str:
+    """It starts with a letter, so that YAML never reads it as a number."""
+    return f"p{secrets.token_hex(6)}"
 
 
 def _use_data(own: Draft, data: str) -> Source | None:

@@ -93,8 +93,16 @@ def _files(own: Draft, top: Path, *, sample: bool) -> Iterator[tuple[Path, str]]
             yield own.params_file, own.params
         elif path.name == "dvc.yaml" and pipeline.parts:  # DVC runs a stage in its file's folder
             yield pipeline / path, text.replace("cmd: robustgate", "cmd: cd .. && robustgate")
+        elif path.name == "pr.yaml" and not own.has_gradients:
+            yield path, _for_a_bare_onnx_file(text)
         elif sample or path.parts[0] != "registry":
             yield path, text
+
+
+def _for_a_bare_onnx_file(policy: str) -> str:
+    """It gets Square in place of the suite's attacks, and that is then also its worst case."""
+    lines = policy.replace("attack/fgsm/", "attack/square_linf/").splitlines(keepends=True)
+    return "".join(line for line in lines if "attack/worst/" not in line)
 
 
 def _notes(root: Path, pipeline: Path, files: list[Path]) -> Iterator[str]:
@@ -104,8 +112,7 @@ def _notes(root: Path, pipeline: Path, files: list[Path]) -> Iterator[str]:
         if path.match("workflows/robustgate.*.yml"):
             yield (
                 f"robustgate.yml does not gate this project, so {path.name} does. Require its job "
-                "in the branch's rules. Projects that share an MLflow server need different names "
-                "in their cards."
+                "in the branch's rules."
             )
     ignored = ask_git(root, "check-ignore", "--", *map(str, files)).splitlines()
     if ignored:
