@@ -125,8 +125,9 @@ def _launch(stdin: int, stdout: int, stderr: int) -> None:
         return
     if os.getpid() not in _servers or _servers[os.getpid()][0].poll() is not None:
         ours, theirs = socket.socketpair()
-        with theirs:
-            _servers[os.getpid()] = _python("fork_on_request", stdin=theirs, stdout=DEVNULL), ours
+        with theirs:  # it outlives the current folder, which may be deleted
+            server = _python("fork_on_request", stdin=theirs, stdout=DEVNULL, cwd="/")
+        _servers[os.getpid()] = server, ours
     socket.send_fds(_servers[os.getpid()][1], [b"."], [stdin, stdout, stderr])
 
 
