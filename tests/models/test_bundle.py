@@ -1,6 +1,7 @@
 """A bundle gives the same model again, after its project has gone and it has been moved."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +98,62 @@ def test_a_package_brings_only_the_modules_that_were_loaded(project, tmp_path):
     code = {path.relative_to(tmp_path / "twin") for path in tmp_path.glob("twin/**/*.py")}
     assert code == set(map(Path, ["net.py", "shop/__init__.py", "shop/values.py"]))
     assert read_twin(tmp_path / "twin").sha256 == original.sha256
+
+
+def copied_code(project, tmp_path, code, files):
+    """The text of each module that a copy has, once the copy is seen to be the same model."""
+    subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
+    write(project / ".gitignore", "local.py\n")
+    write_factory(project, f"{code}\nbuild = lambda: Constant(VALUE)")
+    for name, text in files.items():
+        write(project / "shop" / name, text)
+    write_twin(load_torch_model("card.yaml"), twin := tmp_path / "twin")
+    shutil.rmtree(project / "shop")
+    assert value_of(read_twin(twin)) == pytest.approx(2, abs=1e-5)
+    return {path.name: path.read_text() for path in twin.glob("shop/*.py")}
+
+
+@pytest.mark.parametrize(
+    ("code", "left"),
+    [
+        ("from shop.values import VALUE", ""),
+        ("from shop import VALUE", "from .values import VALUE"),
+    ],
+)
+def test_what_only_a_packages_init_imports_is_left_behind(project, tmp_path, code, left):
+    files = {
+        "__init__.py": "from . import orders\nfrom .values import VALUE\n__all__ = ['orders']",
+        "orders.py": "from shop.accounts import PASSWORD",
+        "accounts.py": "PASSWORD = 'private'",
+        "values.py": "VALUE = 2",
+    }
+    copied = copied_code(project, tmp_path, code, files)
+    assert copied == {"__init__.py": left, "values.py": "VALUE = 2"}
+
+
+def test_an_init_whose_side_effect_changes_the_model_is_kept(project, tmp_path):
+    files = {
+        "__init__.py": "from . import tuning",
+        "tuning.py": "from . import values\nvalues.VALUE = 2",
+        "values.py": "VALUE = 1",
+    }
+    assert copied_code(project, tmp_path, "from shop.values import VALUE", files) == files
+
+
+def test_an_ignored_module_brings_only_the_variables_that_are_used(project, tmp_path):
+    files = {
+        "local.py": "N: int = 1  # private\nKEY = 'private'\nURL = f'db://{KEY}'\nV = 2 * N",
+        "values.py": "from .local import V as VALUE\nUNUSED = 1  # git has it",
+    }
+    copied = copied_code(project, tmp_path, "from shop.values import VALUE", files)
+    assert copied == files | {"local.py": "N: int = 1\nV = 2 * N"}
+
+
+def test_an_ignored_variable_that_is_found_without_its_name_is_kept(project, tmp_path):
+    code = "from shop import local\nVALUE = getattr(local, 'bias'.upper(), 1)"
+    assert copied_code(project, tmp_path, code, {"local.py": "BIAS = 2"}) == {
+        "local.py": "BIAS = 2"
+    }
 
 
 def test_a_copy_that_quietly_does_without_a_file_is_refused(project, tmp_path):

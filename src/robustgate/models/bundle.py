@@ -4,6 +4,7 @@ import logging
 import pickle
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ruamel.yaml import YAML
 from robustgate.errors import RobustgateError, listing
 from robustgate.models.declarations import SAVED_CONFIG
 from robustgate.models.model import Model, load_torch_model
+from robustgate.models.needed_code import Sources, needed_code
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import sha256_of, write_json
@@ -60,9 +62,10 @@ def write_twin(model: TorchModel, folder: Path) -> None:
     if checkpoint.kind == "live":
         (folder / _PICKLE).write_bytes(pickle.dumps(model))
         return
-    has_weights = model.run(_write_weights, folder.absolute() / WEIGHTS)
-    sources = model.build.sources if checkpoint.code else {}
-    write_torch_card(checkpoint, folder, WEIGHTS if has_weights else None, sources)
+    weights = WEIGHTS if model.run(_write_weights, folder.absolute() / WEIGHTS) else None
+    rebuild = partial(_rebuild, model, folder, weights)
+    sources = needed_code(model, rebuild) if checkpoint.code else {}
+    write_torch_card(checkpoint, folder, weights, sources)
     if checkpoint.code:
         _require_self_contained(model, folder)
 
@@ -106,6 +109,22 @@ def _write_weights(model: TorchModel, path: Path) -> bool:
     if module.state_dict():
         save_weights(module, path, model.weights)
     return bool(module.state_dict())
+
+
+def _rebuild(
+    model: TorchModel, folder: Path, weights: str | None, sources: Sources
+) -> Sources | None:
+    """What a copy with these sources loads, if it is the same model. They are not left there."""
+    write_torch_card(model.checkpoint, folder, weights, sources)
+    try:
+        copy = read_twin(folder)
+        loaded = {place: sources[place] for place in copy.build.sources if place in sources}
+        return loaded if copy.behaviour == model.behaviour else None
+    except RobustgateError:
+        return None
+    finally:
+        for place in sources:
+            (folder / place).unlink()
 
 
 def _require_self_contained(model: TorchModel, folder: Path) -> None:
