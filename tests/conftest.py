@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from robustgate.data.published import PUBLISHED
+from robustgate.evaluation.gallery import CI_VARIABLES
 from tests.support import COLOURS, SMALL_SUITE, tinted, write, write_photos
 
 # Tests run side by side, and torch's idle threads would spin on each other's cores.
@@ -34,7 +35,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
-        for name in ("ROBUSTGATE_DEBUG", "ROBUSTGATE_PARAMS"):
+        for name in ("ROBUSTGATE_DEBUG", "ROBUSTGATE_PARAMS", *CI_VARIABLES):
             patch.delenv(name, raising=False)
         yield
 

@@ -79,6 +79,6 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ runner.temp }}/robustgate/*.*  # not the rows, which have the label file's columns
+        path: ${{ runner.temp }}/robustgate/*.*  # not the rows, which name every photo
         if-no-files-found: ignore
         overwrite: true

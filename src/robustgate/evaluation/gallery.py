@@ -3,6 +3,7 @@
 The image libraries are imported only once there is a photo to show, so that judging stays light.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,20 +27,38 @@ if TYPE_CHECKING:
 _MOST_SHOWN = {"clean": 6, "corruption": 12, "system": 6, "dataset": 6}
 _LONGEST_SIDE = 224  # the standard canvas: shrinking it would smooth the noise away
 
+# Most systems set the first. The rest are GitHub's, Azure's, Jenkins's, TeamCity's, CodeBuild's
+# and Bamboo's.
+CI_VARIABLES = (
+    *("CI", "GITHUB_ACTIONS", "TF_BUILD", "JENKINS_URL"),
+    *("TEAMCITY_VERSION", "CODEBUILD_BUILD_ID", "bamboo_buildKey"),
+)
+_NOT_SHARED = (
+    "The photos are left out of a report that is made in CI or for MLflow. To see them, run the "
+    "command below on your own machine. To show them here, set share_photos (--share-photos)."
+)
+
 # A source's root, and its photos by path.
 _Files = tuple[Path, dict[str, "Photo"]]
 
 
 def make_gallery(
-    candidate: Results, baseline: Results | None, opener: "Callable[..., Source] | None" = None
+    candidate: Results,
+    baseline: Results | None,
+    opener: "Callable[..., Source] | None" = None,
+    *,
+    for_upload: bool = False,
+    share_photos: bool = False,
 ) -> Gallery:
     """A few negative flips of each family. Where they cannot be shown, the panel says why.
 
-    `opener` is `open_source`, for the folder that a source's path starts from.
+    `opener` is `open_source`, for the folder that a source's path starts from. A report that is
+    `for_upload`, as any in CI may be, gets only the counts unless the user chose to `share_photos`.
     """
     if baseline is None:
         return ()
     maker = _InputMaker(candidate.provenance, opener)
+    withheld = (for_upload or _in_ci()) and not share_photos
     panels, shown = [], set[str]()
     for family, most in _MOST_SHOWN.items():
         if among := pairs(candidate, baseline, family):
@@ -47,8 +66,16 @@ def make_gallery(
             shown |= {flip.image for flip in flips}
             flipped = sum(int(pair.flipped.sum()) for pair in among)
             answers = sum(len(pair.ours.photo) for pair in among)
-            panels.append(maker.fill(Panel(family, flipped, answers), flips))
+            panel = Panel(family, flipped, answers)
+            if withheld and flips:
+                panels.append(replace(panel, missing=_NOT_SHARED))
+            else:
+                panels.append(maker.fill(panel, flips))
     return tuple(panels)
+
+
+def _in_ci() -> bool:
+    return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in CI_VARIABLES)
 
 
 class _InputMaker:

@@ -22,6 +22,7 @@ class Params(RunConfig, Document):
     suite: Text = "pr"
     policy: Text
     gallery: bool = True
+    share_photos: bool = False  # also in the reports that CI and MLflow get
 
     @field_validator("baseline", mode="before")
     @classmethod

@@ -57,14 +57,16 @@ stages:
       - outputs/candidate/results
       - outputs/baseline/results
       - outputs/anchor
-    outs:
-      - outputs/gate
+    outs:  # not report.html, whose photos `dvc push` would upload
+      - outputs/gate/verdict.json
+      - outputs/gate/report.md
+      - outputs/gate/junit.xml
 
   register:
     cmd: robustgate stage register
     always_changed: true
     deps:
-      - outputs/gate
+      - outputs/gate/verdict.json
     outs:
       - outputs/versions.json
 
