@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.columns import restore_columns
 from robustgate.evaluation.gallery import make_gallery
 from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy, load_policy
@@ -107,6 +108,7 @@ def gate(
     anchor: Results | Location | None = None,
     out: Location | None = None,
     gallery: bool = True,
+    share_photos: bool = False,
 ) -> Verdict:
     """Judge a candidate against a baseline.
 
@@ -117,6 +119,7 @@ def gate(
         anchor: the results of the policy's anchor, if it names one.
         out: a folder for the verdict and the reports.
         gallery: whether the HTML report shows the photos that flipped.
+        share_photos: whether it shows them in CI too, where reports are usually uploaded.
 
     Returns:
         The verdict. `passed` says whether the candidate may ship, and `findings` says why.
@@ -137,10 +140,11 @@ def gate(
         for side in (baseline, anchor)
     )
     _require_anchor(rules, origin, fixed)
+    ours = restore_columns(ours, rules.columns)
     verdict = apply_policy(ours, theirs, rules, origin, fixed)
     verdict = verdict.model_copy(update={"command": _command(candidate, baseline, anchor, origin)})
     if out is not None:
-        photos = make_gallery(ours, theirs) if gallery else ()
+        photos = make_gallery(ours, theirs, share_photos=share_photos) if gallery else ()
         write_reports(verdict, Path(out), ours, theirs, photos)
     return verdict
 

@@ -24,9 +24,7 @@ app.add_typer(study.app)
 app.add_typer(cache.app, name="cache")
 app.add_typer(stage.app)
 
-NoGallery = Annotated[
-    bool, Option("--no-gallery", help="Keep photos out of the HTML report, for private data.")
-]
+NoGallery = Annotated[bool, Option("--no-gallery", help="Leave the HTML report's gallery out.")]
 
 
 @app.command(cls=CommandWithSettings)
@@ -82,6 +80,9 @@ def gate(
         Path | None, Option(metavar="DIR", help="The results of the policy's anchor.")
     ] = None,
     no_gallery: NoGallery = False,
+    share_photos: Annotated[
+        bool, Option("--share-photos", help="Show the gallery's photos even in CI.")
+    ] = False,
 ) -> None:
     """Judge a candidate's results against a baseline's.
 
@@ -92,9 +93,8 @@ def gate(
     with command():
         from robustgate import api
 
-        conclude(
-            api.gate(candidate, baseline, policy, anchor=anchor, out=out, gallery=not no_gallery)
-        )
+        photos = {"gallery": not no_gallery, "share_photos": share_photos}
+        conclude(api.gate(candidate, baseline, policy, anchor=anchor, out=out, **photos))
 
 
 @app.command()

@@ -142,6 +142,11 @@ class Policy(Document):
             raise ValueError("names an anchor, but no margin applies to it. Add one, or remove it.")
         return self
 
+    @property
+    def columns(self) -> list[str]:
+        """Those of a label file that its checks slice by."""
+        return sorted({name for check in self.checks for name in check.slice} - {"class"})
+
     def expand(
         self, metrics: Mapping[str, Metric], origin: str, *, has_baseline: bool
     ) -> list[tuple[str, Check]]:

@@ -64,7 +64,8 @@ def _values(column: str, metric: Metric, results: Results, place: str) -> Mappin
         hint = suggest(column, [CLASS, *data.columns])
         raise RobustgateError(
             f"{place} names '{column}', which is not a column of {data.source}. {hint} "
-            "Columns come from a label file."
+            "Columns come from a label file. For the pipeline's results, run this in the "
+            "project's root, with the photos and labels that were measured."
         )
     return data.columns[column]
 

@@ -5,19 +5,20 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.columns import keep_data_columns
 from robustgate.evaluation.evaluator import Evaluator
-from robustgate.evaluation.gallery import make_gallery
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import Model
 from robustgate.project.comparison import checked_metrics, declare_models
 from robustgate.project.dvc_status import model_files, require_up_to_date
 from robustgate.project.project import Project, with_overrides
+from robustgate.project.reports import write_project_reports
 from robustgate.project.revision.base_branch import base_project, describe_base, require_mergeable
 from robustgate.project.revision.checkout import Revision, open_revision
 from robustgate.project.sequential.early_stopping import EarlyGate
 from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
-from robustgate.reports import ERROR, remove_reports, write_reports
+from robustgate.reports import ERROR, remove_reports
 from robustgate.results.results import Results
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.storage.cache.pruning import within_limit
@@ -46,6 +47,7 @@ def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
         declared = declare_models(project, candidate)
         plans = list(_checked_plans(project, declared))
         data = project.pull_data(plans)
+        data = keep_data_columns(data, project.policy.columns, project.policy_file)
         models = {
             role: project.load_model(declared[role]) for role in declared if role != "candidate"
         }
@@ -68,9 +70,7 @@ def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
     results = {role: evaluation.results(role) for role in models}
     for role, side in results.items():
         side.save(out / role)
-    pair = results["candidate"], results.get("baseline")
-    photos = make_gallery(*pair, project.open_source) if project.params.gallery else ()
-    write_reports(verdict, out, *pair, photos)
+    write_project_reports(project, verdict, results, out)
     return verdict
 
 

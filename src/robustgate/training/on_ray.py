@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import save_file
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.columns import keep_columns
 from robustgate.evaluation.executors.ray_cluster import (
     FolderContents,
     connect,
@@ -52,7 +53,7 @@ def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
         for folder, job in jobs.items():
             key = job.start.data_sha256
             if key not in photos:
-                manifest = job.photos.manifest
+                manifest = keep_columns(job.photos.manifest, ())
                 store = {photo.sha256: job.photos.read(photo) for photo in manifest.photos}
                 photos[key] = ray.put(pickle.dumps(Photos(manifest, store)))
             order = job.start.model_dump_json(), _models(job), photos[key]

@@ -2,8 +2,10 @@
 
 import logging
 import os
+from pathlib import Path
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.columns import keep_results_columns
 from robustgate.gates.verdict import Verdict
 from robustgate.project.authorship import git_tags
 from robustgate.project.pipeline.model_stages import exported_model
@@ -11,6 +13,7 @@ from robustgate.project.pipeline.outputs import ROLES, Role, load_results
 from robustgate.project.pipeline.staleness import current_verdict
 from robustgate.project.project import Project
 from robustgate.project.releases import measured_model
+from robustgate.project.reports import reports_for_upload
 from robustgate.registry import registration
 from robustgate.registry.champion import read_champion_log
 from robustgate.registry.references import Registration
@@ -31,6 +34,10 @@ def register(project: Project, *, by_hand: bool = False) -> None:
     # `dvc exp run` tries settings out. A lax policy's pass must not become a model's record.
     is_trial = "DVC_EXP_BASELINE_REV" in os.environ
     results, tags, versions = load_results(project), git_tags(project.root), {}
+    # By hand, they may have been measured for a policy that sliced by more.
+    results = {
+        role: keep_results_columns(results[role], project.policy.columns) for role in results
+    }
     with project.open_store(create=True) as store:
         for role in filter(results.__contains__, reversed(ROLES)):  # the older model first
             model, purpose = exported_model(project, role), "trial" if is_trial else role
@@ -41,14 +48,17 @@ def register(project: Project, *, by_hand: bool = False) -> None:
     Registered(models=versions).write(project.outputs / "versions.json")
     path = project.outputs / "gate" / VERDICT
     verdict = current_verdict(project) if by_hand else Verdict.read(path, project.rerun)
-    _tag(project, versions["candidate"], verdict, is_trial=is_trial)
+    with reports_for_upload(project, verdict, results) as reports:
+        _tag(project, versions["candidate"], verdict, reports, is_trial=is_trial)
 
 
-def _tag(project: Project, candidate: Registration, verdict: Verdict, *, is_trial: bool) -> None:
+def _tag(
+    project: Project, candidate: Registration, verdict: Verdict, reports: Path, *, is_trial: bool
+) -> None:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {project.rerun}")
     with project.open_store() as store:
-        tagged = tag_verdict(store, candidate, project.outputs / "gate", trial=is_trial)
+        tagged = tag_verdict(store, candidate, reports, trial=is_trial)
         champion = read_champion_log(store, candidate.name).champion
     if is_trial:
         news = "keeps its tags in an experiment."

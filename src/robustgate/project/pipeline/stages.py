@@ -5,8 +5,8 @@ import shutil
 
 from robustgate.data.manifest import Manifest
 from robustgate.errors import counted
+from robustgate.evaluation.columns import keep_data_columns
 from robustgate.evaluation.evaluator import Evaluator
-from robustgate.evaluation.gallery import make_gallery
 from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
 from robustgate.families import families
 from robustgate.gates.gate import apply_policy
@@ -22,7 +22,8 @@ from robustgate.project.pipeline.outputs import (
 )
 from robustgate.project.pipeline.plan import EvaluationPlan, write_plan
 from robustgate.project.project import Project, with_overrides
-from robustgate.reports import remove_reports, write_reports
+from robustgate.project.reports import write_project_reports
+from robustgate.reports import remove_reports
 from robustgate.spec.records import Document
 from robustgate.storage.cache.pruning import within_limit
 
@@ -38,6 +39,7 @@ def data(project: Project) -> None:
     _remove_verdict(project)
     write_plan(project)
     pulled = project.pull_data(project.plans)
+    pulled = keep_data_columns(pulled, project.policy.columns, project.policy_file)
     pulled.manifest.write(project.outputs / "manifest.json")
     summaries = [pulled.manifest.summary()]
     for plan in project.plans:
@@ -87,8 +89,7 @@ def gate(project: Project) -> None:
     verdict = apply_policy(*pair, project.policy, project.policy_file, results.get("anchor"))
     command = with_overrides(f"{project.repro_command} && python gates/check.py")
     verdict = verdict.model_copy(update={"command": command})
-    photos = make_gallery(*pair, project.open_source) if project.params.gallery else ()
-    write_reports(verdict, project.outputs / "gate", *pair, photos)
+    write_project_reports(project, verdict, results, project.outputs / "gate")
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
 
 

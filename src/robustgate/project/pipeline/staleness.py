@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from robustgate.data.manifest import pull_manifest
 from robustgate.errors import RobustgateError, listing
+from robustgate.evaluation.columns import keep_columns
 from robustgate.evaluation.photo_sets import pull_sets
 from robustgate.families import family_version
 from robustgate.gates.gate import apply_policy
@@ -93,5 +94,7 @@ def _changed_photos(project: Project, results: dict[str, Results]) -> bool:
         source, params.images, params.seed, decode=False, skip_unreadable=params.skip_unreadable
     )
     pulled = (pull_sets(plan, params, project.open_source, decode=False) for plan in project.plans)
-    now = manifest.summary(), {own.name: own.summary for family in pulled for own in family}
+    columns = project.policy.columns
+    sets = {own.name: keep_columns(own.summary, columns) for family in pulled for own in family}
+    now = keep_columns(manifest.summary(), columns), sets
     return any((side.provenance.data, side.provenance.sets) != now for side in results.values())

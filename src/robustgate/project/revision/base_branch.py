@@ -29,6 +29,7 @@ def base_project(revision: Revision, own: Project) -> Project:
         "device": own.params.device,
         "baseline": base.params.model,
         "gallery": own.params.gallery and base.params.gallery,
+        "share_photos": own.params.share_photos and base.params.share_photos,
     }
     return replace(base, overrides=overrides)
 
