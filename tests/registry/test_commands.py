@@ -309,9 +309,23 @@ def test_a_stored_baseline_leaves_no_path_of_this_machines_cache(project, tmp_pa
     begin()
     (project / "net.py").unlink()
     repro(model="second.yaml", baseline="champion")
+    run("check")
+    assert Path("outputs/check/baseline/provenance.json").is_file()
     assert not [p for p in Path("outputs").rglob("*.json") if str(tmp_path) in p.read_text()]
     shutil.rmtree(tmp_path / "cache")
     ok("stage", "evaluate")
+
+
+def test_a_version_stored_with_its_whole_package_passes_on_only_what_it_loads(project, monkeypatch):
+    write(project / "net.py", FACTORY)
+    edit(project / "first.yaml", "onnx:first.onnx", "python:net:Net")
+    with monkeypatch.context() as patch:
+        package = {"net.py": FACTORY.encode(), "passwords.py": b""}
+        patch.setattr("robustgate.models.bundle.needed_code", lambda *_: package)
+        begin()
+    assert list(project.rglob("passwords.py"))
+    repro(model="second.yaml", baseline="champion")
+    assert [path.name for path in Path("outputs").rglob("*.py")] == ["net.py"]
 
 
 def test_torch_cannot_score_an_onnx_file_and_the_plan_says_so(project):

@@ -27,6 +27,7 @@ from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import Row, table_digest, to_table
 from robustgate.spec.conditions import Condition, Extent, FamilyPlan
+from robustgate.spec.models import ModelInfo
 from robustgate.spec.run_config import ROWS, RunConfig
 from robustgate.storage.files import cache_home, digest
 from robustgate.versions import NOISE_VERSION, library_versions
@@ -123,7 +124,7 @@ class Evaluator:
         """A model's rows, with all that they depend on."""
         plans = self.plans[role]
         provenance = Provenance(
-            model=self.models[role].info,
+            model=_without_cache_path(self.models[role].info),
             data=self.data.manifest.summary(),
             sets={own.name: own.summary for p in plans for own in self.data.sets.get(p.family, ())},
             suite=suite,
@@ -180,6 +181,15 @@ class Evaluator:
         title, names = self.models[role].info.title, ", ".join(p.family for p in self.plans[role])
         share = f"{cached:,} of {counted(cells, 'cell')}"
         logger.info("%s: %s (%s); %s cached", title, names, self.config.device, share)
+
+
+def _without_cache_path(model: ModelInfo) -> ModelInfo:
+    """A stored copy's code is in this machine's cache, whose path has the user's name."""
+    twin = model.twin
+    if not (twin and twin.code and twin.code.standalone and Path(twin.code.folder or "").anchor):
+        return model
+    code = twin.code.model_copy(update={"folder": None})
+    return model.model_copy(update={"twin": twin.model_copy(update={"code": code})})
 
 
 def _load_surrogates(

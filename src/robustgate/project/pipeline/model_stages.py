@@ -2,8 +2,10 @@
 
 import logging
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+from robustgate.errors import RobustgateError
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.model import Model, export_model
 from robustgate.models.onnx_parts import data_files
@@ -33,6 +35,7 @@ def checkpoint(project: Project, role: str) -> None:
     pulled, torch_model, onnx = pull_checkpoint(plan.require(declared), cache_home())
     if declared.label and pulled.twin:
         pulled = pulled.model_copy(update={"twin": _with_code_in(folder / "code", pulled.twin)})
+        _remove_unloaded_code(folder / "code", torch_model)
     if torch_model and isinstance(torch_model.weights, Path):
         _copy(torch_model.weights, folder / f"weights{torch_model.checkpoint.weights_suffix}")
     if onnx is not None:
@@ -73,6 +76,15 @@ def _with_code_in(folder: Path, twin: Checkpoint) -> Checkpoint:
     )
     moved = twin.code.model_copy(update={"folder": folder.as_posix()})
     return twin.model_copy(update={"code": moved})
+
+
+def _remove_unloaded_code(folder: Path, model: TorchModel | None) -> None:
+    """A version may have been stored with its whole package, which `dvc push` would pass on."""
+    modules = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*.py")}
+    if model and len(modules) > 1:
+        with suppress(RobustgateError):  # only an attack needs it to build, and will say why not
+            for place in modules.keys() - model.build.sources.keys():
+                modules[place].unlink()
 
 
 def _torch_model(project: Project, role: str, pulled: Checkpoint) -> TorchModel | None:
