@@ -151,6 +151,11 @@ class Policy(Document):
     def has_margins_for_an_anchor(self) -> bool:
         return any(check.margins and check.against != "baseline" for check in self.checks)
 
+    @property
+    def columns(self) -> list[str]:
+        """Those of a label file that its checks slice by."""
+        return sorted({name for check in self.checks for name in check.slice} - {"class"})
+
     def expand(
         self, metrics: Mapping[str, Metric], origin: str, *, has_baseline: bool
     ) -> list[tuple[str, Check]]:

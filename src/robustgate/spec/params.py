@@ -26,6 +26,7 @@ class Params(RunConfig, Document):
     # Tells this project's models on a shared server. By default, its first commit does.
     project: Annotated[Text, Field(coerce_numbers_to_str=True)] | None = None
     gallery: bool = True
+    share_photos: bool = False  # also in the reports that CI and MLflow get
 
     @field_validator("baseline", mode="before")
     @classmethod

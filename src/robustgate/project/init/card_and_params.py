@@ -60,9 +60,7 @@ def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None
         _leave_out_imagenet_sets(own)
     if model:
         own.set(model=_use_model(own, model, weights, photos).as_posix(), baseline=SHIPPED)
-        own.params += (
-            f"project: {_new_id():<25}# tells its models from others' on a shared server\n"
-        )
+        own.params += f"project: {_new_id():<25}# marks its models in a shared MLflow\n"
 
 
 def _new_id() -> str:

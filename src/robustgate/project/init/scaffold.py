@@ -93,16 +93,17 @@ def _files(own: Draft, top: Path, *, sample: bool) -> Iterator[tuple[Path, str]]
             yield own.params_file, own.params
         elif path.name == "dvc.yaml" and pipeline.parts:  # DVC runs a stage in its file's folder
             yield pipeline / path, text.replace("cmd: robustgate", "cmd: cd .. && robustgate")
-        elif path.name == "pr.yaml" and not own.has_gradients:
+        elif path.name in ("pr.yaml", "release.yaml") and not own.has_gradients:
             yield path, _for_a_bare_onnx_file(text)
         elif sample or path.parts[0] != "registry":
             yield path, text
 
 
 def _for_a_bare_onnx_file(policy: str) -> str:
-    """It gets Square in place of the suite's attacks, and that is then also its worst case."""
-    lines = policy.replace("attack/fgsm/", "attack/square_linf/").splitlines(keepends=True)
-    return "".join(line for line in lines if "attack/worst/" not in line)
+    """It gets Square in place of the suite's attacks, so one check on that replaces theirs."""
+    first, *others = re.findall(r".*metric: attack/.*\n", policy)
+    square = re.sub(r"attack/\w+/", "attack/square_linf/", first)
+    return policy.replace("".join([first, *others]), square)
 
 
 def _notes(root: Path, pipeline: Path, files: list[Path]) -> Iterator[str]:
