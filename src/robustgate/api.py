@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 
-@within_limit()
 def evaluate(
     model: "Location | nn.Module",
     data: Location,
@@ -49,7 +48,8 @@ def evaluate(
         data: a folder with a subfolder of photos for each class, `sample`, or a named source.
         classes: for a module, a name for each output, or a file of them. ImageNet's by default.
         preprocess: for a module, the keys of a card's `preprocess`. A timm module knows its own.
-        out: a folder to save the results in. Earlier results there are removed first.
+        out: a folder to save the results in. Earlier results there are removed first, and
+            other files of the same names are an error.
         suite: `smoke`, `pr`, `full`, or a suite file.
         only: glob patterns; other conditions are left out. `clean` always runs.
         cache: whether to reuse and keep exports and rows.
@@ -77,25 +77,26 @@ def evaluate(
     patterns = (only,) if isinstance(only, str) else tuple(only)
     source, suite = os.fspath(data), os.fspath(suite)
 
-    # Cheapest first, so that a mistake costs as little as it can.
-    config = validate(settings, RunConfig, "evaluate")
-    plans = plan_suite(suite, patterns)
-    config = choose_device(config)
-    open_source(source)
-    checkpoint, torch_model, onnx = _pull(
-        model, classes, preprocess, cache_home() if cache else None
-    )
-    photos = pull_data(source, plans, config)
-    match_labels((photo.label for photo in photos.manifest.photos), checkpoint.classes, source)
-    if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
+    with within_limit():
+        # Cheapest first, so that a mistake costs as little as it can.
+        config = validate(settings, RunConfig, "evaluate")
+        plans = plan_suite(suite, patterns)
+        config = choose_device(config)
+        open_source(source)
+        checkpoint, torch_model, onnx = _pull(
+            model, classes, preprocess, cache_home() if cache else None
+        )
+        photos = pull_data(source, plans, config)
+        match_labels(photos.manifest.labels, checkpoint.classes, source, photos.manifest.empty)
+        if out is not None:
+            Path(out).mkdir(parents=True, exist_ok=True)
 
-    with nullcontext(cache_home()) if cache else TemporaryDirectory() as home:
-        models = {"model": export_model(checkpoint, torch_model, onnx, Path(home))}
-        evaluator = Evaluator(models, photos, plans, config, cache=Path(home))
-        results = evaluator.evaluate(suite, patterns)["model"]
-    if out is not None:
-        results.save(out)
+        with nullcontext(cache_home()) if cache else TemporaryDirectory() as home:
+            models = {"model": export_model(checkpoint, torch_model, onnx, Path(home))}
+            evaluator = Evaluator(models, photos, plans, config, cache=Path(home))
+            results = evaluator.evaluate(suite, patterns)["model"]
+        if out is not None:
+            results.save(out)
     return results
 
 
@@ -115,7 +116,7 @@ def gate(
         baseline: the same, or None for a policy that has thresholds only.
         policy: the policy file.
         anchor: the results of the policy's anchor, if it names one.
-        out: a folder for the verdict and the reports.
+        out: a folder for the verdict and the reports. As in `evaluate`, only earlier ones go.
         gallery: whether the HTML report shows the photos that flipped.
 
     Returns:

@@ -93,5 +93,9 @@ def test_a_contact_sheet(run, tiny, tmp_path):
     assert run("sheet", tiny / "photos/red/0.jpg", "--out", "sheet.jpg").exit_code == 0
     with Image.open(tmp_path / "sheet.jpg") as sheet:
         assert (sheet.width // 224, sheet.height // 252) == (10, 19)
+    assert run("sheet", tiny / "photos/red/1.jpg", "--out", "sheet.jpg").exit_code == 0
+    theirs = write(tmp_path / "holiday.jpg", photo := (tiny / "photos/red/2.jpg").read_bytes())
+    assert "would be lost" in run("sheet", "sheet.jpg", "--out", theirs).stderr
+    assert theirs.read_bytes() == photo
     assert "would replace" in run("sheet", "sheet.jpg", "--out", "sheet.jpg").stderr
     assert "cannot be used" in run("sheet", tiny / "good.yaml").stderr

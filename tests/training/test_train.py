@@ -156,6 +156,23 @@ def test_editing_the_factory_during_a_run_does_not_strand_it():
         job_of(epochs=1).progress_in(Path("out"))
 
 
+@pytest.mark.parametrize("name", ["card.yaml", "weights.safetensors", "nets.py", "training.json"])
+def test_the_users_files_in_the_folder_of_an_unfinished_run_are_kept(name):
+    job, folder = job_of(epochs=1), Path("out")
+    job.start.write(folder / "training.json")
+    theirs = write(folder / name, '{"val_loss": 0.31}')
+    with refused(name, "--out"):
+        fit(job, folder, ProcessGroup("cpu"))
+    assert theirs.read_text() == '{"val_loss": 0.31}'
+
+
+def test_a_run_that_was_killed_while_it_wrote_its_model_starts_again():
+    job, folder = job_of(epochs=1), Path("out")
+    record = fit(job, folder, ProcessGroup("cpu"))
+    record.model_copy(update={"weights_sha256": None}).write(folder / "training.json")
+    assert fit(job, folder, ProcessGroup("cpu")).weights_sha256 == record.weights_sha256
+
+
 def test_nothing_is_overwritten():
     folder = trained("first", epochs=1)
     kept = weights(folder)

@@ -10,9 +10,10 @@ from pathlib import Path
 from robustgate.errors import RobustgateError, listing
 from robustgate.project.project import Project
 from robustgate.reports.boards import make_boards
-from robustgate.reports.leaderboard import write_leaderboard
+from robustgate.reports.leaderboard import leaderboard_files, write_leaderboard
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import METRICS, PROVENANCE, Results
+from robustgate.storage.ownership import require_own
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ _AGAIN = "Evaluate it again, or move it away."
 def leaderboard(
     project: Project, folders: Sequence[Path], out: Path, metrics: Sequence[str] = ()
 ) -> list[Path]:
+    require_own(leaderboard_files(out))
     named = _from_folders(folders) if folders else _from_mlflow(project)
     return write_leaderboard(make_boards(named, metrics), out)
 

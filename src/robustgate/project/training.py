@@ -21,15 +21,17 @@ from robustgate.models.declarations import declare
 from robustgate.models.devices import resolve_device
 from robustgate.models.model import load_model
 from robustgate.project.project import Project
-from robustgate.reports.study import Findings, write_study
+from robustgate.reports.study import Findings, study_files, write_study
 from robustgate.results.results import Results
 from robustgate.spec.config import load_yaml
 from robustgate.spec.recipes import Recipe, Training
 from robustgate.spec.run_config import Device, DeviceChoice, ExecutorName, RunConfig
 from robustgate.spec.studies import Study
 from robustgate.storage.cache.pruning import within_limit
+from robustgate.storage.ownership import require_own
 from robustgate.training.distributed import ProcessGroup, join_process_group
 from robustgate.training.effects import summarise
+from robustgate.training.folder import read_record
 from robustgate.training.jobs import Job, make_job, pull_training_photos, require_apart
 from robustgate.training.loop import fit, is_finished
 from robustgate.training.trainer import Trainer
@@ -50,6 +52,7 @@ def train(
 ) -> Training | None:
     """The recipe's paths start from its folder. Under torchrun, only one process gets a record."""
     recipe, resolved = load_yaml(path, Recipe, "recipe"), resolve_device(device)
+    read_record(out)  # a folder of the user's is refused before any photo is read
     out, evaluated = out.absolute(), list(_gated_photos(project))
     logbook = _Logbook(project if mlflow else None, out.parent)
     if not (evaluated or recipe.held_out):
@@ -80,6 +83,7 @@ def study(
 ) -> Findings:
     plan = load_yaml(path, Study, "study")
     how, root = plan.evaluate, path.parent
+    require_own(study_files(out))
     config = choose_device(
         RunConfig(images=how.images, seed=how.seed, device=device, executor=executor)
     )
@@ -89,6 +93,7 @@ def study(
     runs = list(_runs(plan, variants, evaluated, out, path))
     jobs = {folder: job for seeds in runs for folder, job in seeds.items()}
     left = {f: job for f, job in jobs.items() if not is_finished(job.progress_in(f), f)}
+    require_own(file for folder in jobs for file in Results.files_in(folder / "results"))
     logger.info("%s, with %d still to train", counted(len(jobs), "run"), len(left))
     if left and executor == "ray":
         from robustgate.training.on_ray import fit_all
@@ -108,6 +113,7 @@ def study(
 
     results = [list(map(measure, seeds)) for seeds in runs]
     findings = summarise(variants, list(contrasts(plan, variants)), results)
+    require_own(study_files(out))
     write_study(findings, out)
     return findings
 
@@ -126,7 +132,7 @@ def _runs(
         recipes = (recipe.model_copy(update={"seed": seed}) for seed in plan.seeds)
         jobs = [make_job(seeded, model, photos) for seeded in recipes]
         # A fault is better found before any training.
-        match_labels(own[0].labels, jobs[0].classes, own[0].source)
+        match_labels(own[0].labels, jobs[0].classes, own[0].source, own[0].empty)
         Trainer(jobs[0], untrained_checkpoint(jobs[0].model), ProcessGroup("cpu"), steps=1)
         yield {out / variant.folder / f"seed-{job.recipe.seed}": job for job in jobs}
 

@@ -18,6 +18,7 @@ from robustgate.results.table import read_seal, read_table, table_digest, write_
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.records import FORMAT_VERSION
 from robustgate.storage.files import write_json
+from robustgate.storage.ownership import remove_own, require_own
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +83,8 @@ class Results:
         return self.provenance.digest()
 
     def save(self, folder: str | PathLike[str]) -> None:
+        """Earlier results in the folder are replaced. Other files of those names are an error."""
+        require_own(self.files_in(folder))
         figures: dict[str, float] = {"format_version": FORMAT_VERSION}
         for name, reading in self.readings.items():
             figures[name] = reading.value
@@ -92,15 +95,19 @@ class Results:
 
     def save_part(self, folder: str | PathLike[str]) -> None:
         """Without metrics, for one family's results: some metrics need the clean rows too."""
+        require_own(Path(folder, name) for name in (PROVENANCE, PREDICTIONS))
         write_table(self.predictions, Path(folder, PREDICTIONS), seal=self.sha256)
         self.provenance.write(Path(folder, PROVENANCE))
 
     @staticmethod
-    def remove(folder: str | PathLike[str]) -> None:
+    def files_in(folder: str | PathLike[str]) -> list[Path]:
+        """What `save` writes."""
+        return [Path(folder, name) for name in (PROVENANCE, PREDICTIONS, METRICS)]
+
+    @classmethod
+    def remove(cls, folder: str | PathLike[str]) -> None:
         """Take earlier results out of a folder, so that a run that fails leaves none to pass."""
-        if Path(folder, PREDICTIONS).is_file() and Path(folder, PROVENANCE).is_file():
-            for name in (PROVENANCE, PREDICTIONS, METRICS):
-                Path(folder, name).unlink(missing_ok=True)
+        remove_own(cls.files_in(folder))
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:

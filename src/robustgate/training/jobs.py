@@ -15,8 +15,7 @@ from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.recipes import Recipe, Training
 from robustgate.storage.files import digest
 from robustgate.training.factory_code import load_code
-
-RECORD, STATE = "training.json", "resume.pt"
+from robustgate.training.folder import STATE, read_record
 
 
 class Photos(NamedTuple):
@@ -48,10 +47,8 @@ class Job:
         return bool(self.recipe.pretrained)
 
     def progress_in(self, folder: Path) -> Training | None:
-        if not (folder / RECORD).exists():
-            return None
-        record = Training.read(folder / RECORD, "Delete its folder to train again.")
-        if record.key == self.start.key:
+        record = read_record(folder)
+        if record is None or record.key == self.start.key:
             return record
         if record.weights_sha256 or (folder / STATE).exists():
             raise RobustgateError(
@@ -128,5 +125,5 @@ def _classes(model: Declaration, manifest: Manifest) -> tuple[str, ...]:
     classes = model.classes or next((k for k in known if set(labels) <= set(k)), labels)
     if len(classes) < 2:
         raise RobustgateError(f"{manifest.source} has one class. Training needs two or more.")
-    match_labels(manifest.labels, classes, manifest.source)
+    match_labels(manifest.labels, classes, manifest.source, manifest.empty)
     return classes

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 from robustgate.errors import RobustgateError, counted, gist, is_out_of_memory, listing
 from robustgate.models.bundle import CARD, WEIGHTS, write_torch_card
 from robustgate.models.checkpoints import untrained_checkpoint
+from robustgate.models.declarations import SAVED_CONFIG
 from robustgate.models.devices import usable_cores
 from robustgate.models.isolation.imports import project_imports
 from robustgate.progress import show_progress
@@ -27,7 +28,8 @@ from robustgate.storage.files import replacing, sha256_of
 from robustgate.training.batches import Batches, LabelledBatch
 from robustgate.training.distributed import ProcessGroup
 from robustgate.training.factory_code import load_code
-from robustgate.training.jobs import RECORD, STATE, Job
+from robustgate.training.folder import LOCK, RECORD, STATE, make_room, read_record
+from robustgate.training.jobs import Job
 from robustgate.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ def fit(
         start = record = group.from_main(lambda: job.progress_in(folder) or fresh)
         if not group.from_main(lambda: is_finished(start, folder)):
             _, code = load_code(job.model)  # now, since it may be edited while the run lasts
+            group.from_main(lambda: make_room(folder, model_files(checkpoint, code)))
             with _explained(folder), project_imports(checkpoint, job.model.root):
                 trainer = Trainer(job, checkpoint, group, len(batches))
                 for record in _epochs(job, start, trainer, batches, folder, group, workers):
@@ -62,6 +65,11 @@ def fit(
         if group.is_main:
             report(record)
     return record
+
+
+def model_files(checkpoint: Checkpoint, code: Mapping[str, bytes]) -> list[str]:
+    """What a training leaves in its folder, beside the record."""
+    return [WEIGHTS, CARD, *code, *([SAVED_CONFIG] if checkpoint.config is not None else [])]
 
 
 def is_finished(record: Training | None, folder: Path) -> bool:
@@ -197,8 +205,9 @@ def _load(path: Path) -> Any:
 
 @contextmanager
 def _claim(folder: Path) -> Iterator[None]:
+    read_record(folder)  # so that no lock is left in a folder of the user's
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", blocking=False)
+    lock = FileLock(folder / LOCK, blocking=False)
     try:
         lock.acquire()
     except Timeout:
@@ -206,12 +215,6 @@ def _claim(folder: Path) -> Iterator[None]:
             f"Another run is training into {folder}. Wait for it, or choose another --out."
         ) from None
     try:
-        others = [p.name for p in folder.iterdir() if p.suffix != ".partial" and p.name[0] != "."]
-        if others and RECORD not in others:
-            raise RobustgateError(
-                f"{folder} has files that training did not write: {listing(others)}. "
-                "Choose an empty folder for --out."
-            )
         yield
     finally:
         lock.release()

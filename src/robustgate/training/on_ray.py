@@ -31,9 +31,10 @@ from robustgate.spec.recipes import Training
 from robustgate.spec.run_config import Device
 from robustgate.training.distributed import join_process_group
 from robustgate.training.factory_code import load_code
+from robustgate.training.folder import LOCK, RECORD, make_room
 from robustgate.training.initial_weights import initial_body
-from robustgate.training.jobs import RECORD, Job, Photos
-from robustgate.training.loop import fit
+from robustgate.training.jobs import Job, Photos
+from robustgate.training.loop import fit, model_files
 from robustgate.training.network import folded_state
 from robustgate.versions import code_version
 
@@ -44,6 +45,8 @@ _CODE = ("training", "models", "data", "attacks")
 
 def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
     """Each run's files come back as it finishes. A run whose node is lost starts again."""
+    for folder, job in jobs.items():
+        make_room(folder, model_files(untrained_checkpoint(job.model), load_code(job.model)[1]))
     ray, share = connect(), task_resources(device)
     task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES)(_fit)
     photos: dict[str, Any] = {}
@@ -60,13 +63,22 @@ def fit_all(jobs: Mapping[Path, Job], device: Device) -> None:
         while running:
             (done,), _ = ray.wait(list(running))
             folder, files = running.pop(done), collect(ray, done)
-            record_last = sorted(files.items(), key=lambda file: file[0] == RECORD)
-            write_contents(dict(record_last), folder)
+            _store(files, folder)
             logger.info("Trained %s; %d to go", folder, len(running))
     finally:
         for reference in running:
             with suppress(ConnectionError):
                 ray.cancel(reference, force=True)
+
+
+def _store(files: FolderContents, folder: Path) -> None:
+    """In the order of a local run, so that a kill leaves a folder that the next run knows."""
+    record = Training.model_validate_json(files[RECORD])
+    model = {name: content for name, content in files.items() if name not in (RECORD, LOCK)}
+    make_room(folder, model)
+    record.model_copy(update={"weights_sha256": None}).write(folder / RECORD)
+    write_contents(model, folder)
+    record.write(folder / RECORD)
 
 
 def _models(job: Job) -> FolderContents:

@@ -1,15 +1,25 @@
 """What the stages leave in `outputs/`. `dvc.yaml` repeats the paths."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
 from robustgate.errors import RobustgateError
+from robustgate.families import families
 from robustgate.project.project import Project
 from robustgate.results.results import Results
 from robustgate.storage.files import write_text
+from robustgate.storage.ownership import is_signed, require_own, starts_with
 
 Role = Literal["candidate", "baseline"]
 ROLES: tuple[Role, ...] = get_args(Role)
+
+# How the pipeline's other files start: a plot's table, and the headline metrics.
+_STARTS = rb'\w+,candidate,baseline\s|\{\s*(\}\s*\Z|"clean/top1":)'
+# Copies of a model's own files, which have no signature.
+_COPIES = re.compile(r"checkpoint/(weights(\.\w+)?|(onnx|code)/.*)|export/model\.onnx")
+_LEFTOVERS = re.compile(r".*\.[0-9a-f]{32}\.partial|\.DS_Store|Thumbs\.db")
 
 
 def results_folders(project: Project) -> dict[str, Path]:
@@ -33,3 +43,30 @@ def mark_absent(folder: Path, role: str) -> None:
 
 def is_absent(folder: Path) -> bool:
     return (folder / "ABSENT").exists()
+
+
+def require_own_outputs(project: Project) -> None:
+    """DVC deletes a stage's outputs before it runs the stage, with whatever else is among them."""
+    outputs = project.outputs
+    folders = [outputs / "gate", outputs / "plots", *results_folders(project).values()]
+    folders += [outputs / role / stage for role in ROLES for stage in ("checkpoint", "export")]
+    files = [outputs / "versions.json", *(outputs / "metrics" / f"{role}.json" for role in ROLES)]
+    files += sorted(path for folder in folders for path in folder.rglob("*"))
+
+    def is_own(path: Path) -> bool:
+        in_role = path.relative_to(outputs).as_posix().partition("/")[2]
+        return bool(_COPIES.fullmatch(in_role) or _LEFTOVERS.fullmatch(path.name)) or _is_own(path)
+
+    require_own(filter(Path.is_file, files), is_own, f"keep your own files out of {outputs}")
+
+
+def remove_family_results(project: Project) -> None:
+    for folder in (project.outputs / role / family for role in ROLES for family in families()):
+        for path in filter(_is_own, folder.glob("*")):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # it is not there, or has files of the user's
+            folder.rmdir()
+
+
+def _is_own(path: Path) -> bool:
+    return path.name == "ABSENT" or is_signed(path) or starts_with(path, _STARTS)
