@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from robustgate import gate
+from robustgate.reports import write_error
 from tests.project.support import run, write_policy
 from tests.support import make_results, write
 
@@ -99,7 +100,7 @@ def test_a_forks_token_costs_only_the_comment(comments, tmp_path, monkeypatch):
 
 
 def test_an_error_is_announced_as_text(comments, tmp_path):
-    write(tmp_path / "out/error.txt", "No card at <b>\n## PASS\n")
+    write_error(ValueError("No card at <b>\n## PASS"), tmp_path / "out")
     assert run("announce", "out").exit_code == 0
     summary = (tmp_path / "summary").read_text()
     assert summary == "## COULD NOT JUDGE\n\n    No card at <b>\n    ## PASS\n"

@@ -9,6 +9,7 @@ from robustgate.reports.markdown import render_markdown
 from robustgate.results.gallery import Gallery
 from robustgate.results.results import Results
 from robustgate.storage.files import write_text
+from robustgate.storage.ownership import ERROR_HEADING, is_replaceable, is_signed, remove_own
 
 VERDICT = "verdict.json"
 MARKDOWN = "report.md"
@@ -33,5 +34,19 @@ def write_reports(
 
 
 def remove_reports(folder: Path) -> None:
-    for name in (VERDICT, ERROR, *REPORTS):
-        (folder / name).unlink(missing_ok=True)
+    """Refuses a folder in which a file of the user's has the name of the verdict or a report."""
+    if is_signed(folder / ERROR):
+        (folder / ERROR).unlink(missing_ok=True)
+    remove_own(folder / name for name in (VERDICT, *REPORTS))
+
+
+def write_error(error: Exception, folder: Path) -> None:
+    """The log has it too, so a file of the user's by that name is no reason to refuse a run."""
+    if is_replaceable(folder / ERROR):
+        write_text(folder / ERROR, f"{ERROR_HEADING}{error}\n")
+
+
+def read_error(folder: Path) -> str | None:
+    if not is_signed(folder / ERROR):
+        return None
+    return (folder / ERROR).read_text(encoding="utf-8").removeprefix(ERROR_HEADING)

@@ -12,7 +12,7 @@ from urllib.request import Request, urlopen
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.gates.verdict import Verdict
-from robustgate.reports import ERROR, MARKDOWN, VERDICT
+from robustgate.reports import MARKDOWN, VERDICT, read_error
 from robustgate.storage.files import digest
 
 logger = logging.getLogger(__name__)
@@ -50,9 +50,9 @@ def _read(folder: Path) -> tuple[str, str]:
         verdict = Verdict.read(folder / VERDICT, "Run the gate again.")
         return verdict.outcome, (folder / MARKDOWN).read_text(encoding="utf-8")
     report = "## COULD NOT JUDGE\n\n"
-    if not (folder / ERROR).is_file():
+    cause = (read_error(folder) or "")[:_LONGEST_ERROR]
+    if not cause:
         return "error", report + "The log of the step that failed says why.\n"
-    cause = (folder / ERROR).read_text(encoding="utf-8")[:_LONGEST_ERROR]
     return "error", report + re.sub("(?m)^", "    ", "\n".join(cause.splitlines())) + "\n"
 
 

@@ -27,9 +27,13 @@ TRANSFER = (
 _ABSENT = "\N{EN DASH}"
 
 
+def leaderboard_files(folder: Path) -> list[Path]:
+    return [folder / f"leaderboard.{suffix}" for suffix in ("html", "csv", "md")]
+
+
 def write_leaderboard(boards: Sequence[Board], folder: Path) -> list[Path]:
-    renders = {"html": _html, "csv": _csv, "md": _markdown}
-    texts = {folder / f"leaderboard.{suffix}": render(boards) for suffix, render in renders.items()}
+    renders = {".html": _html, ".csv": _csv, ".md": _markdown}
+    texts = {path: renders[path.suffix](boards) for path in leaderboard_files(folder)}
     for path, text in texts.items():
         write_text(path, text)
     return list(texts)

@@ -42,6 +42,10 @@ class Findings(NamedTuple):
     notes: Sequence[str]
 
 
+def study_files(folder: Path) -> list[Path]:
+    return [folder / name for name in ("study.md", "scores.csv", "effects.csv")]
+
+
 def write_study(findings: Findings, folder: Path) -> None:
     write_text(folder / "study.md", render_study(findings))
     for name, kind, rows in (
