@@ -17,23 +17,25 @@ from robustgate.project.revision.base_branch import base_project, describe_base,
 from robustgate.project.revision.checkout import Revision, open_revision
 from robustgate.project.sequential.early_stopping import EarlyGate
 from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
-from robustgate.reports import ERROR, remove_reports, write_reports
+from robustgate.reports import remove_reports, write_error, write_reports
 from robustgate.results.results import Results
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.storage.cache.pruning import within_limit
-from robustgate.storage.files import write_text
+from robustgate.storage.ownership import remove_own
 
 
 def check(project: Project, out: Path, *, base_ref: str | None = None) -> Verdict:
     """`out` gets the reports, and each model's rows."""
-    remove_reports(out)  # if judging fails, an earlier pass must not be left to be read
-    for role in ("candidate", "baseline", "anchor"):
-        Results.remove(out / role)
+    roles = ("candidate", "baseline", "anchor")
+    try:  # if judging fails, an earlier pass must not be left to be read
+        remove_reports(out)
+    finally:
+        remove_own(file for role in roles for file in Results.files_in(out / role))
     try:
         with nullcontext() if base_ref is None else open_revision(project.root, base_ref) as base:
             return _check(project, base, out)
     except RobustgateError as error:
-        write_text(out / ERROR, f"{error}\n")
+        write_error(error, out)
         raise
 
 

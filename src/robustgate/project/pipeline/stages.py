@@ -1,14 +1,12 @@
 """The DVC stages that choose the photos, measure the models and judge them."""
 
 import logging
-import shutil
 
 from robustgate.data.manifest import Manifest
 from robustgate.errors import counted
 from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.gallery import make_gallery
 from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
-from robustgate.families import families
 from robustgate.gates.gate import apply_policy
 from robustgate.models.model import load_model
 from robustgate.project.pipeline.metrics_and_plots import write_metrics_and_plots
@@ -18,6 +16,8 @@ from robustgate.project.pipeline.outputs import (
     is_absent,
     load_results,
     mark_absent,
+    remove_family_results,
+    require_own_outputs,
     results_folders,
 )
 from robustgate.project.pipeline.plan import EvaluationPlan, write_plan
@@ -36,6 +36,7 @@ class _Sets(Document):
 def data(project: Project) -> None:
     """Every run starts here, so this takes away the verdict that a failed run must not leave."""
     _remove_verdict(project)
+    require_own_outputs(project)
     write_plan(project)
     pulled = project.pull_data(project.plans)
     pulled.manifest.write(project.outputs / "manifest.json")
@@ -93,7 +94,5 @@ def gate(project: Project) -> None:
 
 
 def _remove_verdict(project: Project) -> None:
+    remove_family_results(project)
     remove_reports(project.outputs / "gate")
-    for role in ROLES:
-        for family in families():
-            shutil.rmtree(project.outputs / role / family, ignore_errors=True)
