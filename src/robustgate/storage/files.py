@@ -46,6 +46,10 @@ def write_json(path: Path, value: object) -> None:
 def cache_home() -> Path:
     if chosen := os.environ.get("ROBUSTGATE_CACHE"):
         return Path(chosen).expanduser()
+    return default_cache_home()
+
+
+def default_cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robustgate"
 
 

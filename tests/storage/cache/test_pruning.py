@@ -1,10 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 from typer.testing import CliRunner
 
+import robustgate
 from robustgate.cli.main import app
 from robustgate.storage.cache.entries import list_entries
 from robustgate.storage.cache.in_use import cache_entry, job
@@ -25,6 +27,8 @@ FILES = (
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path))
     for age, name in enumerate(FILES):
+        with job():
+            cache_entry(*name.partition("/files")[0].split("/", 1))
         write(tmp_path / name, b"0" * 1000)
         os.utime(tmp_path / name.partition("/files")[0], (age, age))
     return tmp_path
@@ -79,12 +83,65 @@ def test_what_was_used_before_the_job_began_is_not_spared(home):
 
 
 def test_files_that_are_not_ours_are_left_alone(home, tmp_path_factory):
-    names = ("data/train/1.jpg", "data/tmp_results/1.jpg", "weights/best.pt", "notes.txt")
+    md5, sha256 = "9" * 32, "9" * 64
+    names = ["data/train/1.jpg", "weights/best.pt", "weights/resnet50.partial", "leases/a.start"]
+    names += [f"data/{md5}.jpg", f"data/{sha256}/1.jpg", f"data/archive-{'9' * 16}/1.jpg"]
+    names += [f"weights/{sha256}.pt", f"weights/{'a' * 64}.json", f"onnx/{md5}.onnx.partial"]
+    names += [f"onnx/{sha256}.onnx", f"shards/99/{sha256}.parquet", f"versions/{sha256}/card.yaml"]
+    names += [f"descriptions/{sha256}.json"]
     theirs = [write(home / name, "mine") for name in names]
+    theirs.append(write(home / f"onnx/{sha256}.sha256", sha256))
     theirs.append(write(tmp_path_factory.mktemp("outside") / "1.jpg", "mine"))
     (home / f"data/archive-{'e' * 16}").symlink_to(theirs[-1].parent)
-    assert prune(home, 0).left == 0
+    with job():  # as for a card whose pinned weights the user has put there
+        cache_entry("weights", f"{sha256}.pt")
+    assert prune(home, 0) == (4, 4000, 0)
     assert all(path.exists() for path in theirs)
+    assert (home / f"data/archive-{'e' * 16}").is_symlink()
+
+
+def test_a_path_is_ours_only_until_its_entry_is_gone(home):
+    prune(home, 0)
+    theirs = write(home / FILES[0], "mine")
+    assert prune(home, 0).entries == 0
+    assert theirs.exists()
+
+
+def test_what_a_killed_job_was_writing_goes_whatever_the_limit(home):
+    code = (
+        "import os\n"
+        "from robustgate.storage.cache.in_use import cache_entry, cache_scratch\n"
+        "from robustgate.storage.files import replacing\n"
+        "with cache_scratch('weights'), replacing(cache_entry('onnx', 'new.onnx')) as partial:\n"
+        "    partial.write_text('half'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert prune(home, None) == (2, 4, 4000)
+
+
+def test_entries_without_the_ledger_are_known_by_their_content(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBUSTGATE_CACHE", str(home := tmp_path / "cache"))
+    archive = shutil.make_archive(tmp_path / "photos", "zip", tiny / "photos")
+    robustgate.evaluate(tiny / "good.yaml", archive, only="clean", device="cpu")
+    before = {entry.path for entry in list_entries(home)}
+    assert set(kinds(home)) == {"shards", "onnx", "descriptions", "data"}
+    shutil.rmtree(home / "robustgate-ledger")
+    assert {entry.path for entry in list_entries(home)} == before
+    (receipt,) = home.glob("onnx/*.sha256")
+    os.utime(receipt, (0, 0))
+    assert prune(home, sum(entry.size for entry in list_entries(home)) - 1).entries == 1
+    prune(home, 0)
+    assert not any(path.exists() for path in before)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_unrecorded_weights_are_ours_only_in_our_own_folder(tmp_path, monkeypatch, linked):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    weights = write(tmp_path / ("disk" if linked else "robustgate") / FILES[0], "0")
+    if linked:
+        (tmp_path / "robustgate").symlink_to("disk")
+    prune(tmp_path / "robustgate", 0)
+    assert weights.exists() == linked
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from robustgate.storage.cache.ledger import record_name, records
+from robustgate.storage.files import default_cache_home
+from robustgate.storage.ownership import is_signed, starts_with
+
 KINDS = {
     "shards": "predictions",
     "onnx": "exports",
@@ -16,9 +20,9 @@ KINDS = {
     "revisions": "models from git",
     "versions": "models from MLflow",
 }
-# A hash, perhaps after a word; or a scratch folder. Nothing else is ours to count or to remove,
-# which matters where the cache has been pointed at a folder that has a data/ of its own.
-_OURS = re.compile(r"([0-9a-f]{64}|\w+-[0-9a-f]{16}|[0-9a-f]{32})(\..*)?|\w{8}\.partial")
+_HASH = r"[0-9a-f]{64}"
+_SOURCE = r"(archive|remote|imagenet\w+)-[0-9a-f]{16}"
+_SOURCE_FILES = ("*.json.sha256", "*.stamps.json", "answer-*.json", "*.t*.lock")
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,52 @@ class CacheEntry:
 
 
 def list_entries(home: Path) -> list[CacheEntry]:
-    """Least recently used first."""
-    entries = []
+    """Least recently used first. Only what robustgate is known to have made is an entry."""
+    entries, recorded = [], records(home)
     for kind in KINDS:
         folders = (home / kind).glob("[0-9a-f][0-9a-f]") if kind == "shards" else [home / kind]
-        for found in (found for folder in folders for found in _children(folder)):
-            if _OURS.fullmatch(found.name) and not found.name.endswith(".lock"):
+        children = [found for folder in folders for found in _children(folder)]
+        exports = _exports(children) if kind == "onnx" else set()
+        for found in (found for found in children if not found.is_symlink()):
+            path = Path(found.path)
+            if record_name(path, home) in recorded or path.name in exports or _is_own(kind, path):
                 with suppress(FileNotFoundError):  # another job has renamed or removed it
                     used = found.stat(follow_symlinks=False).st_mtime_ns
-                    entries.append(CacheEntry(kind, Path(found.path), _size(found), used))
+                    entries.append(CacheEntry(kind, path, _size(found), used))
     return sorted(entries, key=lambda entry: entry.used)
+
+
+def _is_own(kind: str, path: Path) -> bool:
+    """By its content, for an entry that came without the ledger, as shards do in CI."""
+    if kind == "data":
+        named = re.fullmatch(_SOURCE, path.name)
+        return bool(named) and any(any(path.glob(pattern)) for pattern in _SOURCE_FILES)
+    if not re.match(_HASH, path.name):
+        return False
+    if kind == "weights":  # a download has no signature, but this folder is robustgate's alone
+        return path.is_file() and path.resolve().parents[1] == _default_home()
+    if kind in ("revisions", "versions"):
+        return (path / "card.yaml").is_file() and (path / "model.onnx").is_file()
+    if kind == "descriptions":
+        return starts_with(path, rb'\{\s*"fields": \{.*"seal": "[0-9a-f]{64}"')
+    return kind == "shards" and is_signed(path)
+
+
+def _default_home() -> Path:
+    """Without following a link from there, which could lead among the user's files."""
+    return default_cache_home().parent.resolve() / default_cache_home().name
+
+
+def _exports(children: list[os.DirEntry[str]]) -> set[str]:
+    """The exports and the receipts that name them. A receipt's own name is another hash."""
+    names, paired = {found.name for found in children}, set()
+    for receipt in map(Path, children):
+        if re.fullmatch(rf"{_HASH}\.sha256", receipt.name):
+            with suppress(OSError):
+                export = receipt.read_bytes().decode(errors="replace")
+                if export != receipt.stem and f"{export}.onnx" in names:
+                    paired |= {receipt.name, f"{export}.onnx"}
+    return paired
 
 
 def _size(found: os.DirEntry[str]) -> int:

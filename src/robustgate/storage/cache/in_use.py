@@ -8,6 +8,7 @@ that were used since the oldest running job began.
 import atexit
 import logging
 import os
+import shutil
 import threading
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from robustgate.storage.cache.ledger import record
 from robustgate.storage.files import cache_home
 
 logger = logging.getLogger(__name__)
@@ -45,19 +47,24 @@ def cache_entry(kind: str, name: str, home: Path | None = None) -> Path:
     with _threads:
         marker = _marker(home)
         if marker and path not in marker.entries:
-            # It may not exist yet, or be another user's.
-            with suppress(OSError), entries_lock(home):
-                os.utime(path)
+            with suppress(OSError), entries_lock(home):  # it may be another account's
+                if os.path.lexists(path):
+                    os.utime(path)
+                else:
+                    record(path, home)
             marker.entries.add(path)
     return path
 
 
-def cache_folder(kind: str, home: Path | None = None) -> Path:
-    """For scratch work towards an entry whose name is not yet known. That is spared too."""
-    home = (home or cache_home()).absolute()
-    with _threads:
-        _marker(home)
-    return home / kind
+@contextmanager
+def cache_scratch(kind: str) -> Iterator[Path]:
+    """A folder for work towards an entry whose name is not yet known. That is spared too."""
+    folder = cache_entry(kind, f"{uuid.uuid4().hex}.partial")
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -83,7 +90,7 @@ def in_use_since(home: Path) -> int | None:
     """When the oldest running job began, in the file system's nanoseconds. Clears dead markers."""
     starts = []
     with entries_lock(home):
-        for start in (home / _MARKERS).glob("*.start"):
+        for start in (home / _MARKERS).glob(f"{'[0-9a-f]' * 32}.start"):
             try:
                 with FileLock(start.with_suffix(".lock"), timeout=0):
                     pass

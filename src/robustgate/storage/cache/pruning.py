@@ -2,12 +2,14 @@
 
 import logging
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from robustgate.storage.cache import ledger
 from robustgate.storage.cache.entries import CacheEntry, list_entries
 from robustgate.storage.cache.in_use import entries_lock, in_use_since, job
 from robustgate.storage.cache.sizes import LIMIT, cache_limit, show_size
@@ -24,17 +26,25 @@ class Pruned(NamedTuple):
 
 def prune(home: Path, limit: int | None) -> Pruned:
     """What has been used since the oldest running job began is spared."""
-    entries = list_entries(home)
-    if not entries:
+    began, recorded, entries = time.time_ns(), ledger.records(home), list_entries(home)
+    if not (entries or recorded):
         return Pruned(0, 0, 0)
     since = in_use_since(home)  # after the listing: a later job's claim shows as a change of time
     left = total = sum(entry.size for entry in entries)
-    removed = 0
+    removed, kept = 0, set()
+    for entry in entries:  # what shows that one is ours, such as its receipt, may go before it
+        if (name := ledger.record_name(entry.path, home)) not in recorded:
+            ledger.record(entry.path, home)
+            recorded.add(name)
     for entry in sorted(entries, key=lambda entry: not entry.unfinished):
         wanted = entry.unfinished or (limit is not None and left > limit)
         spared = since is not None and entry.used >= since
         if wanted and not spared and _remove(entry, home):
             removed, left = removed + 1, left - entry.size
+        else:
+            kept.add(ledger.record_name(entry.path, home))
+    with entries_lock(home):
+        ledger.forget(recorded - kept, home, before=min(began, since or began))
     return Pruned(removed, total - left, left)
 
 
@@ -61,14 +71,14 @@ def within_limit() -> Iterator[None]:
 
 def _remove(entry: CacheEntry, home: Path) -> bool:
     """A folder is moved aside first, so that half of one is never taken for an entry."""
-    aside = entry.path.with_name(f"{uuid.uuid4().hex}.partial")
+    aside = entry.path.with_name(f"{entry.path.name}.{uuid.uuid4().hex}.partial")
     with entries_lock(home):
         try:
             if entry.path.lstat().st_mtime_ns != entry.used:
                 return False
         except FileNotFoundError:  # another prune was quicker
             return True
-        if entry.path.is_symlink() or not entry.path.is_dir():
+        if not entry.path.is_dir():
             entry.path.unlink(missing_ok=True)
             return True
         entry.path.rename(aside)
