@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urldefrag
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.models.declarations import Declaration
 from robustgate.spec.urls import is_url
-from robustgate.storage.cache.in_use import cache_entry, cache_folder
+from robustgate.storage.cache.in_use import cache_entry, cache_scratch
 from robustgate.storage.credentials import quote_users, strip_credentials
 from robustgate.storage.downloads import Remote
 from robustgate.storage.files import sha256_of
@@ -52,9 +51,7 @@ def fetch(url: str, sha256: str | None, origin: str) -> Path:
 
 
 def _download(url: str, suffix: str, origin: str) -> Path:
-    folder = cache_folder("weights")
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(".partial", "", folder) as scratch:
+    with cache_scratch("weights") as scratch:
         partial, remote = Path(scratch, "partial"), Remote(urldefrag(quote_users(url)).url)
         try:
             remote.download(partial)

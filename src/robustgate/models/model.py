@@ -88,7 +88,7 @@ def export_model(
     onnx = None if checkpoint.runs_own_code else _kept_export(receipt, cache)
     if onnx is None:
         # Named by its content, so that no other run ever puts different bytes in its place.
-        fresh = receipt.with_name(f"{uuid.uuid4().hex}.onnx.partial")
+        fresh = cache_entry("onnx", f"{uuid.uuid4().hex}.onnx.partial", cache)
         with writing_to(cache):
             try:
                 _export(checkpoint, torch_model, given, fresh)

@@ -114,7 +114,7 @@ def download(store: Store, version: ModelVersion, bundle: Path) -> None:
     repository = store.files(logged.artifact_location)
     if not _all_there(repository, contents):
         raise _missing(store, version)
-    with TemporaryDirectory(dir=bundle.parent, suffix=".partial") as scratch:
+    with TemporaryDirectory(".partial", f"{bundle.name}.", bundle.parent) as scratch:
         source, onnx, flavor = (
             Path(repository.download_artifacts(path, scratch))
             for path in (contents.folder, ONNX, MLMODEL)
