@@ -4,8 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator
 
-from robustgate.data.folders import PHOTOS, has_suffix
-from robustgate.data.label_files import LABEL_SUFFIXES
+from robustgate.data.file_kinds import LABEL_SUFFIXES, has_suffix, is_photo
 from robustgate.errors import RobustgateError, listing, suggest
 
 _USUAL_NAMES = re.compile(r"labels\.[ct]sv|val\.\w+|LOC_val_solution\.csv", re.IGNORECASE)
@@ -17,7 +16,7 @@ def whole_archive(names: list[str], shown: str) -> dict[str, str]:
     """From its label file, or else from its class folders, as after `tar cf a.tar data/val`."""
     if labels := own_label_file(names, shown):
         return _below(names, posixpath.dirname(labels))
-    folders = {posixpath.dirname(name) for name in names if has_suffix(name, PHOTOS)}
+    folders = {posixpath.dirname(name) for name in names if is_photo(name)}
     top = posixpath.commonpath(list(folders)) if folders else ""
     # A folder that has photos of its own is a class.
     return _below(names, posixpath.dirname(top) if top in folders else top)
@@ -25,7 +24,7 @@ def whole_archive(names: list[str], shown: str) -> dict[str, str]:
 
 def part_of_archive(names: list[str], inner: str, shown: str) -> dict[str, str]:
     """From the folder `inner`, or from beside the label file `inner`. It may omit top folders."""
-    relevant = [name for name in names if has_suffix(name, PHOTOS) or name.endswith(inner)]
+    relevant = [name for name in names if is_photo(name) or name.endswith(inner)]
     for top in _ancestors(posixpath.commonpath(relevant) if relevant else ""):
         path = posixpath.join(top, inner)
         if path in names:
@@ -41,7 +40,7 @@ def part_of_archive(names: list[str], inner: str, shown: str) -> dict[str, str]:
 
 def own_label_file(names: Collection[str], shown: str) -> str | None:
     """One above all the photos that has a usual name, or any table if there are no classes."""
-    folders = {posixpath.dirname(name) for name in names if has_suffix(name, PHOTOS)}
+    folders = {posixpath.dirname(name) for name in names if is_photo(name)}
     above = set(_ancestors(posixpath.commonpath(list(folders)) if folders else ""))
     tables = [n for n in names if has_suffix(n, LABEL_SUFFIXES) and posixpath.dirname(n) in above]
     found = [name for name in tables if _USUAL_NAMES.fullmatch(posixpath.basename(name))]
@@ -63,4 +62,5 @@ def _ancestors(folder: str) -> Iterator[str]:
 
 def _below(names: list[str], folder: str) -> dict[str, str]:
     prefix = posixpath.join(folder, "")
-    return {name.removeprefix(prefix): name for name in names if name.startswith(prefix)}
+    inside = (name for name in names if name.startswith(prefix) and name != prefix)
+    return {name.removeprefix(prefix): name for name in inside}

@@ -6,17 +6,17 @@ import posixpath
 import shutil
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PureWindowsPath
 
 from robustgate.data import size_limits
 from robustgate.data.archive_formats import Member, Tar, Zip, open_packed
 from robustgate.data.archive_readers import LocalArchive, RemoteArchive
-from robustgate.data.folders import PHOTOS, has_suffix, is_hidden, storable
-from robustgate.data.label_files import LABEL_SUFFIXES
+from robustgate.data.file_kinds import HEAD_BYTES, IMAGES, has_suffix, is_hidden, is_photo, sift
+from robustgate.data.folders import storable
 from robustgate.data.remote_folders import CachedFiles
 from robustgate.errors import RobustgateError
 from robustgate.progress import show_progress
@@ -24,8 +24,6 @@ from robustgate.storage.cache.writing import is_intact, with_receipt
 
 # From the names in an archive to {path in the source: name in the archive}.
 ArchiveLayout = Callable[[list[str]], dict[str, str]]
-
-_KEPT = PHOTOS | LABEL_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Archive:
 
     @cached_property
     def members(self) -> dict[str, str]:
-        """Its photos and label files."""
+        """What `sift` keeps of it."""
         return self.layout(list(self._offsets))
 
     def has(self, path: str) -> bool:
@@ -56,7 +54,7 @@ class Archive:
         ):
             contents = packed.contents([offset for offset, _ in wanted])
             for content, (_, path) in zip(contents, wanted, strict=True):
-                with with_receipt(root / path) as partial, partial.open("wb") as file:
+                with with_receipt(root / path) as unpacked, unpacked.open("wb") as file:
                     shutil.copyfileobj(content, file)
                 advance(1)
 
@@ -81,13 +79,14 @@ class Archive:
     @cached_property
     def _offsets(self) -> dict[str, int]:
         """The archive is read through once, on first use, and its index is kept."""
-        index = self.home / f"{self.file.stamp}.index.json"
+        index = self.home / f"{self.file.stamp}.members.json"
         if not is_intact(index):
             self.file.verify()
             with self._open() as (packed, size):
                 found = dict(_checked(packed.members(), size, self.file.shown))
-            with with_receipt(index) as partial:
-                partial.write_bytes(json.dumps(found).encode())
+                kept = sift(found, partial(_heads, packed, found), sample=True)
+            with with_receipt(index) as path:
+                path.write_bytes(json.dumps({name: found.get(name, 0) for name in kept}).encode())
         offsets: dict[str, int] = json.loads(index.read_bytes())
         return offsets
 
@@ -103,7 +102,7 @@ class Archives(CachedFiles):
 
     def paths(self, under: str = "") -> list[str]:
         members = self.holding(under).members
-        return sorted(p for p in members if p.startswith(under) and has_suffix(p, PHOTOS))
+        return sorted(p for p in members if p.startswith(under))
 
     def refresh(self, paths: Collection[str]) -> None:
         if self.can_change:
@@ -126,13 +125,8 @@ def _checked(members: Iterable[Member], packed_bytes: int, shown: str) -> Iterat
     """Sizes come from the headers, so nothing past a limit is ever unpacked."""
     total, most = 0, size_limits.unpacked_limit(packed_bytes)
     for count, member in enumerate(members, start=1):
-        name = posixpath.normpath(storable(member.name))
-        is_kept = (
-            member.kind != "folder"
-            and has_suffix(name, _KEPT)
-            and not any(map(is_hidden, name.split("/")))
-        )
-        if fault := _fault(member, is_kept and has_suffix(name, PHOTOS)):
+        name = _listed_as(member)
+        if fault := _fault(member, name):
             raise RobustgateError(f"In {shown}, {member.name!r} {fault}.")
         total += member.size
         if count > size_limits.MAX_MEMBERS or total > most:
@@ -143,17 +137,33 @@ def _checked(members: Iterable[Member], packed_bytes: int, shown: str) -> Iterat
                 f"{shown} unpacks to over {excess}. Pack only the photos to evaluate, or unpack "
                 "it yourself and give the folder."
             )
-        if is_kept and member.kind == "file" and member.size <= size_limits.MAX_FILE_BYTES:
+        can_unpack = member.kind == "file" and member.size <= size_limits.MAX_FILE_BYTES
+        if can_unpack or name.endswith("/"):
             yield name, member.offset
 
 
-def _fault(member: Member, is_photo: bool) -> str | None:
+def _listed_as(member: Member) -> str:
+    """A folder ends in a slash. A hidden one is not entered, so it stands for all that it holds."""
+    name = posixpath.normpath(storable(member.name)) + "/" * (member.kind == "folder")
+    parts = name.split("/")
+    hidden = next((at for at, part in enumerate(parts[:-1]) if is_hidden(part)), None)
+    return name if hidden is None else "/".join(parts[: hidden + 1]) + "/"
+
+
+def _heads(packed: Tar | Zip, offsets: dict[str, int], names: Sequence[str]) -> list[bytes]:
+    """Read in the archive's order, since a compressed tar can only go back by starting again."""
+    order = sorted(offsets[name] for name in names)
+    heads = dict(zip(order, (f.read(HEAD_BYTES) for f in packed.contents(order)), strict=True))
+    return [heads[offsets[name]] for name in names]
+
+
+def _fault(member: Member, name: str) -> str | None:
     on_windows = PureWindowsPath(member.name)  # which splits at either slash
     if on_windows.anchor or ".." in on_windows.parts:
         return "could lead outside its folder. Pack it again, with relative paths"
-    if is_photo and member.kind != "file":
+    if member.kind != "file" and is_photo(name):
         return f"is {member.kind}. Pack it again, as a plain file"
-    if is_photo and member.size > size_limits.MAX_FILE_BYTES:
+    if member.size > size_limits.MAX_FILE_BYTES and has_suffix(name, IMAGES):
         return (
             f"is over {size_limits.in_gib(size_limits.MAX_FILE_BYTES)}. Pack it again without that"
         )

@@ -1,28 +1,13 @@
 """Finding the photos and videos in a folder."""
 
 import os
-import posixpath
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from robustgate.data.file_kinds import PHOTOS, VIDEOS, has_suffix, is_hidden, read_head, sift
 from robustgate.errors import RobustgateError
-
-# HEIC is listed so that it is reported as unreadable, not passed over as if it were a README.
-PHOTOS = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif"}
-    | {".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic", ".heif"}
-)
-VIDEOS = frozenset({".mp4"})
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX"))
-
-
-def has_suffix(path: str, suffixes: Collection[str]) -> bool:
-    return posixpath.splitext(path)[1].lower() in suffixes
 
 
 class Files(Protocol):
@@ -33,7 +18,7 @@ class Files(Protocol):
         """Where the files are on this machine, once fetched."""
 
     def paths(self, under: str = "") -> list[str]:
-        """The photos, in order. `under` is empty or ends with a slash."""
+        """What `sift` keeps of all that is there. `under` is empty or ends with a slash."""
 
     def fetch(self, paths: Collection[str]) -> None:
         """Put these below the root. Any that do not exist stay missing, for the caller to see."""
@@ -45,11 +30,14 @@ class Files(Protocol):
 @dataclass(frozen=True)
 class Folder:
     root: Path
-    suffixes: Collection[str] = PHOTOS
+    only: Collection[str] = ()  # suffixes, for a published set whose other files are known
 
     def paths(self, under: str = "") -> list[str]:
         folder = self.root / under
-        return sorted(self._walk(folder, under, frozenset())) if folder.is_dir() else []
+        found = self._walk(folder, under, frozenset()) if folder.is_dir() else ()
+        if self.only:
+            return sorted(p for p in found if has_suffix(p, self.only) and "/." not in f"/{p}")
+        return sift(found, lambda paths: (read_head(self.root / path) for path in paths))
 
     def fetch(self, paths: Collection[str]) -> None:
         """They are here already."""
@@ -60,14 +48,17 @@ class Folder:
         real = folder.resolve()
         if real in ancestors:  # a link back to a folder above
             return
-        with os.scandir(folder) as entries:
-            visible = [entry for entry in entries if not is_hidden(entry.name)]
-        for entry in visible:
+        with os.scandir(folder) as scan:
+            entries = list(scan)
+        for entry in entries:
+            path, hidden = prefix + entry.name, is_hidden(entry.name)
             if entry.is_dir():
-                yield from self._walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
-            elif has_suffix(entry.name, self.suffixes):
-                yield storable(prefix + entry.name)
-            elif entry.is_symlink() and not Path(entry).exists():
+                yield f"{path}/"
+                if not hidden:
+                    yield from self._walk(Path(entry), f"{path}/", ancestors | {real})
+            elif entry.is_file() or (has_suffix(path, PHOTOS | VIDEOS) and not hidden):
+                yield path
+            elif entry.is_symlink() and not (hidden or Path(entry).exists()):
                 raise RobustgateError(
                     f"{entry.path} links to something that is missing, perhaps a folder of "
                     "photos. Restore its target, or remove the link."

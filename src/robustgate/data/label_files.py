@@ -4,16 +4,16 @@ import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from robustgate.data.folders import PHOTOS, Files, Folder, has_suffix
+from robustgate.data.file_kinds import PHOTOS, has_suffix, is_photo
+from robustgate.data.folders import Files, Folder, storable
 from robustgate.data.remote_folders import UnlistableError
 from robustgate.data.tables import TableRow, find_column, read_table
 from robustgate.errors import RobustgateError, listing
 from robustgate.spec.imagenet import imagenet_classes
-
-LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 
 _KAGGLE_LABEL = "predictionstring"  # a WordNet id and a box, for each object in the photo
 # Headings, without case, spaces or underscores. Where several are present, the earlier one counts.
@@ -44,12 +44,13 @@ class _Columns(NamedTuple):
 
 def read_label_file(path: Path, origin: str, files: Files) -> dict[str, Listed]:
     """By path, in order. A photo that is not there yet keeps the name that it was listed by."""
-    listed = _entries(read_table(path, origin), origin)
+    listed, passed_over = _entries(read_table(path, origin), origin)
     find = _finder([entry.name for entry in listed], files)
+    _require_no_photo(passed_over, find, files, origin)
     by_path: dict[str, Listed] = {}
     for entry in listed:
         place = f"{origin}, line {entry.line}"
-        found = find(entry.name) or [_relative(entry.name, files, place)]
+        found = list(map(storable, find(entry.name))) or [_relative(entry.name, files, place)]
         if len(found) > 1:
             raise RobustgateError(
                 f"{place}: '{entry.name}' could be {listing(found)}. Write its whole path."
@@ -64,8 +65,9 @@ def read_label_file(path: Path, origin: str, files: Files) -> dict[str, Listed]:
     return _with_wordnet_ids(dict(sorted(by_path.items())))
 
 
-def _entries(rows: Sequence[TableRow], origin: str) -> list[Listed]:
-    rows = [row for row in rows if not row.cells[0].startswith("#") or _photo_cells(row)]
+def _entries(table: Sequence[TableRow], origin: str) -> tuple[list[Listed], list[TableRow]]:
+    """With the rows that were taken for titles, comments or a header of unknown words."""
+    rows = [row for row in table if not row.cells[0].startswith("#") or _photo_cells(row)]
     header, body = _header_and_body(rows)
     if not body:
         raise RobustgateError(
@@ -87,7 +89,29 @@ def _entries(rows: Sequence[TableRow], origin: str) -> list[Listed]:
         label = cells[columns.label].split()[0] if boxes else cells[columns.label]
         others = {heading: cells[position] for heading, position in further.items()}
         listed.append(Listed(row.line, cells[columns.path].replace("\\", "/"), label, others))
-    return listed
+    read = {row.line for row in body}
+    if header and find_column((*_PATH_HEADINGS, *_LABEL_HEADINGS), header.cells) is not None:
+        read.add(header.line)
+    return listed, [row for row in table if row.line not in read]
+
+
+def _require_no_photo(
+    rows: Sequence[TableRow], find: Callable[[str], list[str]], files: Files, origin: str
+) -> None:
+    """A row whose photo has an unusual suffix, or none, looks like a title or a comment."""
+    paths: set[str] = set()
+    if not isinstance(files, Folder) and any(len(row.cells) > 1 for row in rows):
+        with suppress(UnlistableError):
+            paths = set(files.paths())
+    for row in rows:
+        for name in filter(is_photo, (cell.replace("\\", "/") for cell in row.cells)):
+            is_here = isinstance(files, Folder) and os.path.isfile(files.root / name)  # noqa: PTH113
+            if is_here or find(name) or posixpath.normpath(name) in paths:
+                raise RobustgateError(
+                    f"{origin}, line {row.line} names the photo {name}, but reads as a title or "
+                    "a comment. Start the file with a header, such as path,label, and write ./ "
+                    "before a name that starts with #."
+                )
 
 
 def _header_and_body(rows: Sequence[TableRow]) -> tuple[TableRow | None, Sequence[TableRow]]:
@@ -170,7 +194,7 @@ def _finder(names: Sequence[str], files: Files) -> Callable[[str], list[str]]:
         return lambda _: []
     known: defaultdict[str, list[str]] = defaultdict(list)
     try:
-        paths = files.paths()
+        paths = list(filter(is_photo, files.paths()))
     except UnlistableError:
         if ids:
             raise

@@ -9,9 +9,15 @@ from robustgate.spec.imagenet import imagenet_classes, imagenet_words
 from robustgate.storage.credentials import hide_credentials
 
 
-def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> dict[str, int]:
-    """Each label's index among `classes`. Numbers are indices unless classes have such names."""
+def match_labels(
+    labels: Iterable[str], classes: Sequence[str], source: str, empty: Sequence[str] = ()
+) -> dict[str, int]:
+    """Each label's index among `classes`. Numbers are indices unless classes have such names.
+
+    `empty` are the source's folders that gave no photo.
+    """
     distinct, source = sorted(set(labels)), hide_credentials(source)
+    _require_photos(empty, distinct, classes, source)
     index = {_composed(name): position for position, name in enumerate(classes)}
     unknown = [label for label in distinct if _composed(label) not in index]
     if not unknown:
@@ -24,6 +30,21 @@ def match_labels(labels: Iterable[str], classes: Sequence[str], source: str) -> 
         f"the nearest is {_nearest(unknown[0], classes)}.{others} "
         "Name the folders or labels after the model's classes, or list the classes in its card."
     )
+
+
+def _require_photos(
+    empty: Sequence[str], labels: Iterable[str], classes: Sequence[str], source: str
+) -> None:
+    """Refuse a folder without photos that is named after a class, and so is not just clutter."""
+    names = set(map(_composed, classes))
+    if all(label.isdecimal() and label not in names for label in labels):
+        names |= {name for name in empty if name.isdecimal() and int(name) < len(classes)}
+    if lost := [name for name in empty if {_composed(name), _composed(name).lstrip(".")} & names]:
+        raise RobustgateError(
+            f"{source} gives no photo of the model's classes {listing(lost)}: "
+            "each has a folder that is empty or hidden or has only other files, or is still an "
+            "archive. Put its photos in a plain folder, or remove it to do without that class."
+        )
 
 
 def _composed(name: str) -> str:

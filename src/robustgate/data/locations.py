@@ -47,6 +47,7 @@ class LabelFile:
     files: Files  # the folder that it is in
     name: str
     shown: str
+    must_list_all: bool = False  # it was found, not named, so nobody chose to leave photos out
 
     def fetched(self) -> Path:
         self.files.refresh([self.name])
@@ -135,6 +136,6 @@ def _open_archive(file: LocalArchive | RemoteArchive, inner: str) -> FilesAndLab
         name = own_label_file(archive.members, file.shown)
         if name is None or "/" in name:
             return None
-        return LabelFile(files, name, f"{name} in {file.shown}")
+        return LabelFile(files, name, f"{name} in {file.shown}", "val" not in name.lower())
 
     return files, own_labels

@@ -1,8 +1,9 @@
 """The manifest: a seeded subset of a source, with the hash of every photo."""
 
 import hashlib
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,17 @@ from pathlib import Path
 from pydantic import Field
 
 from robustgate.data.decoding import UnreadableImageError, decode_video, verify
+from robustgate.data.file_kinds import LFS_POINTER, read_head
 from robustgate.data.sources import LabelledFile, Source
-from robustgate.errors import RobustgateError, counted
+from robustgate.errors import RobustgateError, counted, listing
 from robustgate.results.provenance import DataSummary, Duplicate, Skipped
 from robustgate.spec.records import Document, Record
 from robustgate.storage import files
 
+logger = logging.getLogger(__name__)
+
 _MOST_FAULTS_SHOWN = 1000
+_MORE_TRIED = 10  # of a class that has lost every photo that was drawn
 
 
 class Photo(Record):
@@ -37,6 +42,7 @@ class Manifest(Document):
     source: str
     available: int
     labels: tuple[str, ...] = ()  # of the whole source, which the subset may not all have
+    empty: tuple[str, ...] = ()  # its folders that gave no photo
     duplicates: tuple[Duplicate, ...]
     skipped: tuple[Skipped, ...] = ()
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
@@ -85,15 +91,48 @@ def pull_manifest(
                 duplicates.append(Duplicate(path=photo.path, of=first.path))
     if not by_hash:
         raise unusable(source, skipped, "That leaves none. Restore them", of=len(skipped))
+    labels = sorted({file.label for file in source.everything})
+    absent = sorted(set(labels) - {photo.label for photo in by_hash.values()})
+    if absent and (skipped or duplicates):
+        _require_usable(source, absent, waiting, by_hash, skipped, duplicates)
+    if absent and decode:
+        logger.warning(
+            "%s: a subset of %s has none labelled %s. Raise images to measure every class.",
+            *(source.text, counted(len(by_hash), "photo"), listing(absent)),
+        )
     return Manifest(
         source=source.text,
         available=available,
-        labels=tuple(sorted({file.label for file in source.everything})),
+        labels=tuple(labels),
+        empty=source.empty,
         duplicates=tuple(duplicates),
         skipped=tuple(skipped),
         columns=source.columns(photo.path for photo in by_hash.values()),
         photos=tuple(by_hash.values()),
     )
+
+
+def _require_usable(
+    source: Source,
+    absent: Collection[str],
+    waiting: Sequence[LabelledFile],
+    hashes: Collection[str],
+    skipped: Sequence[Skipped],
+    duplicates: Sequence[Duplicate],
+) -> None:
+    """A small subset may miss a class by bad luck, but skipping must not take a whole one away."""
+    faults = {file.path: file.fault for file in skipped}
+    faults |= {file.path: f"it has the same bytes as {file.of}" for file in duplicates}
+    lost = {file.label: file.path for file in source.everything if file.path in faults}
+    for label in sorted(lost.keys() & set(absent)):
+        more = [file for file in waiting if file.label == label][:_MORE_TRIED]
+        photos, _ = pull_photos(source, more, decode=bool(skipped), skip_unreadable=bool(skipped))
+        if all(photo.sha256 in hashes for photo in photos):
+            raise RobustgateError(
+                f"{source.text} gives no usable photo labelled '{label}', so that class would go "
+                f"unmeasured ({lost[label]}: {faults[lost[label]]}). Restore or convert its "
+                "photos, or remove them to do without the class."
+            )
 
 
 def pull_photos(
@@ -109,7 +148,7 @@ def pull_photos(
         found = list(pool.map(inspect, wanted))
     bad = [file for file in found if isinstance(file, Skipped)]
     if bad and not skip_unreadable:
-        remedy = "Restore or remove them, or set skip_unreadable (--skip-unreadable)"
+        remedy = "Restore, convert or remove them, or set skip_unreadable (--skip-unreadable)"
         raise unusable(source, bad, remedy, of=len(wanted))
     return [photo for photo in found if isinstance(photo, Photo)], bad
 
@@ -157,6 +196,11 @@ def _inspect(file: LabelledFile, source: Source, decode: bool) -> Photo | Skippe
             verify(root / file.path)
         return Photo(path=file.path, label=file.label, sha256=files.sha256_of(root / file.path))
     except UnreadableImageError as error:
+        if (read_head(root / file.path) or b"").startswith(LFS_POINTER):  # never one to skip
+            raise RobustgateError(
+                f"In {source.text}, {file.path} is a Git LFS pointer, not the photo. Run git lfs "
+                "pull; in GitHub Actions, give the checkout lfs: true."
+            ) from None
         return Skipped(path=file.path, fault=str(error))
     except OSError as error:
         return Skipped(path=file.path, fault=str(error.strerror))

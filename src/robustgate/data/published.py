@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from robustgate.data.archive_formats import ARCHIVE_SUFFIXES
 from robustgate.data.archive_readers import LocalArchive, RemoteArchive
 from robustgate.data.archives import Archive, Archives
-from robustgate.data.folders import PHOTOS, Folder, has_suffix
+from robustgate.data.file_kinds import is_photo
+from robustgate.data.folders import Folder
 from robustgate.data.remote_folders import RemoteFolder
 from robustgate.errors import RobustgateError, suggest
 from robustgate.storage.cache.in_use import cache_entry
@@ -30,7 +31,7 @@ class PublishedSet:
     archives: Mapping[str, str] = field(default_factory=dict)  # by a path's first segment
 
     def layout(self, names: list[str]) -> dict[str, str]:
-        split = {name: PurePosixPath(name).parts for name in names if has_suffix(name, PHOTOS)}
+        split = {name: PurePosixPath(name).parts for name in names if is_photo(name)}
         return {
             "/".join(parts[-self.depth :]): name
             for name, parts in split.items()

@@ -5,7 +5,7 @@ import posixpath
 import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from robustgate.data import size_limits
-from robustgate.data.folders import PHOTOS, has_suffix, is_hidden
+from robustgate.data.file_kinds import is_hidden, read_head, sift
 from robustgate.errors import RobustgateError
 from robustgate.progress import show_progress
 from robustgate.storage.cache.in_use import cache_entry
@@ -136,13 +136,17 @@ class RemoteFolder(Remote, CachedFiles):
         folders = [under]
         for _ in range(_MAX_DEPTH):
             children = [path for listed in self.each(self._children, folders) for path in listed]
-            found += [path for path in children if has_suffix(path, PHOTOS)]
-            folders = [path for path in children if path.endswith("/")]
+            found += children
+            folders = [p for p in children if p.endswith("/") and not is_hidden(p.split("/")[-2])]
             if not folders:
-                return sorted(found)
+                return sift(found, self._heads, sample=True)
         raise RobustgateError(
             f"{self.shown()} has folders over {_MAX_DEPTH} deep. Remove the link that loops."
         )
+
+    def _heads(self, paths: Sequence[str]) -> list[bytes | None]:
+        self.refresh(paths)
+        return [read_head(self.root / path) for path in paths]
 
     def _children(self, folder: str) -> set[str]:
         """Folders end with a slash."""
@@ -162,7 +166,7 @@ class RemoteFolder(Remote, CachedFiles):
         children = set()
         for entry in self.request(folder, ls):
             name = self._name(entry["name"], folder)
-            if name and not is_hidden(name):
+            if name:
                 is_folder = entry["type"] == "directory" or entry["name"].endswith("/")
                 children.add(f"{folder}{name}/" if is_folder else folder + name)
         return children

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from robustgate.data.folders import VIDEOS, Files, Folder, has_suffix
+from robustgate.data.file_kinds import LABEL_SUFFIXES, VIDEOS, has_suffix, is_photo
+from robustgate.data.folders import Files, Folder, storable
 from robustgate.data.imagenet_labels import find_label_file, read_labels
-from robustgate.data.label_files import LABEL_SUFFIXES, Listed, read_label_file
+from robustgate.data.label_files import Listed, read_label_file
+from robustgate.data.left_out import empty_folders, require_listed, require_none_out_of_reach
 from robustgate.data.locations import (
     LabelFile,
     PathOrUrl,
@@ -50,7 +52,7 @@ def _folder_labels(source: "Source", paths: list[str]) -> list[str]:
         raise RobustgateError(
             f"{source.text} has photos outside any class folder: {listing(loose)}. Move each "
             "into a subfolder named after its class, give a label file as the data, or for "
-            "ImageNet write imagenet:PATH."
+            "ImageNet write imagenet:PATH. Move away what is no photo."
         )
     return [path.split("/")[0] for path in paths]
 
@@ -71,6 +73,11 @@ class Source:
         return self.labelled()
 
     @cached_property
+    def empty(self) -> tuple[str, ...]:
+        """The folders that gave no photo. Only a model can say whether one is a class."""
+        return () if self._listed else empty_folders(self._paths)
+
+    @cached_property
     def label_file(self) -> LabelFile | None:
         labels = self.find_labels()
         if labels and labels.name not in self.text:
@@ -89,7 +96,9 @@ class Source:
         """Every file below `under`, with its path from there. None of them is read."""
         if not under and self._listed:
             return [LabelledFile(path, entry.label) for path, entry in self._listed.items()]
-        found = [path.removeprefix(under) for path in self.files.paths(under)]
+        paths = self.files.paths(under) if under else self._paths
+        require_none_out_of_reach(paths, self.text)
+        found = [storable(p.removeprefix(under)) for p in paths if self.videos or is_photo(p)]
         if not found and under:
             raise RobustgateError(
                 f"{self.text} has no files under {under}. Check that it is laid out as "
@@ -103,10 +112,17 @@ class Source:
         return list(map(LabelledFile, found, self.label(self, found)))
 
     @cached_property
+    def _paths(self) -> list[str]:
+        return self.files.paths()
+
+    @cached_property
     def _listed(self) -> dict[str, Listed]:
         if self.name or not self.label_file:
             return {}
-        return read_label_file(self.label_file.fetched(), self.label_file.shown, self.files)
+        listed = read_label_file(self.label_file.fetched(), self.label_file.shown, self.files)
+        if self.label_file.must_list_all:
+            require_listed(self._paths, listed, self.label_file.name, self.text)
+        return listed
 
 
 class SourceRequest(NamedTuple):
@@ -209,7 +225,7 @@ def _imagenet(request: SourceRequest) -> Source:
     def find_labels() -> LabelFile | None:
         if labels is not None:
             return open_label_file(labels)
-        if re.match(r"n\d{8}/", files.paths()[0]):
+        if re.match(r"n\d{8}/", next(filter(is_photo, files.paths()), "")):
             return None
         if packed := own_labels():
             return packed

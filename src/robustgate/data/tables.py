@@ -8,7 +8,7 @@ from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
 
-from robustgate.data.folders import PHOTOS
+from robustgate.data.file_kinds import PHOTOS
 from robustgate.errors import RobustgateError, gist
 from robustgate.spec.config import read_text
 
