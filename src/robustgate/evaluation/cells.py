@@ -19,12 +19,13 @@ class Labelling:
     source: str
     labels: tuple[str, ...]  # of the whole set, so that a subset is read as the whole is
     only: "Labelling | None" = None  # the labels that the logits are restricted to
+    empty: tuple[str, ...] = ()  # the set's folders that gave no photo
 
     def __hash__(self) -> int:  # every cell looks one up, and there may be thousands of labels
         return hash((self.source, self.only))
 
     def indices(self, classes: Sequence[str]) -> dict[str, int]:
-        return match_labels(self.labels, classes, self.source)
+        return match_labels(self.labels, classes, self.source, self.empty)
 
     def kept_outputs(self, classes: Sequence[str]) -> tuple[int, ...] | None:
         return tuple(sorted(self.only.indices(classes).values())) if self.only else None
@@ -71,13 +72,14 @@ def family_cells(
 
 def _labelling_of(manifest: Manifest, only: Labelling | None = None) -> Labelling:
     labels = manifest.labels or tuple(photo.label for photo in manifest.photos)
-    return Labelling(manifest.source, labels, only)
+    return Labelling(manifest.source, labels, only, manifest.empty)
 
 
 def _set_cells(photo_set: PhotoSet, conditions: Sequence[Condition]) -> list[Cell]:
     source, by_name = photo_set.summary.source, {c.name: c for c in conditions}
     labels = photo_set.classes or photo_set.labels
-    labelling = Labelling(source, labels, Labelling(source, labels) if photo_set.classes else None)
+    only = Labelling(source, labels) if photo_set.classes else None
+    labelling = Labelling(source, labels, only, photo_set.empty)
     positions: dict[str, int] = {}
     cells = []
     for entry in photo_set.entries:

@@ -33,6 +33,7 @@ class PhotoSet(Record):
     name: str  # a data set's condition, or a released family
     summary: DataSummary
     labels: tuple[str, ...] = ()  # of the whole set
+    empty: tuple[str, ...] = ()  # its folders that gave no photo
     classes: tuple[str, ...] | None = None  # the labels that logits are restricted to
     entries: tuple[SetFile, ...]
 
@@ -85,6 +86,7 @@ def _shifted(condition: Condition, source: Source, config: RunConfig, decode: bo
         name=condition.name,
         summary=summary,
         labels=manifest.labels,
+        empty=manifest.empty,
         classes=classes,
         entries=entries,
     )

@@ -213,7 +213,7 @@ def _data(project: Project, *, match: bool) -> str:
     manifest = project.pull_data(()).manifest
     if match:
         checkpoint, _, _ = pull_checkpoint(project.declare(project.params.model))
-        match_labels(manifest.labels, checkpoint.classes, source.text)
+        match_labels(manifest.labels, checkpoint.classes, source.text, manifest.empty)
     available = counted(manifest.available, "photo")
     labels = counted(len(manifest.labels), "label")
     return f"{source.text}: {len(manifest.photos):,} of {available}, with {labels}"
