@@ -51,7 +51,7 @@ def _create(database: Path) -> None:
 
     The caller holds the lock, so any other partial file is from a process that was killed.
     """
-    for abandoned in database.parent.glob(f"{glob.escape(database.name)}.*.partial*"):
+    for abandoned in database.parent.glob(f"{glob.escape(database.name)}.{'?' * 32}.partial*"):
         abandoned.unlink()
     with replacing(database) as partial:
         uri = database_uri(partial)
