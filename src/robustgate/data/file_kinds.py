@@ -49,7 +49,8 @@ def is_hidden(name: str) -> bool:
 
 
 def has_suffix(path: str, suffixes: Collection[str]) -> bool:
-    return path[path.rfind(".") :].lower() in suffixes
+    dot = path.rfind(".")
+    return dot > 0 and path[dot:].lower() in suffixes
 
 
 def is_photo(path: str) -> bool:

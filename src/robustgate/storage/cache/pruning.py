@@ -26,16 +26,17 @@ class Pruned(NamedTuple):
 
 def prune(home: Path, limit: int | None) -> Pruned:
     """What has been used since the oldest running job began is spared."""
-    began, recorded, entries = time.time_ns(), ledger.records(home), list_entries(home)
+    recorded, entries = ledger.records(home), list_entries(home)
     if not (entries or recorded):
         return Pruned(0, 0, 0)
-    since = in_use_since(home)  # after the listing: a later job's claim shows as a change of time
-    left = total = sum(entry.size for entry in entries)
-    removed, kept = 0, set()
     for entry in entries:  # what shows that one is ours, such as its receipt, may go before it
         if (name := ledger.record_name(entry.path, home)) not in recorded:
             ledger.record(entry.path, home)
             recorded.add(name)
+    now = time.time_ns()
+    since = in_use_since(home)  # after the listing: a later job's claim shows as a change of time
+    left = total = sum(entry.size for entry in entries)
+    removed, kept = 0, set()
     for entry in sorted(entries, key=lambda entry: not entry.unfinished):
         wanted = entry.unfinished or (limit is not None and left > limit)
         spared = since is not None and entry.used >= since
@@ -44,7 +45,7 @@ def prune(home: Path, limit: int | None) -> Pruned:
         else:
             kept.add(ledger.record_name(entry.path, home))
     with entries_lock(home):
-        ledger.forget(recorded - kept, home, before=min(began, since or began))
+        ledger.forget(recorded - kept, home, before=min(now, since or now))
     return Pruned(removed, total - left, left)
 
 
