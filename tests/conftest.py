@@ -60,6 +60,18 @@ def sample_photos():
     return [decode_pillow((sample.files.root / f.path).read_bytes()) for f in sample.labelled()]
 
 
+@pytest.fixture
+def passes(monkeypatch):
+    """Grows by the size of each batch that a model is asked about."""
+    from robustgate.models.predictor import Predictor
+
+    sizes, logits = [], Predictor.logits
+    monkeypatch.setattr(
+        Predictor, "logits", lambda self, x: sizes.append(len(x)) or logits(self, x)
+    )
+    return sizes
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A folder with photos/, suite.yaml, and two cards for a very small ResNet.

@@ -53,16 +53,6 @@ def measure(evaluator_of, model):
     return measure
 
 
-@pytest.fixture
-def passes(monkeypatch):
-    """The size of each batch that reaches the model."""
-    sizes, predict = [], Predictor.logits
-    monkeypatch.setattr(
-        Predictor, "logits", lambda self, b: sizes.append(len(b)) or predict(self, b)
-    )
-    return sizes
-
-
 def test_the_known_answer(measure):
     results = measure(["clean"])
     assert results.metrics["clean/top1"] == 1

@@ -56,7 +56,7 @@ def test_a_mismatch_at_only_one_batch_size_is_caught(exported):
 @pytest.mark.parametrize(
     ("then", "message"),
     [
-        (lambda means: means + torch.rand_like(means), "does not match torch"),
+        (lambda means: means + torch.rand_like(means), "random logits"),
         (lambda means: (means - 10).sqrt(), "NaN"),
         (lambda means: means if means.sum() > 0 else -means, "cannot be exported"),
     ],

@@ -4,7 +4,6 @@ import onnx
 import pytest
 
 import robustgate
-from robustgate.models.predictor import Predictor
 from robustgate.reports.wording import causes
 from robustgate.results.masking import masking_findings
 from tests.support import edit, refused, write, write_colour_onnx, write_photos
@@ -96,9 +95,7 @@ def test_masking_fails_the_attack_checks_and_says_why(folder, trick, why):
     assert gate(folder, masked, None, "clean/top1").passed
 
 
-def test_the_worst_case_alone_is_the_same_for_fewer_passes(folder, monkeypatch):
-    passes, logits = [], Predictor.logits
-    monkeypatch.setattr(Predictor, "logits", lambda s, b: passes.append(len(b)) or logits(s, b))
+def test_the_worst_case_alone_is_the_same_for_fewer_passes(folder, passes):
     budgets = "{small: {linf: 12/255, l2: 3}, large: {linf: 18/255, l2: 2}}"
     edit(folder / "suite.yaml", "budgets: .*", f"budgets: {budgets}")
     edit(folder / "suite.yaml", "square_linf", "pgd_l2, square_linf")
@@ -166,14 +163,14 @@ def test_a_change_in_code_that_a_factory_imports_misses_the_cache(folder, monkey
     assert "is wrong on 12 of 12" in gate(folder, backwards, None, "clean/top1").notes[0]
 
 
-def test_a_random_output_is_a_finding(folder):
+def test_a_random_output_is_refused_before_any_attack(folder):
     model = onnx.load(path := folder / "cards/colour.onnx")
     model.graph.node[-1].output[0] = "steady"
     model.graph.node.add(op_type="RandomNormalLike", input=["steady"], output=["noise"])
     model.graph.node.add(op_type="Add", input=["steady", "noise"], output=["logits"])
     onnx.save(model, path)
-    (finding,) = masking_findings(evaluate(card(folder, "onnx:colour.onnx")))
-    assert "changes from one pass to the next" in finding
+    with refused("change from one pass to the next", "(clean)"):
+        evaluate(card(folder, "onnx:colour.onnx"))
 
 
 def test_every_attack_gives_the_clean_result_at_a_budget_of_zero(folder):

@@ -6,7 +6,6 @@ import pytest
 
 import robustgate
 from robustgate import Results
-from robustgate.models.predictor import Predictor
 from robustgate.project.check import check
 from robustgate.project.project import Project
 from tests.project.support import PARAMS, SUITE, run, write_model, write_policy
@@ -35,16 +34,6 @@ def project(photos, tmp_path, monkeypatch):
     write(tmp_path / "suite.yaml", SUITE)
     write_policy(tmp_path, CLEAN, CORRUPTION)
     return tmp_path
-
-
-@pytest.fixture
-def passes(monkeypatch):
-    """Grows by the size of each batch that a model is given."""
-    sizes, logits = [], Predictor.logits
-    monkeypatch.setattr(
-        Predictor, "logits", lambda self, x: sizes.append(len(x)) or logits(self, x)
-    )
-    return sizes
 
 
 def evaluate(name, **options):

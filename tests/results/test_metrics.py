@@ -188,3 +188,13 @@ def test_outlier_detection_worked_out_by_hand():
     assert shifted(answers, outliers=True) == pytest.approx(
         {"aupr": (1 + 2 / 3) / 2, "chance_aupr": 2 / 5, "auroc": 5 / 6, "fpr95": 1 / 3}
     )
+
+
+def test_ties_earn_neither_accuracy_nor_steadiness():
+    tie = Prediction([None] * 5, 0.1, tied=True)
+    rows = [Row("a", name, 0, tie) for name in ("clean", "system/decoder/opencv")]
+    rows += [Row("a", "perturbation/tilt", 0, tie, frame) for frame in range(3)]
+    metrics = results_of(rows).metrics
+    assert metrics["clean/top1"] == metrics["clean/top5"] == 0
+    assert metrics["perturbation/flip_rate"] == metrics["system/change_rate"] == 1
+    assert metrics["perturbation/top5_distance"] == 5 + 4 + 3 + 2 + 1

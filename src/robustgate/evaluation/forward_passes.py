@@ -4,12 +4,15 @@ import math
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from robustgate.evaluation.inputs import Inputs
 from robustgate.evaluation.shards import Task, cost
 from robustgate.evaluation.threads import prefetch
 from robustgate.models.batching import Batcher
+from robustgate.models.misbehaviour import MisbehaviourError
 from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
 from robustgate.progress import Advance
@@ -29,10 +32,15 @@ def batch_size(config: RunConfig, preprocess: Preprocess) -> int:
     return config.batch_size or math.ceil(_BATCH_SIZES[config.device] * 2**doublings)
 
 
+class _Frame(NamedTuple):
+    task: Task  # the first that needs it
+    sha256: str
+
+
 class _Batch(NamedTuple):
     role: str
     outputs: tuple[int, ...] | None  # those that the logits are restricted to
-    hashes: list[str]
+    frames: list[_Frame]
     images: Any  # pixels on the host, or a tensor of them on the device
 
 
@@ -47,6 +55,14 @@ class ShardScores:
         default_factory=dict
     )
     crops: dict[tuple[str, str], Pixels] = field(default_factory=dict)  # where attacks start
+
+    def expect(self, task: Task, inputs: Inputs) -> list[str]:
+        """Note which frames answer the task, and return their hashes."""
+        name = task.input_condition.name
+        frames = self.frames[task.role, task.photo.sha256, name] = inputs.frames[name]
+        if task.is_attack:
+            self.crops[task.role, task.photo.sha256] = inputs.images[frames[0]]
+        return frames
 
     def of(self, task: Task) -> list[Prediction]:
         """For each frame of the task's input."""
@@ -65,7 +81,7 @@ class ForwardPasses:
     ) -> ShardScores:
         """`photos` has each photo's tasks, and `inputs` what was made for them."""
         scores = ShardScores()
-        batches = self._batches(photos, inputs, scores, advance)
+        batches = self._batches(_frames(photos, inputs, scores, advance))
         convert: Any = to_batch
         if self.device in _UPLOADED:  # a thread copies batches over while the model runs
             from robustgate.models.transfer import to_images, upload
@@ -75,43 +91,47 @@ class ForwardPasses:
                 lambda b: b._replace(images=upload(b.images, self.device)), batches, 1
             )
         with closing(batches):
-            for role, outputs, hashes, images in batches:
-                ranked = self._predict(role, outputs, images, convert)
-                for frame, prediction in zip(hashes, ranked, strict=True):
-                    scores.predictions[role, outputs, frame] = prediction
+            for batch in batches:
+                work = partial(self._predict, batch, convert)
+                parts = self.batchers[batch.role].map(work, range(len(batch.frames)))
+                for frame, prediction in zip(batch.frames, chain(*parts), strict=True):
+                    scores.predictions[batch.role, batch.outputs, frame.sha256] = prediction
         return scores
 
-    def _predict(
-        self, role: str, outputs: tuple[int, ...] | None, images: Any, convert: Any
-    ) -> list[Prediction]:
-        predictor = self.predictors[role]
-        parts = self.batchers[role].map(lambda part: predictor.logits(convert(part)), images)
-        return [prediction for logits in parts for prediction in predictor.rank(logits, outputs)]
+    def _predict(self, batch: _Batch, convert: Any, part: range) -> list[Prediction]:
+        predictor = self.predictors[batch.role]
+        try:
+            logits = predictor.logits(convert(batch.images[part.start : part.stop]))
+        except MisbehaviourError as error:
+            task = batch.frames[part[error.row]].task
+            raise error.on(task.photo_under(task.input_condition.name), task.role) from None
+        return predictor.rank(logits, batch.outputs)
 
-    def _batches(
-        self,
-        photos: list[list[Task]],
-        inputs: Iterator[dict[str, Inputs]],
-        scores: ShardScores,
-        advance: Advance,
-    ) -> Generator[_Batch, None, None]:
+    def _batches(self, frames: Iterator[tuple[_Frame, Pixels]]) -> Generator[_Batch, None, None]:
         """Each model's images, as soon as they fill a batch. Only a few are ever held."""
         filling: dict[tuple[str, tuple[int, ...] | None], _Batch] = {}
-        for tasks, made in zip(photos, inputs, strict=True):
-            queued = set()
-            for task in tasks:
-                role, own, name = task.role, made[task.role], task.input_condition.name
-                scores.frames[role, task.photo.sha256, name] = own.frames[name]
-                if task.is_attack:
-                    scores.crops[role, task.photo.sha256] = own.images[own.frames[name][0]]
-                queue = role, task.outputs
-                for frame in own.frames[name]:
-                    if (queue, frame) not in queued:
-                        queued.add((queue, frame))
-                        batch = filling.setdefault(queue, _Batch(*queue, [], []))
-                        batch.hashes.append(frame)
-                        batch.images.append(own.images[frame])
-                        if len(batch.images) >= self.batchers[role].size:
-                            yield filling.pop(queue)
-            advance(cost(task.condition for task in tasks if not task.is_attack))
+        for frame, image in frames:
+            queue = frame.task.role, frame.task.outputs
+            batch = filling.setdefault(queue, _Batch(*queue, [], []))
+            batch.frames.append(frame)
+            batch.images.append(image)
+            if len(batch.images) >= self.batchers[batch.role].size:
+                yield filling.pop(queue)
         yield from filling.values()
+
+
+def _frames(
+    photos: list[list[Task]],
+    inputs: Iterator[dict[str, Inputs]],
+    scores: ShardScores,
+    advance: Advance,
+) -> Iterator[tuple[_Frame, Pixels]]:
+    """The images that need a pass. Those of one photo that have the same pixels share one."""
+    for tasks, made in zip(photos, inputs, strict=True):
+        distinct: dict[tuple[str, tuple[int, ...] | None, str], _Frame] = {}
+        for task in tasks:
+            for sha256 in scores.expect(task, made[task.role]):
+                distinct.setdefault((task.role, task.outputs, sha256), _Frame(task, sha256))
+        for frame in distinct.values():
+            yield frame, made[frame.task.role].images[frame.sha256]
+        advance(cost(task.condition for task in tasks if not task.is_attack))

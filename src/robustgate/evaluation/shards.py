@@ -35,6 +35,10 @@ class Task(NamedTuple):
         """An attack starts from the clean input."""
         return CLEAN if self.is_attack else self.condition
 
+    def photo_under(self, condition: str) -> str:
+        """For an error."""
+        return f"{self.photo.path} of {self.source} ({condition})"
+
 
 class Shard(NamedTuple):
     """All the models' tasks on a few photos, each of which is decoded once."""

@@ -4,6 +4,8 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,18 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
+from robustgate.data.sources import SAMPLE, open_source
 from robustgate.errors import RobustgateError, gist
+from robustgate.models.misbehaviour import (
+    MisbehaviourError,
+    require_finite,
+    require_independent,
+    require_repeatable,
+)
 from robustgate.models.network import full_precision
 from robustgate.models.runtime import onnx_scorer
 from robustgate.models.sources.onnx_files import MAX_BYTES, stamp
-from robustgate.spec.arrays import Batch
+from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import replacing
 
@@ -31,10 +40,15 @@ PARITY_TOLERANCE = 1e-3
 
 @full_precision()
 def export_onnx(network: nn.Module, photos: Batch, path: Path, checkpoint: Checkpoint) -> None:
-    """Write one file with a dynamic batch. It appears only if it matches torch on `photos`."""
+    """Write one file with a dynamic batch. It appears only if it matches torch on `photos`.
+
+    Those are the first of the sample photos.
+    """
     title = checkpoint.title
     if sum(tensor.nbytes for tensor in network.state_dict().values()) > MAX_BYTES:
         raise RobustgateError(f"{title} has over 2 GB of weights, more than one ONNX file holds.")
+    with _naming_sample_photo():  # or the exporter would fail on these, with no word of the cause
+        require_independent(partial(_score, network), photos[:2], title)
     try:
         with _quiet_exporter():
             program = torch.onnx.export(
@@ -58,29 +72,43 @@ def export_onnx(network: nn.Module, photos: Batch, path: Path, checkpoint: Check
     proto = program.model_proto
     proto.ir_version = IR_VERSION
     stamp(proto, checkpoint)
-    with replacing(path) as partial:
-        onnx.save_model(proto, partial, format="protobuf")
-        check_parity(network, partial, photos, title)
+    with replacing(path) as unchecked:
+        onnx.save_model(proto, unchecked, format="protobuf")
+        check_parity(network, unchecked, photos, title)
 
 
 def check_parity(network: nn.Module, path: Path, photos: Batch, title: str) -> None:
     score = onnx_scorer(path, "cpu")
-    for batch in np.split(photos, np.cumsum(PARITY_BATCH_SIZES))[:-1]:
-        with torch.no_grad():
-            expected = network(torch.from_numpy(batch)).numpy()
-        if not np.isfinite(expected).all():
-            raise RobustgateError(
-                f"{title} gives NaN or infinite logits. Check its weights and preprocessing."
-            )
-        actual = score(batch)
+    for size, end in zip(PARITY_BATCH_SIZES, accumulate(PARITY_BATCH_SIZES), strict=True):
+        batch = photos[end - size : end]
+        expected, actual = _score(network, batch), score(batch)
+        with _naming_sample_photo(start=end - size):
+            require_finite(expected, batch, title)
         gap = np.abs(actual - expected).max() if actual.shape == expected.shape else np.inf
         allowed = PARITY_TOLERANCE * np.ptp(expected)
         if not gap <= allowed:
+            with _naming_sample_photo(start=end - size):
+                require_repeatable(partial(_score, network), batch, title)
             raise RobustgateError(
                 f"The ONNX export of {title} does not match torch: at batch size {len(batch)} the "
                 f"logits differ by {gap:.3g}, and {allowed:.3g} is allowed. Look for layers "
                 "that are random or that depend on the batch size."
             )
+
+
+@torch.no_grad()
+def _score(network: nn.Module, batch: Batch) -> Logits:
+    logits: Logits = network(torch.tensor(batch)).numpy()
+    return logits
+
+
+@contextmanager
+def _naming_sample_photo(start: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except MisbehaviourError as error:
+        photo = open_source(SAMPLE).labelled()[start + error.row]
+        raise error.on(f"the sample photo {photo.path}") from None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from robustgate.models.batch_norm_folding import fold_batch_norms
 from robustgate.models.checkpoints import source_module
 from robustgate.models.classifier import Classifier
 from robustgate.models.isolation.remote_network import RemoteNetwork
+from robustgate.models.misbehaviour import require_finite_gradient
 from robustgate.models.torch_model import TorchModel
 from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
@@ -46,7 +48,10 @@ def behaviour_hash(classifier: Classifier, checkpoint: Checkpoint) -> str:
     """Of the output and the gradient on one fixed input."""
     image = _fixed_image(checkpoint).requires_grad_()
     with torch.enable_grad(), full_precision():
-        logits = classifier(image)
+        try:
+            logits = classifier(image)
+        except ValueError:  # a batch norm on batch statistics, which the export will name
+            logits = classifier(image.repeat(2, 1, 1, 1))
         with suppress(Exception):  # only an attack needs the gradient, and it reports the fault
             (logits.max() - logits.min()).backward()
     return digest(logits.tolist(), None if image.grad is None else image.grad.tolist())
@@ -77,11 +82,21 @@ class PlacedNetwork:
 def place_network(model: TorchModel, device: Device) -> PlacedNetwork:
     checkpoint = model.checkpoint
     network = RemoteNetwork(model) if checkpoint.code else replace(model).classifier
-    if checkpoint.kind not in ("timm", "torchvision"):
-        # Users' own modules may branch on their input, which one traced pass would miss, and
-        # often flatten with view(), which fails on the faster layout.
-        return PlacedNetwork(network, device, channels_last=False)
-    return PlacedNetwork(fold_batch_norms(network, _fixed_image(checkpoint)), device)
+    # Users' own modules may branch on their input, which one traced pass would miss, and often
+    # flatten with view(), which fails on the faster layout.
+    standard = checkpoint.kind in ("timm", "torchvision")
+    placed = fold_batch_norms(network, _fixed_image(checkpoint)) if standard else network
+    placed.register_forward_pre_hook(partial(_watch_gradient, checkpoint.title))
+    return PlacedNetwork(placed, device, channels_last=standard)
+
+
+def _watch_gradient(title: str, network: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """The libraries' attacks would go on with a NaN, find nothing, and call that robust."""
+    images = inputs[0].view_as(inputs[0])  # or the hooks would pile up on the caller's tensor
+    if images.requires_grad:
+        check = partial(require_finite_gradient, images=images.detach(), title=title)
+        images.register_hook(check)  # type: ignore[no-untyped-call]
+    return images
 
 
 def _fixed_image(checkpoint: Checkpoint) -> Tensor:

@@ -5,13 +5,23 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from robustgate.errors import RobustgateError
+from robustgate.errors import RobustgateError, is_out_of_memory
 from robustgate.models.class_files import title_hint
+from robustgate.models.misbehaviour import (
+    PROBE_IMAGES,
+    on_host,
+    require_finite,
+    require_independent,
+    require_only_ranges_shared,
+    require_repeatable,
+    require_same,
+    without_softmax,
+)
 from robustgate.models.model import Model, sample_batch
+from robustgate.models.onnx_operators import Operators, read_operators
 from robustgate.results.table import Prediction
-from robustgate.spec.arrays import Logits
+from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.run_config import Device, Precision, Runtime
 from robustgate.storage.files import sha256_of
@@ -35,8 +45,48 @@ class Predictor:
             raise RobustgateError(f"{model.info.title} is an ONNX file. Use the onnx runtime.")
         self.info, self.device = model.info, device
         self._model, self._runtime, self._precision = model, runtime, precision
+        self._one_at_a_time: bool | None = None  # until the first batch has been probed
 
     def logits(self, batch: "Images") -> Logits:
+        """Finite, and a function of each image alone. Otherwise a `MisbehaviourError`."""
+        if self._one_at_a_time is None:
+            self._one_at_a_time = self._probe(on_host(batch[:PROBE_IMAGES]))
+        logits = self._score(batch)
+        if self._operators.may_be_random:
+            require_same(logits, self._score(batch), batch, self.info.title)
+        half = " float16 may have overflowed: try float32." * (self._precision == "float16")
+        require_finite(logits, batch, self.info.title, half)
+        return logits
+
+    def _probe(self, images: Batch) -> bool:
+        """Refuse randomness and mixing of images. True if they must be scored one at a time."""
+        title, score = self.info.title, self._score_together
+        if self.info.kind == "onnx" and not self._takes_batches(images):
+            return True
+        if self._operators.may_be_random:
+            require_repeatable(score, images, title)
+        if self._operators.quantises_by_batch:
+            require_only_ranges_shared(score, images, title)
+            return True
+        require_independent(score, images, title)
+        return False
+
+    def _takes_batches(self, images: Batch) -> bool:
+        """A file may declare any batch size, and yet have been traced with a reshape to one row."""
+        try:
+            self._score_together(images[[0, 0]])
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            if is_out_of_memory(error) and len(images) > 1:
+                raise
+            return False  # any other fault shows again with one image
+        return True
+
+    def _score(self, batch: "Images") -> Logits:
+        if not self._one_at_a_time:
+            return self._score_together(batch)
+        return np.concatenate([self._score_together(batch[n : n + 1]) for n in range(len(batch))])
+
+    def _score_together(self, batch: "Images") -> Logits:
         logits = self._scorer(batch)
         if logits.shape != (len(batch), len(self.info.classes)):
             where = "with classes=" if self.info.kind == "live" else "in its card"
@@ -45,22 +95,20 @@ class Predictor:
                 f"but has {len(self.info.classes):,} classes. List one for each logit {where}."
                 f"{title_hint(self.info.classes, logits.shape[-1])}"
             )
-        if not np.isfinite(logits).all():
-            half = " float16 may have overflowed: try float32." * (self._precision == "float16")
-            raise RobustgateError(
-                f"{self.info.title} gave NaN or infinite logits, so it cannot be judged. "
-                f"Check its weights and preprocessing.{half}"
-            )
         return logits
 
     @staticmethod
     def rank(logits: Logits, classes: Sequence[int] | None = None) -> list[Prediction]:
         """With `classes`, the other outputs are dropped before the softmax and the ranking."""
         kept = np.arange(logits.shape[1]) if classes is None else np.array(classes)
-        scores = _without_softmax(logits)[:, kept]
-        top5 = kept[np.argsort(-scores, axis=1, kind="stable")[:, :5]]
+        scores = without_softmax(logits)[:, kept]
+        order = np.argsort(-scores, axis=1, kind="stable")[:, :6]
+        best = np.take_along_axis(scores, order, axis=1)
+        tied = (best[:, :1] == best[:, 1:2]).any(axis=1)
+        by_luck = (best[:, :5, None] == best[:, None, 5:]).any(axis=2)  # tied with the sixth
+        top5 = np.ma.masked_array(kept[order[:, :5]], by_luck)
         confidence = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
-        return list(map(Prediction, top5.tolist(), confidence.tolist()))
+        return list(map(Prediction, top5.tolist(), confidence.tolist(), tied.tolist()))
 
     @cached_property
     def network(self) -> "PlacedNetwork":
@@ -88,17 +136,15 @@ class Predictor:
             return partial(self.network.score, precision=self._precision)
         from robustgate.models.runtime import onnx_scorer
 
+        keep = self._operators.may_be_random
+        return onnx_scorer(self._model.onnx, self.device, self._precision, keep_dropout=keep)
+
+    @cached_property
+    def _operators(self) -> Operators:
+        """The export of a torch model shows what that does, too."""
         if sha256_of(self._model.onnx) != self.info.onnx_sha256:
             raise RobustgateError(f"{self._model.onnx} has changed since its export. Run again.")
-        return onnx_scorer(self._model.onnx, self.device, self._precision)
-
-
-def _without_softmax(logits: Logits) -> NDArray[np.float64]:
-    """A model that ends in a softmax must not get a second one, which would flatten confidence."""
-    scores = logits.astype(np.float64)
-    ready = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < 1e-5)
-    scores[ready] = np.log(scores[ready] + np.finfo(np.float64).tiny)
-    return scores
+        return read_operators(self._model.onnx)
 
 
 def _likeness(first: Logits, second: Logits) -> float:
@@ -107,7 +153,7 @@ def _likeness(first: Logits, second: Logits) -> float:
         return 0.0
     if np.allclose(first, second, rtol=1e-3, atol=1e-5):  # also where no photo moves them
         return 1.0
-    sides = [_without_softmax(logits) for logits in (first, second)]
+    sides = [without_softmax(logits) for logits in (first, second)]
     sides = [side - side.mean(axis=0) for side in sides]
     left, right = ((side - side.mean(axis=1, keepdims=True)).ravel() for side in sides)
     return float(left @ right / (np.linalg.norm(left) * np.linalg.norm(right) or 1))

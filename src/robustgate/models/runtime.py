@@ -33,8 +33,10 @@ PROVIDERS: dict[Device, tuple[str, dict[str, str]]] = {
 }
 
 
-def onnx_scorer(path: Path, device: Device, precision: Precision = "float32") -> Scorer:
-    session = open_session(path, device, precision)
+def onnx_scorer(
+    path: Path, device: Device, precision: Precision = "float32", *, keep_dropout: bool = False
+) -> Scorer:
+    session = open_session(path, device, precision, keep_dropout=keep_dropout)
     entry, logits = session.get_inputs()[0], session.get_outputs()[0].name
     size = entry.shape[0]
 
@@ -73,8 +75,9 @@ def _run_bound(
 
 
 def open_session(
-    path: Path, device: Device, precision: Precision = "float32"
+    path: Path, device: Device, precision: Precision = "float32", *, keep_dropout: bool = False
 ) -> onnxruntime.InferenceSession:
+    """ONNX Runtime removes even a Dropout in training mode, which other runtimes would run."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     options.use_deterministic_compute = True
@@ -83,7 +86,10 @@ def open_session(
     if device == "cuda":
         onnxruntime.preload_dlls()  # the CUDA and cuDNN that pip installed for torch
     model = _halved(path) if precision == "float16" else str(path)
-    session = onnxruntime.InferenceSession(model, options, providers=[PROVIDERS[device]])
+    disabled = {"EliminateDropout"} if keep_dropout else set()
+    session = onnxruntime.InferenceSession(
+        model, options, providers=[PROVIDERS[device]], disabled_optimizers=disabled
+    )
     session.disable_fallback()
     # A provider that cannot start is replaced by the CPU's, with only a line in the log.
     running = session.get_providers()[0]

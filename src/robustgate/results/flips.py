@@ -93,7 +93,7 @@ def _in_turn(among: Sequence[Pair]) -> Iterator[Pair]:
 
 def _most_telling(pair: Pair, right_when_clean: NDArray[np.bool_]) -> NDArray[np.intp]:
     """First the photos that the noise alone broke, and of those the ones both were surest of."""
-    rows = np.flatnonzero(pair.flipped & (pair.ours.prediction >= 0))  # else there is no picture
+    rows = np.flatnonzero(pair.flipped & (pair.ours.prediction >= 0))  # else it has no answer
     sureness = pair.ours.confidence[rows] * pair.theirs.confidence[rows]
     return rows[np.lexsort((-sureness, ~right_when_clean[pair.ours.photo[rows]]))]
 

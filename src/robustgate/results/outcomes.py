@@ -16,6 +16,8 @@ from robustgate.spec.conditions import CLEAN
 Scores = NDArray[np.float64]  # one for each photo; NaN where the photo has none
 Integers = NDArray[np.int32]
 
+TIED_PLACE = -2  # in a top five: its class was no better than the sixth
+
 
 class Answers(NamedTuple):
     """One condition's rows, by photo and then by frame. A missing class is -1."""
@@ -31,6 +33,11 @@ class Answers(NamedTuple):
     @property
     def right(self) -> NDArray[np.bool_]:
         return np.asarray((self.prediction == self.label) & (self.label >= 0))
+
+    @property
+    def tied(self) -> NDArray[np.bool_]:
+        """A file that could not be decoded has no prediction either, but nor has it a top five."""
+        return np.asarray((self.prediction < 0) & (self.top5[:, 0] != -1))
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Outcomes:
             raise RobustgateError("The table has conditions that its plan lacks. Evaluate again.")
         top5 = np.full((len(table), 5), -1, np.int32)
         filled = np.arange(5) < integers(pc.list_value_length(table["top5"]))[:, None]
-        top5[filled] = integers(pc.list_flatten(table["top5"]))
+        top5[filled] = integers(pc.fill_null(pc.list_flatten(table["top5"]), TIED_PLACE))
         rows = Answers(
             photo=integers(pc.index_in(table["image"], images)),
             frame=integers(table["frame"]),

@@ -43,9 +43,10 @@ def worst(outcomes: Outcomes, conditions: Conditions) -> Scores:
 
 
 def change_rate(outcomes: Outcomes, variants: Conditions) -> Scores:
+    """A photo without an answer, as after a tie, counts as changed."""
     answers = (outcomes.answers[condition.name] for condition in (CLEAN, *variants))
     predictions = np.stack([outcomes.per_photo(rows.photo, rows.prediction) for rows in answers])
-    return np.asarray(np.sign(np.ptp(predictions, axis=0)))
+    return np.asarray(np.sign(np.ptp(predictions, axis=0) + (predictions < 0).any(axis=0)))
 
 
 def _frame_pairs(rows: Answers, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +58,8 @@ def flip_rate(outcomes: Outcomes, sequences: Conditions) -> Scores:
     def of(condition: Condition) -> Scores:
         rows = outcomes.answers[condition.name]
         earlier, later = _frame_pairs(rows, condition)
-        flipped = rows.prediction[earlier] != rows.prediction[later]
+        # Two ties in a row are not a steady answer.
+        flipped = (rows.prediction[earlier] != rows.prediction[later]) | rows.tied[later]
         return outcomes.per_photo(rows.photo[later], flipped)
 
     return across(np.stack([of(condition) for condition in sequences]))
@@ -67,9 +69,11 @@ def top5_distance(outcomes: Outcomes, sequences: Conditions) -> Scores:
     def of(condition: Condition) -> Scores:
         rows = outcomes.answers[condition.name]
         earlier, later = _frame_pairs(rows, condition)
-        same = rows.top5[earlier][:, :, None] == rows.top5[later][:, None, :]
+        before = rows.top5[earlier]
+        same = (before[:, :, None] == rows.top5[later][:, None, :]) & (before >= 0)[:, :, None]
         new_ranks = np.where(same.any(axis=2), same.argmax(axis=2), 5)
-        moves = np.abs(new_ranks - np.arange(5)) * (rows.top5[earlier] >= 0)
-        return outcomes.per_photo(rows.photo[later], moves.sum(axis=1))
+        moves = np.abs(new_ranks - np.arange(5)) * (before != -1)
+        least = 2 * (rows.tied[earlier] | rows.tied[later])  # as if the best two had swapped
+        return outcomes.per_photo(rows.photo[later], np.maximum(moves.sum(axis=1), least))
 
     return across(np.stack([of(condition) for condition in sequences]))

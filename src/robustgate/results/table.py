@@ -44,8 +44,15 @@ Flag = Literal[
 
 
 class Prediction(NamedTuple):
-    top5: list[int]  # best first; shorter for a model with fewer classes
+    # Best first, and shorter for a model with fewer classes. None where one ties with the sixth.
+    top5: Sequence[int | None]
     confidence: float  # the softmax probability of the best class
+    tied: bool = False  # the best two scores are equal
+
+    @property
+    def best(self) -> int | None:
+        """A tie is no answer, or the order of the classes would decide whether it is right."""
+        return None if self.tied else self.top5[0]
 
 
 class Row(NamedTuple):
@@ -64,7 +71,7 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
         [row.condition for row in rows],
         [row.frame for row in rows],
         [row.label for row in rows],
-        [answer.top5[0] if answer else None for answer in answers],
+        [answer.best if answer else None for answer in answers],
         [answer.top5 if answer else [] for answer in answers],
         [answer.confidence if answer else None for answer in answers],
         [row.flag for row in rows],

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from robustgate.evaluation.forward_passes import ForwardPasses, ShardScores, batch_size
@@ -15,11 +16,14 @@ from robustgate.evaluation.shards import Shard, Task
 from robustgate.evaluation.threads import prefetch, single_threaded_libraries
 from robustgate.models.batching import Batcher
 from robustgate.models.devices import usable_cores
+from robustgate.models.misbehaviour import MisbehaviourError
 from robustgate.models.model import Model
 from robustgate.models.predictor import Predictor
+from robustgate.models.preprocess import to_batch
 from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
 from robustgate.results.table import Prediction, Row, to_table
+from robustgate.spec.arrays import Batch
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition
 from robustgate.spec.run_config import RunConfig
@@ -88,12 +92,29 @@ class LocalExecutor:
                 classes = predictor.info.classes
                 networks[card] = Surrogate(self.surrogates[card], classes, predictor.device)
         target = TargetModel(predictor, networks, self.config.seed, self._attack_batchers[role])
-        attacked = AttackRunner(target, advance).run(wanted)
+        runner = AttackRunner(target, advance)
+        try:
+            attacked = runner.run(wanted)
+        except MisbehaviourError as error:
+            task = _attacked_task(error.image, tasks, scores)
+            raise error.on(task.photo_under(f"attack/{runner.under_way}"), role) from None
         outcomes = [attacked[task.condition.name][task.position] for task in tasks]
         return [
             Row(task.photo.sha256, task.key, None, prediction, flag=flag)
             for task, (prediction, flag) in zip(tasks, outcomes, strict=True)
         ]
+
+
+def _attacked_task(example: Batch, tasks: list[Task], scores: ShardScores) -> Task:
+    """The libraries' attacks regroup their images, so an example is traced to the nearest photo."""
+    import cv2
+
+    def distance(task: Task) -> float:
+        # A surrogate may take another size.
+        crop = cv2.resize(scores.crops[task.role, task.photo.sha256], example.shape[:0:-1])
+        return float(np.square(to_batch([np.asarray(crop, np.uint8)]) - example).sum())
+
+    return min(tasks, key=distance)
 
 
 def _by_photo(shard: Shard) -> list[list[Task]]:
