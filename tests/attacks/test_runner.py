@@ -69,7 +69,7 @@ def attack(
 
 
 def survivors(answers, leads=LEADS):
-    return [lead for lead, (best, _) in zip(leads, answers, strict=True) if best.top5[0] == 0]
+    return [lead for lead, (answer, _) in zip(leads, answers, strict=True) if answer.best == 0]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_photo_broken_at_one_budget_is_not_attacked_at_the_next():
 
 @pytest.mark.parametrize("name", ["pgd_linf", "mim_linf"])
 def test_a_photo_that_fgsm_breaks_costs_one_gradient_in_all(name):
-    answers, gradients = attack(["fgsm/small", f"{name}/*"], leads=(0,))
+    answers, gradients = attack(["fgsm/small", f"{name}/*"], leads=(0,), shipped_bias=0.001)
     assert (survivors(answers[f"attack/{name}/small"], (0,)), gradients) == ([], 1)
 
 
@@ -107,7 +107,9 @@ def test_a_photo_that_fgsm_leaves_still_gets_every_step(name):
         def forward(self, images):
             return (1 if self.gradients else -1) * super().forward(images)
 
-    answers, _ = attack(["fgsm/small", f"{name}/small"], leads=(0,), network=WrongAtFirst)
+    answers, _ = attack(
+        ["fgsm/small", f"{name}/small"], leads=(0,), shipped_bias=0.001, network=WrongAtFirst
+    )
     assert [survivors(found, (0,)) for found in answers.values()] == [[0], []]
     assert attack([f"{name}/small"], leads=(60,))[1] == 1 + 20
 

@@ -66,7 +66,11 @@ def _autoattack_part(part: str, trial: Trial) -> Tensor:
     ensemble.fab.targeted = True
     ensemble.square.n_queries = trial.steps or _SQUARE_QUERIES
     with _seeded(seed), torch.no_grad():
-        found = getattr(ensemble, part).perturb(images.clone(), trial.labels).detach()
+        if part == "square":  # it stops at a tie, which perturb() drops if the label comes first
+            ensemble.square.init_hyperparam(images)
+            _, found = ensemble.square.attack_single_run(images.clone(), trial.labels)
+        else:
+            found = getattr(ensemble, part).perturb(images.clone(), trial.labels).detach()
     reach = _OVERSHOOT if part == "fab" else 1
     return trial.norm.project(images + reach * (found - images), images, trial.budget)
 

@@ -33,6 +33,7 @@ class AttackRunner:
 
     def __init__(self, target: TargetModel, advance: Advance) -> None:
         self._target, self._advance = target, advance
+        self.under_way = ""  # the attack that an error came from
         # FGSM's answers, which the attacks that start with it share.
         self._stepped: defaultdict[tuple[Network, float], Predictions] = defaultdict(dict)
 
@@ -44,6 +45,7 @@ class AttackRunner:
         attacked = {}
         with full_precision():
             for group in _by_attack(list(wanted)):
+                self.under_way = group[0].kind
                 images = _union([wanted[condition] for condition in group])
                 right, flags = _unbroken(images, clean), flags_under(group[0])
                 self._advance((len(images) - len(right)) * sum(map(rough_cost, group)))
@@ -204,4 +206,4 @@ def _explaining_memory(attack: Condition) -> Iterator[None]:
 
 
 def _unbroken(images: CleanImages, answers: Predictions) -> CleanImages:
-    return [image for image in images if answers[image.position].top5[0] == image.label]
+    return [image for image in images if answers[image.position].best == image.label]

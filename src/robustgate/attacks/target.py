@@ -81,7 +81,9 @@ class TargetModel:
         return pixels.new_tensor(self.logits(pixels))
 
     def fooled(self, examples: Tensor, labels: Tensor) -> Tensor:
-        return self.scores(examples).argmax(dim=1) != labels
+        """A tie for the best score counts, whichever class comes first."""
+        scores = self.scores(examples)
+        return (scores >= scores.gather(1, labels[:, None])).sum(dim=1) > 1
 
     def predict(
         self,
