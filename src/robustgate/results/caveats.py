@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from robustgate.errors import counted, listing
+from robustgate.results.constant_answers import constant_answers
 from robustgate.results.departures import departures
 from robustgate.results.masking import masking_findings
 from robustgate.results.results import Results
@@ -23,6 +24,7 @@ def caveats(results: Results) -> list[str]:
         *_skipped(results),
         *_weak_surrogates(results),
         *_undecoded(results),
+        *_unanswered(results),
         *departures(results.provenance),
     ]
 
@@ -79,13 +81,27 @@ def _skipped(results: Results) -> Iterator[str]:
 
 
 def _undecoded(results: Results) -> list[str]:
-    failed = results.predictions.filter(pc.field("prediction").is_null())
+    failed = results.predictions.filter(pc.field("confidence").is_null())
     groups = failed.group_by("condition", use_threads=False).aggregate([("image", "list")])
     return [
         f"{group['condition']} could not read {counted(len(group['image_list']), 'photo')}, "
         f"counted as wrong: {listing(group['image_list'])}."
         for group in groups.to_pylist()
     ]
+
+
+def _unanswered(results: Results) -> Iterator[str]:
+    if fault := constant_answers(results):
+        yield f"WARNING: {fault}"
+    tied = results.predictions.filter(
+        pc.field("prediction").is_null() & pc.field("confidence").is_valid()
+    )
+    if len(tied):
+        yield (
+            f"The best logits of {results.provenance.model.title} are tied on {len(tied):,} of "
+            f"{counted(len(results.predictions), 'image')}, first on {tied['image'][0]} "
+            f"({tied['condition'][0]}). A tie counts as a wrong answer."
+        )
 
 
 def _weak_surrogates(results: Results) -> Iterator[str]:

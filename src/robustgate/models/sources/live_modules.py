@@ -88,7 +88,9 @@ def _copy(module: nn.Module) -> nn.Module:
     held = (value for layer in module.modules() for value in vars(layer).values())
     memo = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     try:
-        return copy.deepcopy(module, memo).cpu().float().eval()
+        copied = copy.deepcopy(module, memo).cpu().float()
+        copied.eval()  # it returns None where train() is overridden without a return
+        return copied
     except Exception as error:  # the user's class, which may hold anything
         raise RobustgateError(
             f"The {type(module).__name__} cannot be copied ({gist(error)}), and evaluating it in "
