@@ -50,7 +50,7 @@ def on_host(images: "Images") -> Batch:
 
 def require_finite(logits: Logits, images: "Images", title: str, hint: str = "") -> None:
     _refuse_first(
-        ~np.isfinite(logits).all(axis=1),
+        np.asarray(~np.isfinite(logits).all(axis=1)),
         images,
         f"{title} gives NaN or infinite logits",
         "Check its weights and preprocessing, and look for a division, root or logarithm that "

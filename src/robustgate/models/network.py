@@ -95,7 +95,7 @@ def _watch_gradient(title: str, network: nn.Module, inputs: tuple[Tensor]) -> Te
     images = inputs[0].view_as(inputs[0])  # or the hooks would pile up on the caller's tensor
     if images.requires_grad:
         check = partial(require_finite_gradient, images=images.detach(), title=title)
-        images.register_hook(check)  # type: ignore[no-untyped-call]
+        images.register_hook(check)
     return images
 
 
