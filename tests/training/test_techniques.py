@@ -1,5 +1,6 @@
 """Each technique has the effect that it is known for."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -83,25 +84,45 @@ def test_auto_augment_applies_its_policy_to_most_photos_and_augmix_blends_gently
     assert by_mix.mean() < by_policy.mean() / 2
 
 
-def test_augmix_teaches_a_model_to_withstand_a_stretch_of_contrast():
-    """Its chains equalise and stretch. These photos are faint, and all alike in that."""
+@pytest.mark.parametrize("technique", ["augmix", "auto_augment"])
+def test_no_policy_trains_on_the_corruptions_that_the_gate_tests(technique, monkeypatch):
+    applied, apply = set(), auto_augment.AugmentOp.__call__
+    monkeypatch.setattr(
+        auto_augment.AugmentOp, "__call__", lambda op, x: applied.add(op.name) or apply(op, x)
+    )
+    batches = batches_of(**{technique: True})
+    for step in range(len(batches)):
+        batches[step]
+    kinds = {re.sub("Increasing|Original|Rel", "", name) for name in applied}
+    shared = {"AutoContrast", "Equalize", "Posterize", "Rotate", "Solarize", "ShearX"}
+    own = {"ShearY", "TranslateX", "TranslateY"} if technique == "augmix" else {"Invert"}
+    assert kinds == shared | own
+
+
+def test_a_run_with_other_operations_is_not_taken_for_this_one(monkeypatch):
+    plain = job_of().start.key
+    with monkeypatch.context() as patch:
+        patch.setattr("robustgate.training.jobs.TESTED_OPERATIONS", ())
+        assert job_of().start.key == plain
+        trained("mixed", augmix=True, epochs=1)
+    with refused("runs/mixed", "augmentation had other operations"):
+        trained("mixed", augmix=True, epochs=1)
+
+
+def test_augmix_still_equalises_and_stretches_a_faint_photo():
+    """Only equalising or stretching can brighten greys of 100 to 116."""
     rng = np.random.default_rng(0)
-
-    def faint(label):
-        image = rng.integers(100, 104, (16, 16, 1)).repeat(3, axis=2)
-        image[2 + 5 * label] += 12
-        return image.astype(np.uint8)
-
     for number in range(96):
-        write(Path(f"faint/{number % 3}/{number}.png"), encode(faint(number % 3)))
-    labels = torch.arange(90) % 3
-    images = torch.from_numpy(np.stack([faint(label) for label in labels])).permute(0, 3, 1, 2)
+        image = rng.integers(100, 104, (16, 16, 1)).repeat(3, axis=2)
+        image[2 + 5 * (number % 3)] += 12
+        write(Path(f"faint/{number % 3}/{number}.png"), encode(image.astype(np.uint8)))
     edit(Path("net.yaml"), "bilinear", "lanczos")  # which Pillow cannot rotate with
-    keys = {"data": "faint", "epochs": 25, "min_area": 1}
-    plain, mixed = (network(trained(f"m{on}", augmix=on, **keys)) for on in (False, True))
-    stretched = (images - 100) / 15
-    assert accuracy(plain, images / 255, labels) == 1
-    assert accuracy(mixed, stretched, labels) > accuracy(plain, stretched, labels) + 0.2
+    plain, mixed = (
+        torch.cat([batches[step][0] for step in range(6)]).amax(dim=(1, 2, 3))
+        for batches in (batches_of(data="faint", min_area=1, augmix=on) for on in (False, True))
+    )
+    assert plain.max() < 120
+    assert (mixed > 120).float().mean() > 0.2
 
 
 def test_auto_augment_teaches_a_model_to_withstand_inversion():

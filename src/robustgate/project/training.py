@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from robustgate.data.labels import match_labels
-from robustgate.data.manifest import Manifest, pull_manifest
+from robustgate.data.manifest import pull_manifest
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import open_source, source_name
 from robustgate.errors import RobustgateError, counted
@@ -30,7 +30,8 @@ from robustgate.spec.studies import Study
 from robustgate.storage.cache.pruning import within_limit
 from robustgate.training.distributed import ProcessGroup, join_process_group
 from robustgate.training.effects import summarise
-from robustgate.training.jobs import Job, make_job, pull_training_photos, require_apart
+from robustgate.training.held_out import require_apart
+from robustgate.training.jobs import Job, Photos, make_job, pull_training_photos
 from robustgate.training.loop import fit, is_finished
 from robustgate.training.trainer import Trainer
 from robustgate.training.variants import Variant, contrasts, model_for, recipe_for, variants_of
@@ -61,7 +62,7 @@ def train(
     with join_process_group(resolved) as group:
         model = declare(recipe.model, root)
         photos = pull_training_photos(recipe.data, recipe.images, root)
-        require_apart(photos.manifest, [*evaluated, *(_hashed(s, root) for s in recipe.held_out)])
+        require_apart(photos, [*evaluated, *(_hashed(s, root) for s in recipe.held_out)])
         job = make_job(recipe, model, photos)
         record = fit(job, out, group, workers, partial(logbook.write, out))
     return record if group.is_main else None
@@ -113,20 +114,23 @@ def study(
 
 
 def _runs(
-    plan: Study, variants: Sequence[Variant], evaluated: list[Manifest], out: Path, path: Path
+    plan: Study, variants: Sequence[Variant], evaluated: list[Photos], out: Path, path: Path
 ) -> Iterator[dict[Path, Job]]:
     """Each variant's jobs, by their folders."""
     root = path.parent
     pull, hashed = cache(pull_training_photos), cache(partial(_hashed, root=root))
     own = list(_evaluated(plan.evaluate.data, plan.evaluate.suite, root))
+    compared = set()
     for variant in variants:
         recipe = recipe_for(plan, variant, path)
         model, photos = model_for(recipe, variant, root), pull(recipe.data, recipe.images, root)
-        require_apart(photos.manifest, [*evaluated, *own, *map(hashed, recipe.held_out)])
+        if (sources := (recipe.data, recipe.images, recipe.held_out)) not in compared:
+            require_apart(photos, [*evaluated, *own, *map(hashed, recipe.held_out)])
+            compared.add(sources)
         recipes = (recipe.model_copy(update={"seed": seed}) for seed in plan.seeds)
         jobs = [make_job(seeded, model, photos) for seeded in recipes]
         # A fault is better found before any training.
-        match_labels(own[0].labels, jobs[0].classes, own[0].source)
+        match_labels(own[0].manifest.labels, jobs[0].classes, own[0].manifest.source)
         Trainer(jobs[0], untrained_checkpoint(jobs[0].model), ProcessGroup("cpu"), steps=1)
         yield {out / variant.folder / f"seed-{job.recipe.seed}": job for job in jobs}
 
@@ -142,14 +146,14 @@ def _fit_in_turn(
             fit(job, folder, group, workers, partial(logbook.write, folder))
 
 
-def _gated_photos(project: Project) -> Iterator[Manifest]:
+def _gated_photos(project: Project) -> Iterator[Photos]:
     """What the project's gate evaluates on, if it has one."""
     pipeline = project.pipeline_file
     if pipeline.is_file() and b"robustgate stage" in pipeline.read_bytes():
         yield from _evaluated(project.params.data, project.params.suite, project.root)
 
 
-def _evaluated(data: str, suite: str, root: Path) -> Iterator[Manifest]:
+def _evaluated(data: str, suite: str, root: Path) -> Iterator[Photos]:
     """All the data, since `images` may be raised later, and the suite's own shifted sets."""
     yield _hashed(data, root)
     shifted = load_suite(suite, root).section("dataset")
@@ -158,8 +162,10 @@ def _evaluated(data: str, suite: str, root: Path) -> Iterator[Manifest]:
             yield _hashed(source, root)
 
 
-def _hashed(data: str, root: Path) -> Manifest:
-    return pull_manifest(open_source(data, root=root), images=None, seed=0, decode=False)
+def _hashed(data: str, root: Path) -> Photos:
+    source = open_source(data, root=root)
+    manifest = pull_manifest(source, images=None, seed=0, decode=False)
+    return Photos(manifest, source.files.root.absolute())
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,10 @@ from robustgate.spec.urls import SourceText
 _LEARNING_RATES = {"adamw": 1e-3, "sgd": 0.1}
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 1e-4}
 
+# What `augmix` and `auto_augment` leave out of timm's lists. AugMix's authors mark these as
+# overlapping with ImageNet-C, so a model that had seen them would look more robust than it is.
+TESTED_OPERATIONS = ("Brightness", "Color", "Contrast", "Sharpness")
+
 
 def _switched(value: object) -> object:
     """YAML 1.2 reads these as words."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from timm.data.auto_augment import augment_and_mix_transform, auto_augment_transform
+from timm.data.auto_augment import AugmentOp, augment_and_mix_transform, auto_augment_transform
 from timm.data.transforms import RandomResizedCropAndInterpolation
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -22,7 +22,7 @@ from robustgate.errors import RobustgateError
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.models import Checkpoint
-from robustgate.spec.recipes import Recipe
+from robustgate.spec.recipes import TESTED_OPERATIONS, Recipe
 from robustgate.training.jobs import Job
 
 LabelledBatch = tuple[Tensor, Tensor]  # uint8 NHWC images, and their labels
@@ -39,10 +39,13 @@ class Augmentation:
         self._steps: list[Callable[[Image.Image], Image.Image]] = [crop]
         settings = {"translate_const": int(0.45 * min(preprocess.size)), "interpolation": resample}
         if recipe.auto_augment:
-            self._steps.append(auto_augment_transform("original", dict(settings)))
+            auto = auto_augment_transform("original", dict(settings))
+            auto.policy = [_untested(operations) for operations in auto.policy]
+            self._steps.append(auto)
         if recipe.augmix:
-            mixing = settings | {"translate_pct": 0.3}
-            self._steps.append(augment_and_mix_transform("augmix-m3-w3", mixing))
+            augmix = augment_and_mix_transform("augmix-m3-w3", settings | {"translate_pct": 0.3})
+            augmix.ops = _untested(augmix.ops)
+            self._steps.append(augmix)
 
     def __call__(self, pixels: Pixels, seed: str) -> Pixels:
         seed_globally(seed)
@@ -50,6 +53,10 @@ class Augmentation:
         for step in self._steps:
             image = step(image)
         return np.asarray(image)
+
+
+def _untested(operations: list[AugmentOp]) -> list[AugmentOp]:
+    return [op for op in operations if not op.name.startswith(TESTED_OPERATIONS)]
 
 
 class Batches(Dataset[LabelledBatch | RobustgateError]):

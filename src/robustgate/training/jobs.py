@@ -1,6 +1,6 @@
 """A recipe with all that it names found and hashed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from robustgate.errors import RobustgateError, counted, listing
 from robustgate.models.checkpoints import trained_classes
 from robustgate.models.declarations import Declaration, declare
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.recipes import Recipe, Training
+from robustgate.spec.recipes import TESTED_OPERATIONS, Recipe, Training
 from robustgate.storage.files import digest
 from robustgate.training.factory_code import load_code
 
@@ -66,25 +66,14 @@ class Job:
             return f"recipe differed in {listing(keys)}"
         if record.data_sha256 != self.start.data_sha256:
             return "photos were others"
-        return "model or teacher had another card, other weights or other code"
+        policy = ", or whose augmentation had other operations" * _follows_policy(self.recipe)
+        return f"model or teacher had another card, other weights or other code{policy}"
 
 
 def pull_training_photos(data: str, images: int | None, root: Path = Path()) -> Photos:
     """The subset does not follow the recipe's seed, so that every seed gets the same photos."""
     source = open_source(data, root=root)
     return Photos(pull_manifest(source, images, seed=0), source.files.root.absolute())
-
-
-def require_apart(photos: Manifest, held_out: Iterable[Manifest]) -> None:
-    for others in held_out:
-        paths = {photo.sha256: photo.path for photo in others.photos}
-        both = [f"{p.path} = {paths[p.sha256]}" for p in photos.photos if p.sha256 in paths]
-        if both:
-            raise RobustgateError(
-                f"The evaluation on {others.source} uses {counted(len(both), 'photo')} of "
-                f"{photos.source}: {listing(both)}. A model trained on them would score better "
-                "than it is. Remove them from one of the two."
-            )
 
 
 def make_job(recipe: Recipe, model: Declaration, photos: Photos) -> Job:
@@ -112,11 +101,17 @@ def make_job(recipe: Recipe, model: Declaration, photos: Photos) -> Job:
     # Hashes stand for the paths, so that a project can move.
     located = {"model": True, "data": True, "held_out": True, "distill": {"teacher"}}
     settings = recipe.model_dump(mode="json", exclude=located, exclude_defaults=True)  # type: ignore[arg-type]
+    if _follows_policy(recipe):
+        settings["without"] = TESTED_OPERATIONS
     plain = model.model_copy(update={"card": model.card.model_copy(update={"about": None})})
     plain, _ = load_code(plain)
     key = digest(settings, plain.sha256, teacher and load_code(teacher)[0].sha256, data_sha256)
     start = Training(key=key, recipe=recipe, data_sha256=data_sha256, images=len(manifest.photos))
     return Job(start, model, _classes(model, manifest), teacher, photos)
+
+
+def _follows_policy(recipe: Recipe) -> bool:
+    return recipe.augmix or recipe.auto_augment
 
 
 def _classes(model: Declaration, manifest: Manifest) -> tuple[str, ...]:
