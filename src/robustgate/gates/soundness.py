@@ -8,6 +8,7 @@ from robustgate.gates.policy import MARGINS, Policy, Reference
 from robustgate.gates.verdict import Verdict
 from robustgate.results.chance import is_at_chance
 from robustgate.results.class_order import swapped_classes
+from robustgate.results.constant_answers import constant_answers
 from robustgate.results.results import Results
 
 _CAUSES = (
@@ -48,8 +49,8 @@ def require_sound(
 
 
 def _require_working(results: Results, role: str, remedy: str) -> None:
-    if swap := swapped_classes(results):
-        raise RobustgateError(f"The {role}'s figures cannot be trusted. {swap} {remedy}".strip())
+    if fault := constant_answers(results) or swapped_classes(results):
+        raise RobustgateError(f"The {role} cannot be judged. {fault} {remedy}".strip())
     if is_at_chance(results):
         raise RobustgateError(
             f"The {role}, {results.provenance.model.title}, is no better than chance on clean "

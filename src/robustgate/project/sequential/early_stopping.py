@@ -15,6 +15,7 @@ from robustgate.gates.verdict import Finding, Verdict
 from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
 from robustgate.project.sequential.schedule import Track, schedule, tracks_of
 from robustgate.results.chance import is_at_chance
+from robustgate.results.constant_answers import one_answer_so_far
 from robustgate.results.masking import masking_findings
 from robustgate.results.metrics import ceiling
 from robustgate.results.results import Results
@@ -76,7 +77,7 @@ class EarlyGate:
         for extent in extents(whole, 1, 1):
             self._evaluation.extend({CLEAN.name}, extent)
             sides = map(self._evaluation.results, self._evaluation.evaluator.models)
-            if not any(is_at_chance(side, _CLEARLY) for side in sides):
+            if not any(is_at_chance(side, _CLEARLY) or one_answer_so_far(side) for side in sides):
                 break
 
     def _undecided(self, track: Track) -> dict[Clause, Finding]:
