@@ -13,6 +13,7 @@ from robustgate.attacks.gradient import Network, Trial, fgsm
 from robustgate.attacks.masking import Flags, gradient_flags, output_flags, surrogate_flags
 from robustgate.attacks.norms import NORMS
 from robustgate.attacks.target import CleanImage, Predictions, TargetModel
+from robustgate.attacks.twins import require_twin
 from robustgate.errors import RobustgateError, gist, is_out_of_memory
 from robustgate.models.network import full_precision
 from robustgate.progress import Advance
@@ -43,6 +44,8 @@ class AttackRunner:
         flags_under = self._flag_finder(_unbroken(everyone, clean))
         attacked = {}
         with full_precision():
+            if not all(condition.black_box for condition in wanted):
+                require_twin(self._target, everyone)
             for group in _by_attack(list(wanted)):
                 images = _union([wanted[condition] for condition in group])
                 right, flags = _unbroken(images, clean), flags_under(group[0])

@@ -1,5 +1,6 @@
 """The files that make up an ONNX model: its graph, and any external data."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +9,9 @@ from robustgate.errors import RobustgateError
 
 if TYPE_CHECKING:
     import onnx
+
+# In the name of a tensor's type, or of an operator.
+_COARSE = re.compile(r"INT[248]$|FLOAT[48]E|BFLOAT16|Quantize|QLinear|Integer|NBits|^Round$")
 
 
 def read_graph(path: Path) -> "onnx.ModelProto | None":
@@ -38,6 +42,16 @@ def data_names(proto: "onnx.ModelProto", origin: str) -> list[str]:
                 "allow. Export it again."
             )
     return names
+
+
+def is_quantised(path: Path) -> bool:
+    """Whether it keeps weights or activations more coarsely than float16 does."""
+    from onnx import TensorProto
+
+    proto = read_graph(path)
+    assert proto is not None
+    types = {TensorProto.DataType.Name(tensor.data_type) for tensor in _tensors(proto.graph)}
+    return any(map(_COARSE.search, [*types, *(node.op_type for node in proto.graph.node)]))
 
 
 def _tensors(graph: "onnx.GraphProto") -> Iterator["onnx.TensorProto"]:

@@ -33,7 +33,7 @@ class Predictor:
     ) -> None:
         if runtime == "torch" and model.info.kind == "onnx":
             raise RobustgateError(f"{model.info.title} is an ONNX file. Use the onnx runtime.")
-        self.info, self.device = model.info, device
+        self.info, self.onnx, self.device = model.info, model.onnx, device
         self._model, self._runtime, self._precision = model, runtime, precision
 
     def logits(self, batch: "Images") -> Logits:
