@@ -9,6 +9,7 @@ import pytest
 
 import robustgate
 from robustgate.models.declarations import declare, local_files
+from robustgate.models.pins import require_fixed_addresses
 from robustgate.storage.credentials import strip_credentials
 from tests.models.support import PREPROCESS, pulled, serving
 from tests.support import edit, refused, write, write_colour_onnx
@@ -42,14 +43,15 @@ def test_a_pinned_file_is_fetched_once_and_again_if_the_copy_is_damaged(tmp_path
         assert pulled(pinned)[1].weights.read_text() == "abc"
 
 
-def test_a_file_that_is_not_pinned_is_never_stale(tmp_path, caplog):
+def test_a_file_that_is_not_pinned_is_never_stale(tmp_path):
     with serving(tmp_path / "www") as (host, _):
         for content in ("abc", "later"):
             write(tmp_path / "www/latest.pt", content)
             assert (
                 pulled(card(tmp_path, f"http://{host}/latest.pt"))[1].weights.read_text() == content
             )
-        assert f"Add `sha256: {ABC}`" in caplog.text
+        with refused(f"add `sha256: {hashlib.sha256(b'later').hexdigest()}`"):
+            require_fixed_addresses(declare(str(tmp_path / "card.yaml")))
         with refused(f"pins the weights to {ABC[::-1]}", "latest.pt hashes to"):
             pulled(card(tmp_path, f"http://{host}/latest.pt", ABC[::-1]))
 

@@ -11,6 +11,7 @@ from robustgate.errors import RobustgateError, listing
 from robustgate.models.declarations import Declaration
 from robustgate.models.description_cache import LIBRARIES, remembered
 from robustgate.models.fetching import named_weights
+from robustgate.models.pins import unpinned
 from robustgate.models.sources import Description
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.cards import Preprocess
@@ -59,6 +60,8 @@ def pull_checkpoint(
         model = TorchModel(checkpoint, known.weights, declared.root, declared.relocate)
         model = _built(model) if card.kind == "python" else model
         _check_pin(declared, model.checkpoint.weights_sha256)
+        if declared.relocate and declared.code and not (own or card.sha256):
+            _require_no_download(declared, model)
         return model.checkpoint, model, None
     if declared.twin is None:
         return _checkpoint(declared, known, sha256), None, own
@@ -155,12 +158,21 @@ def _twin_of(declared: Declaration) -> Declaration:
 
 def _check_pin(declared: Declaration, sha256: str) -> None:
     card = declared.card
-    if card.sha256 not in (None, sha256):
-        raise RobustgateError(
-            f"{declared.origin} pins the weights to {card.sha256}, but "
-            f"{declared.weights_path or card.file or card.source} hashes to {sha256}. "
-            "If the change is meant, update sha256 in the card; if not, fetch the file again."
-        )
+    if card.sha256 in (None, sha256):
+        return
+    remedy = "If the change is meant, update sha256 in the card; if not, fetch the file again."
+    if declared.relocate:
+        remedy = "Put that revision's weights back, and give the new ones a file of their own."
+    raise RobustgateError(
+        f"{declared.origin} pins the weights to {card.sha256}, but "
+        f"{declared.weights_path or card.file or card.source} hashes to {sha256}. {remedy}"
+    )
+
+
+def _require_no_download(declared: Declaration, model: TorchModel) -> None:
+    if download := model.build.download:
+        why = f"{declared.card.source} downloads from {download}, which may change at any time"
+        raise unpinned(declared, why, model.checkpoint.weights_sha256)
 
 
 def _check_twin(checkpoint: Checkpoint, twin: Checkpoint, origin: str) -> None:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from robustgate.errors import RobustgateError
 from robustgate.models.class_files import read_class_file, title_hint
-from robustgate.models.isolation.imports import find_code
+from robustgate.models.isolation.imports import find_code, package_of, package_sha256
 from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.onnx_parts import data_files
 from robustgate.spec import zoo
@@ -44,6 +44,27 @@ class Declaration(Record):
     url: str | None = Field(default=None, exclude=True, repr=False)
     root: Path = Field(default_factory=Path.cwd, exclude=True)  # absolute; the paths start from it
     relocate: Relocation | None = Field(default=None, exclude=True)
+    weights_files: tuple[Path, ...] = Field(default=(), exclude=True)  # all that `sha256` pins
+    describing_files: tuple[Path, ...] = Field(default=(), exclude=True)  # classes and configs
+
+    @property
+    def parts(self) -> tuple["Declaration", ...]:
+        """Itself, and its twin if it has one."""
+        return (self, self.twin) if self.twin else (self,)
+
+    @property
+    def torch_part(self) -> "Declaration":
+        """Its twin if it has one, else itself."""
+        return self.twin or self
+
+    @property
+    def has_factory(self) -> bool:
+        return self.torch_part.code is not None
+
+    @property
+    def card_path(self) -> Path | None:
+        """From the root. None for a bare source."""
+        return card_path(self.origin)
 
     @property
     def has_gradients(self) -> bool:
@@ -101,6 +122,17 @@ def local_files(model: str, root: Path = Path()) -> list[Path]:
     return _local_files(*_read_card(model, Path(), root), root)
 
 
+def card_path(model: str) -> Path | None:
+    return None if _SCHEME.match(model) else as_path(model)
+
+
+def twin_card_path(model: str, root: Path = Path()) -> Path | None:
+    """From `root`, whether or not it exists."""
+    card, folder = _read_card(model, Path(), root)
+    path = card_path(card.twin) if card.twin else None
+    return path and folder / path
+
+
 def _read_card(model: str, base: Path, root: Path) -> tuple[Card, Path]:
     """The card, and the folder that its paths start from."""
     if model.startswith(zoo.PREFIX):
@@ -139,11 +171,12 @@ def _declare(
     weights, saved = _weights_files(card, folder, root), _saved_folder(card, folder, root)
     for path in weights:
         _require(path, origin, root)
-    configs = [root / saved / name for name in (SAVED_CONFIG, SAVED_PROCESSOR)] if saved else []
+    configs = [root / path for path in _saved_configs(saved)]
+    describing = [path for path in _describing_files(card, folder, root) if (root / path).is_file()]
     if relocate:
-        cards = [] if _SCHEME.match(origin) else [as_path(origin)]
-        for path in (*cards, *configs, *_local_files(card, folder, root)):
+        for path in filter(None, (card_path(origin), *_local_files(card, folder, root))):
             relocate.require_own((root / path).absolute())
+    _check_package_pin(card, origin)
     return Declaration(
         origin=origin,
         card=card.without_credentials(),
@@ -157,19 +190,36 @@ def _declare(
         url=card.file if card.file and is_url(card.file) else None,
         root=root.absolute(),
         relocate=relocate,
+        weights_files=tuple(weights),
+        describing_files=tuple(describing),
     )
 
 
+def _check_package_pin(card: Card, origin: str) -> None:
+    if card.package_sha256 is None:
+        return
+    package = package_of(card.source)
+    if (installed := package_sha256(package)) != card.package_sha256:
+        raise RobustgateError(
+            f"{origin} pins the package {package} to {card.package_sha256}, but what is installed "
+            f"hashes to {installed}. Install the version that it means, or update package_sha256."
+        )
+
+
 def _local_files(card: Card, folder: Path, root: Path) -> list[Path]:
-    found = _weights_files(card, folder, root)
-    saved = _saved_folder(card, folder, root)
-    if saved:
-        found.append(saved / SAVED_CONFIG)
-    if isinstance(card.classes, str):
-        found.append(folder / as_path(card.classes))
+    found = _weights_files(card, folder, root) + _describing_files(card, folder, root)
     if card.twin:
         found += _local_files(*_read_twin(card, folder, root)[1:], root)
     return found
+
+
+def _describing_files(card: Card, folder: Path, root: Path) -> list[Path]:
+    classes = [folder / as_path(card.classes)] if isinstance(card.classes, str) else []
+    return _saved_configs(_saved_folder(card, folder, root)) + classes
+
+
+def _saved_configs(saved: Path | None) -> list[Path]:
+    return [saved / name for name in (SAVED_CONFIG, SAVED_PROCESSOR)] if saved else []
 
 
 def _weights_files(card: Card, folder: Path, root: Path) -> list[Path]:

@@ -37,18 +37,19 @@ def fetch(url: str, sha256: str | None, origin: str) -> Path:
     if kept and kept.is_file() and sha256_of(kept) == sha256:
         return kept
     logger.info("Downloading %s", shown)
-    path = (
-        _from_hub(url, sha256, origin)
-        if url.startswith("hf://")
-        else _download(url, suffix, origin)
-    )
-    if sha256 is None:
-        logger.warning(
-            "%s is not pinned, so it may change. Add `sha256: %s` to its card.",
-            shown,
-            sha256_of(path),
-        )
-    return path
+    if url.startswith("hf://"):
+        return _from_hub(url, sha256, origin)
+    return _download(url, suffix, origin)
+
+
+def is_commit(revision: str | None) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{40}", revision or ""))
+
+
+def is_at_a_commit(url: str) -> bool:
+    """Whether it names a file of one commit on the hub, which cannot change."""
+    parts = _HUB_FILE.fullmatch(url.partition("?")[0])
+    return bool(parts and is_commit(parts[2]))
 
 
 def _download(url: str, suffix: str, origin: str) -> Path:
@@ -68,18 +69,22 @@ def _download(url: str, suffix: str, origin: str) -> Path:
 def published_on_hub(
     repository: str, revision: str | None, names: Sequence[str], origin: str
 ) -> Path:
-    """The first of `names` that it has. One that is already here is used without a network."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    """The first of `names` that it has.
 
-    for name in names:
+    A copy that is already here is used without a network if it cannot be out of date: it is a
+    commit's, or timm's, which publishes new weights under new names.
+    """
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    for name in names if is_commit(revision) or repository.startswith("timm/") else ():
         if kept := _kept(repository, revision, name):
             return kept
     with _hub_errors(repository, origin):
         for name in names[:-1]:
             try:
                 return Path(hf_hub_download(repository, name, revision=revision))
-            except RemoteEntryNotFoundError:
+            except EntryNotFoundError:  # on the hub, or with no network in its cache
                 continue
         return Path(hf_hub_download(repository, names[-1], revision=revision))
 

@@ -70,7 +70,8 @@ def load_torch_model(
 
 def built_sha256(declared: Declaration) -> str:
     """A hash of a card and its files, with all that its factory reads if it has one."""
-    if (declared.twin or declared).code is None:
+    code = declared.torch_part.code
+    if code is None or code.files:  # only a build notes files
         return declared.sha256
     return declared.as_built(load_torch_model(declared).checkpoint.code).sha256
 

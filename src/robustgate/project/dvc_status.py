@@ -11,7 +11,6 @@ from robustgate.models.declarations import Declaration, local_files
 from robustgate.models.isolation.imports import normalised
 from robustgate.project.git import ask_git
 from robustgate.project.revision.dvc_files import dvc_errors, dvc_root, hash_once_pulled
-from robustgate.spec.config import as_path
 from robustgate.spec.models import Checkpoint
 
 
@@ -19,8 +18,7 @@ def model_files(declared: Declaration, built: Checkpoint | None) -> Iterator[Pat
     """Its cards, the files that they name, what its factory read, and where their links lead."""
     if declared.label:  # a stored copy
         return
-    origins = [as_path(model.origin) for model in (declared, declared.twin) if model]
-    cards = filter(os.path.isfile, (declared.root / origin for origin in origins))
+    cards = filter(None, (part.card_path for part in declared.parts))
     code = built and (built.twin or built).code
     read = code.files if code else ()
     for name in (*cards, *local_files(declared.origin, declared.root), *read):

@@ -99,6 +99,7 @@ class Card(Document):
     weights: str | None = None
     weights_key: str | None = None
     sha256: str | None = None
+    package_sha256: str | None = None
     classes: tuple[str, ...] | str | None = None
     preprocess: PreprocessChanges = PreprocessChanges()
     twin: str | None = None
@@ -154,6 +155,8 @@ class Card(Document):
             raise ValueError("names a twin, which only an ONNX file needs. Remove twin.")
         if self.options and self.kind != "python":
             raise ValueError("has options, which only a python: factory takes. Remove options.")
+        if self.package_sha256 and self.kind != "python":
+            raise ValueError("has package_sha256, which only a python: factory takes. Remove it.")
         return self
 
     @field_validator("source", "weights", "twin", mode="before")
@@ -164,7 +167,7 @@ class Card(Document):
             raise ValueError("should be one line of text, not a list or a mapping.")
         return value
 
-    @field_validator("sha256")
+    @field_validator("sha256", "package_sha256")
     @classmethod
     def _hexadecimal(cls, sha256: str | None) -> str | None:
         if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):

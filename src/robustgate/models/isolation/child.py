@@ -20,6 +20,7 @@ from robustgate.models.classifier import wrap
 from robustgate.models.isolation.file_access import FileWatcher, changed_files
 from robustgate.models.isolation.imports import own_modules, project_imports
 from robustgate.models.isolation.process import Build
+from robustgate.models.isolation.relocation import UnprovenError
 from robustgate.models.network import behaviour_hash, build_body, full_precision
 from robustgate.models.torch_model import TorchModel
 from robustgate.models.weights import state_hash
@@ -103,7 +104,7 @@ def _build(model: TorchModel, watcher: FileWatcher, stack: ExitStack) -> Build:
     named = nn.Sequential(OrderedDict(module=body))
     vars(model)["classifier"] = wrap(named, checkpoint.preprocess, checkpoint.title)
     behaviour = behaviour_hash(model.classifier, checkpoint)  # a pass may import and read too
-    return Build(*watcher.finish(), state_sha256, behaviour)
+    return Build(*watcher.finish(), state_sha256, behaviour, watcher.downloads.unfixed)
 
 
 def _answer(
@@ -127,7 +128,7 @@ def _answer(
 def _plain(error: BaseException, source: str) -> Exception:
     """An error that the parent can unpickle without the user's modules."""
     if isinstance(error, RobustgateError):
-        return RobustgateError(str(error))
+        return (UnprovenError if isinstance(error, UnprovenError) else RobustgateError)(str(error))
     if is_out_of_memory(error):
         return MemoryError(gist(error))
     if isinstance(error, OSError) and error.errno:

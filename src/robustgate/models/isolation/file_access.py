@@ -14,7 +14,8 @@ from traceback import walk_stack
 from typing import Any
 
 from robustgate.errors import RobustgateError
-from robustgate.models.isolation.imports import is_library, normalised, own_modules
+from robustgate.models.isolation.downloads import Downloads
+from robustgate.models.isolation.imports import is_library, normalised, own_modules, package_of
 from robustgate.models.isolation.relocation import Relocation, content_hash
 from robustgate.spec.models import Checkpoint, Code
 from robustgate.storage.files import digest
@@ -59,7 +60,7 @@ class FileWatcher:
     ) -> None:
         assert checkpoint.code is not None
         self._code, self._root, self._relocate = checkpoint.code, root.resolve(), relocate
-        self._package = checkpoint.source.split(":")[1].partition(".")[0]
+        self._package = package_of(checkpoint.source)
         self._modules_before = own_modules()
         self._read: set[Path] = set()
         # Whatever this process writes is added.
@@ -67,6 +68,7 @@ class FileWatcher:
         self._sources: dict[Path, bytes] = {}
         self._hashes: dict[Path, str | None] | None = None
         self.refusal: RobustgateError | None = None  # kept, since the code may catch it
+        self.downloads = Downloads()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -88,6 +90,9 @@ class FileWatcher:
     def finish(self) -> tuple[Code, dict[str, bytes]]:
         """What was read, and the code among it, by where it must lie to be imported."""
         sources = self._loaded_code()
+        if self._relocate:
+            for path in self._sources:  # a compiled extension is loaded unseen
+                self._relocate.require_inside(path)
         self._hashes = {path: content_hash(path) for path in self._read - self._ignored}
         self._hashes |= {path: _sha256(text) for path, text in self._sources.items()}
         files = {self._name(path): known for path, known in sorted(self._hashes.items())}
@@ -130,6 +135,8 @@ class FileWatcher:
             self._note(arguments[0], "write" if writes else "open")
         elif event in ("os.listdir", "os.scandir"):
             self._note(arguments[0] or ".", "list")
+        elif event == "socket.connect":
+            self.downloads.note_connection(arguments[1])
         elif event in _HANDED_ON:
             for word in arguments[1] if event == "subprocess.Popen" else arguments[:1]:
                 self._note(word, "look")
@@ -148,6 +155,8 @@ class FileWatcher:
             return
         with _unwatched(), suppress(OSError, ValueError):  # the caller meets these itself
             path = normalised(os.fsdecode(name))
+            if self._relocate:
+                self.downloads.note_file(path)
             try:
                 if action == "write":
                     self._ignored.add(path)
@@ -165,8 +174,12 @@ class FileWatcher:
         only_a_folder = action != "list" and path.is_dir()
         if self._relocate:
             self._relocate.require_own(path, contents=not only_a_folder)
+            if not library:
+                self._relocate.require_inside(path)
         in_project = path.is_relative_to(self._root)
-        if library or only_a_folder or not (in_project or path.exists()):
+        # What a checkout lacks, the working folder may have, also above the project.
+        in_checkout = self._relocate and path.is_relative_to(self._relocate.copy)
+        if library or only_a_folder or not (in_project or in_checkout or path.exists()):
             return
         if self._hashes is None:
             self._read.add(path)

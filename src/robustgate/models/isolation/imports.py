@@ -33,18 +33,29 @@ def find_code(source: str, folder: Path, root: Path) -> Code:
             if (root / home / name).is_file():
                 hashes = {name: sha256_of(root / home / name)}
                 return Code(folder=home.as_posix(), sha256=digest(hashes))
-    return Code(folder=None, sha256=digest(_installed_hashes(module.partition(".")[0])))
+    files = installed_files(package_of(source), "*.py")
+    return Code(folder=None, sha256=digest({name: sha256_of(file) for name, file in files.items()}))
 
 
-def _installed_hashes(package: str) -> dict[str, str]:
+def package_of(source: str) -> str:
+    return source.split(":")[1].partition(".")[0]
+
+
+def package_sha256(package: str) -> str:
+    """Of all its files, since a package may hold weights beside its code."""
+    return digest({name: sha256_of(file) for name, file in installed_files(package).items()})
+
+
+def installed_files(package: str, pattern: str = "*") -> dict[str, Path]:
     """Only of a library, since a build notes the user's own files as it reads them."""
     PathFinder.invalidate_caches()
     spec = find_spec(package)
     places = map(Path, spec.submodule_search_locations or [str(spec.origin)]) if spec else ()
     return {
-        file.relative_to(place.parent).as_posix(): sha256_of(file)
+        file.relative_to(place.parent).as_posix(): file
         for place in filter(is_library, places)
-        for file in ([place] if place.is_file() else place.rglob("*.py"))
+        for file in ([place] if place.is_file() else sorted(place.rglob(pattern)))
+        if file.is_file() and "__pycache__" not in file.parts
     }
 
 
@@ -52,6 +63,13 @@ def normalised(name: str) -> Path:
     """Absolute and without `..`. A last part that is a link stays, as DVC knows the file by it."""
     path = Path(name).absolute()
     return path.parent.resolve() / path.name if ".." in path.parts else path
+
+
+def link_chain(path: Path) -> Iterator[Path]:
+    """A file, then each place that its links lead on to."""
+    yield (path := path.parent.resolve() / path.name)
+    if path.is_symlink() and path.exists():
+        yield from link_chain(path.parent / path.readlink())
 
 
 def is_library(path: Path) -> bool:
@@ -67,12 +85,17 @@ def _is_library_folder(folder: Path) -> bool:
 
 @cache
 def _library_folders() -> list[Path]:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    hubs = {"HF_HOME": "huggingface", "HF_HUB_CACHE": "huggingface", "TORCH_HOME": "torch"}
     folders: list[str | Path] = [*site.getsitepackages(), site.getusersitepackages(), *_SYSTEM]
     folders += [_STANDARD_LIBRARY, sysconfig.get_path("scripts"), Path(__file__).parents[2]]
-    folders += [os.environ.get(variable) or caches / name for variable, name in hubs.items()]
-    return [Path(folder).expanduser().resolve() for folder in folders]
+    return [Path(folder).expanduser().resolve() for folder in (*folders, *download_folders())]
+
+
+@cache
+def download_folders() -> list[Path]:
+    """Where the hub's client and torch keep what they fetch."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    hubs = {"HF_HOME": "huggingface", "HF_HUB_CACHE": "huggingface", "TORCH_HOME": "torch"}
+    return [Path(os.environ.get(key) or caches / name).expanduser() for key, name in hubs.items()]
 
 
 @contextmanager
@@ -117,7 +140,7 @@ def own_modules() -> dict[str, Path]:
 
 def _require_own_module(source: str, folders: list[Path]) -> None:
     """Python prefers a loaded module, or an installed package to a folder with no __init__.py."""
-    package = source.split(":")[1].partition(".")[0]
+    package = package_of(source)
     spec = find_spec(package)
     if spec is None:
         raise RobustgateError(

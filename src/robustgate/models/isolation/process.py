@@ -33,6 +33,7 @@ class Build(NamedTuple):
     sources: dict[str, bytes]  # the user's modules that it loaded, by their import paths
     state_sha256: str | None  # of the weights, if the factory makes them
     behaviour: str  # a hash of one output and its gradient
+    download: str | None  # for another revision's model: one that it made and nothing fixes
 
 
 class FactoryProcess:

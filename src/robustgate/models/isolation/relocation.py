@@ -18,6 +18,10 @@ from robustgate.models.isolation.imports import is_library
 from robustgate.storage.files import digest, sha256_of
 
 
+class UnprovenError(RobustgateError):
+    """A model depends on something that its commit does not fix."""
+
+
 def content_hash(path: Path) -> str | None:
     """Of a file's bytes, or of the names in a folder. None if there is neither."""
     if path.is_dir():
@@ -31,6 +35,30 @@ class Relocation:
 
     tree: Path  # the top of the working tree
     copy: Path  # the same folder, as the other revision has it
+    mirror: Path | None = None  # stands for the file system's root, around the copy
+
+    def original(self, path: Path) -> Path:
+        """Where a path leads, with a place in the mirror given as the one that it stands for."""
+        found = path.resolve()
+        if self.mirror and self.mirror in found.parents:
+            return Path(self.tree.anchor, found.relative_to(self.mirror))
+        return found
+
+    def require_inside(self, path: Path) -> None:
+        """Refuse a file of the user's that is outside the repository."""
+        real = self.original(path)
+        if real.is_relative_to(self.tree) or real.is_relative_to(self.copy) or not real.is_file():
+            return
+        is_installed = is_library(real) or {"site-packages", "dist-packages"} & set(real.parts)
+        if not (is_installed or self.is_installed_from_tree(path)):
+            raise UnprovenError(
+                f"The model reads {real}, which is outside the repository, and so may have "
+                "changed since. Commit it, or if it holds the weights, name it as the card's "
+                f"weights and pin it with `sha256: {sha256_of(real)}`."
+            )
+
+    def is_installed_from_tree(self, path: Path) -> bool:
+        return path in self._installed
 
     def _moved(self, path: str) -> str:
         """The copy's counterpart of a path that leads into the working tree, else the path."""
@@ -39,7 +67,7 @@ class Relocation:
 
     def require_own(self, path: Path, *, contents: bool = True) -> None:
         """Refuse what comes from the working tree, unless the revision has the very same."""
-        if path in self._installed:
+        if self.is_installed_from_tree(path):
             self._require_installed_alike(path)
         inside = self._way_in(path)
         if inside is None:

@@ -15,6 +15,7 @@ from robustgate.evaluation.executors import choose_device
 from robustgate.families import family_version
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import load_model
+from robustgate.models.pins import require_fixed_addresses
 from robustgate.project.comparison import declare_models
 from robustgate.project.dvc_status import model_files, require_up_to_date
 from robustgate.project.pipeline.outputs import ROLES
@@ -54,14 +55,8 @@ def plan_models(models: Mapping[str, Declaration]) -> dict[str, ModelPlan]:
     """By role. A model is refused if the pipeline could not see it change, or it is out of date."""
     plans, files = {}, list[Path]()
     for role, declared in models.items():
-        for part in filter(None, (declared, declared.twin)):
-            if part.url and not part.card.sha256:
-                raise RobustgateError(
-                    f"{part.origin} takes its weights from a URL, where DVC cannot see them "
-                    "change. Pin them with sha256 in a card; robustgate doctor prints the hash."
-                )
-        has_factory = (declared.twin or declared).code and not declared.label
-        built = load_model(declared).info if has_factory else None
+        require_fixed_addresses(declared)
+        built = load_model(declared).info if declared.has_factory and not declared.label else None
         files += model_files(declared, built)
         plans[role] = ModelPlan(card_sha256=declared.sha256, label=declared.label, built=built)
     require_up_to_date(files, models["candidate"].root)

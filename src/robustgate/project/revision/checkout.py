@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Literal
 
 from robustgate.errors import RobustgateError
-from robustgate.models.isolation.relocation import Relocation
+from robustgate.models.isolation.relocation import Relocation, UnprovenError
 from robustgate.project.git import find_commit, git, git_paths
 from robustgate.project.revision.dvc_files import (
     dvc_errors,
@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 
 # "untracked" is a file in the working folder that neither git nor DVC vouches for.
 Origin = Literal["git", "dvc", "untracked", "outside"]
+
+# A pull request that adds a pin looks the same as one that also replaced the file, so none passes.
+_MENDING = (
+    " No gate can judge that change, since nothing records what this commit meant. On a base "
+    "branch, have an administrator merge it by itself, then update your branch. For an anchor or "
+    "a git: baseline, name a commit that has it."
+)
 
 
 @contextmanager
@@ -59,7 +66,7 @@ class Revision:
 
     @cached_property
     def relocation(self) -> Relocation:
-        return Relocation(self.top, self._mirrored(self.top))
+        return Relocation(self.top, self._mirrored(self.top), self._mirrored(Path(self.top.anchor)))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -68,6 +75,8 @@ class Revision:
             yield
         except RobustgateError as error:
             message = str(error).replace(f"{self.root}{os.sep}", "")
+            if isinstance(error, UnprovenError):
+                message += _MENDING
             raise RobustgateError(f"On {self.ref}: {message}") from None
 
     def check_out(self) -> None:
@@ -148,11 +157,7 @@ class Revision:
                 f"{path} is in the working folder, where a branch could change it. "
                 "Write it as a path from the project's root."
             )
-        found = (self.root / path).resolve()
-        mirror = self._mirrored(Path(self.top.anchor))
-        return (
-            Path(self.top.anchor, found.relative_to(mirror)) if mirror in found.parents else found
-        )
+        return self.relocation.original(self.root / path)
 
     def _link_outside(self, real: Path) -> None:
         """So that a path such as ../photos still arrives."""

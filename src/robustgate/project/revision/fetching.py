@@ -1,19 +1,32 @@
 """Fetching into a revision's checkout the files that its cards, suite, policy and data name."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from robustgate.data.folders import Folder
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
-from robustgate.models.declarations import Declaration, declare, local_files
+from robustgate.models.declarations import (
+    Declaration,
+    card_path,
+    declare,
+    local_files,
+    twin_card_path,
+)
 from robustgate.models.isolation.file_access import changed_files
-from robustgate.models.onnx_parts import data_files
+from robustgate.models.isolation.imports import link_chain
+from robustgate.models.isolation.relocation import UnprovenError
+from robustgate.models.pins import require_fixed_addresses, require_pinned_package, unpinned
 from robustgate.project.revision.checkout import Origin, Revision
 from robustgate.spec.config import as_path
 from robustgate.spec.models import Checkpoint
 
 _FILE_URL = re.compile("(file|local)://(localhost)?", re.IGNORECASE)
+_LOOSE: dict[Origin, str] = {
+    "untracked": "is tracked by neither git nor DVC, so the file there may be the branch's own",
+    "outside": "is outside the repository, where it may be replaced at any time",
+}
 
 
 def fetch_config(revision: Revision, name: str) -> None:
@@ -25,28 +38,50 @@ def fetch_config(revision: Revision, name: str) -> None:
 
 
 def fetch_model(revision: Revision, model: str) -> Declaration:
+    """Refused unless git, DVC or a pin shows each of its files to be what the commit meant."""
     root = revision.root
-    if as_path(model).suffix.lower() in (".yaml", ".yml"):
-        fetch_config(revision, model)
-    origins: dict[Path, Origin] = {}
+    if card := card_path(model):
+        fetch_config(revision, str(card))
+    if twin := twin_card_path(model, root):
+        fetch_config(revision, str(twin))
+    fetched: set[Path] = set()
     # An ONNX file names more files, which are known only once it is there.
-    while new := [path for path in local_files(model, root) if path not in origins]:
-        origins |= {path: revision.fetch(path) for path in new}
+    while new := set(local_files(model, root)) - fetched:
+        for path in new:
+            revision.fetch(path)
+        fetched |= new
     declared = declare(model, root, revision.relocation)
-    loose = [str(path) for path, origin in origins.items() if origin == "untracked"]
-    for part in filter(None, (declared, declared.twin)):
-        if part.card.sha256 and part.weights_path:
-            weights = Path(part.weights_path)
-            pinned = [weights, *(data_files(weights, root) if part.card.kind == "onnx" else ())]
-            loose = [path for path in loose if Path(path) not in pinned]
-        elif part.url and _FILE_URL.match(part.url) and not part.card.sha256:
-            loose.append(part.url)
-    if loose:
-        raise RobustgateError(
-            f"{loose[0]} is tracked by neither git nor DVC, so the file there may be the "
-            f"branch's own. Track it and name it by its path, or pin it with sha256 in {model}."
-        )
+    _require_vouched_for(declared, lambda path: _LOOSE.get(revision.fetch(path)))
+    require_pinned_package(declared, revision.relocation)
     return declared
+
+
+def require_usable_as_baseline(revision: Revision, candidate: Declaration) -> None:
+    """Once merged, the candidate is fetched as another revision's model."""
+
+    def why_loose(path: Path) -> str | None:
+        # DVC's links may lead to a cache outside, so only the first is followed here.
+        named = next(link_chain(candidate.root / path))
+        return None if named.is_relative_to(revision.top) else _LOOSE["outside"]
+
+    _require_vouched_for(candidate, why_loose)
+    require_pinned_package(candidate, revision.relocation)
+
+
+def _require_vouched_for(declared: Declaration, why_loose: Callable[[Path], str | None]) -> None:
+    for part in declared.parts:
+        if part.card_path and (why := why_loose(part.card_path)):
+            raise UnprovenError(f"The card {part.origin} {why}. Commit a copy, and name that.")
+        for path in part.weights_files:
+            if not part.card.sha256 and (why := why_loose(path)):
+                raise unpinned(part, f"{path} {why}", part.weights_sha256)
+        for path in part.describing_files:
+            if why := why_loose(path):
+                raise UnprovenError(
+                    f"{path} {why}, and sha256 pins only weights. Commit a copy, and name that in "
+                    f"{part.origin}."
+                )
+    require_fixed_addresses(declared)
 
 
 def require_complete(revision: Revision, model: Checkpoint) -> None:
