@@ -1,10 +1,10 @@
 """Gradient masking: reasons to think that attacks failed although the model is not robust."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from robustgate.errors import counted
+from robustgate.errors import RobustgateError, counted
 from robustgate.results.outcomes import Outcomes
 from robustgate.results.results import Results
 from robustgate.results.table import Flag
@@ -29,6 +29,29 @@ def masking_findings(results: Results) -> list[str]:
         return []
     probed = min(attacks, key=lambda attack: attack.black_box)
     return [*_signs(results.outcomes, probed), *_beaten_by_square(results.outcomes, attacks)]
+
+
+def weak_surrogates(results: Results) -> dict[str, str]:
+    """By attack, why what was crafted on its surrogate says little."""
+    weak = {}
+    for transfer in {c.kind: c for c in results.provenance.conditions if c.surrogate}.values():
+        wrong = (results.outcomes.answers[transfer.name].flag == "surrogate_wrong").sum()
+        attacked = results.outcomes.attacked(transfer.name)
+        if wrong > attacked / 2:
+            weak[transfer.kind] = (
+                f"The surrogate {transfer.surrogate} is wrong on {wrong} of "
+                f"{counted(attacked, 'attacked photo')}, so {transfer.kind} says little"
+            )
+    return weak
+
+
+def require_able_surrogates(results: Results, metrics: Collection[str]) -> None:
+    for attack, why in weak_surrogates(results).items():
+        if any(metric.startswith(f"attack/{attack}/") for metric in metrics):
+            raise RobustgateError(
+                f"{why}, and a check on it cannot pass. Name a surrogate that knows these photos, "
+                "or correct the classes and preprocessing in its card."
+            )
 
 
 def _signs(outcomes: Outcomes, attack: Condition) -> Iterator[str]:
