@@ -43,7 +43,8 @@ class LocalArchive:
         if not self.path.is_file():
             raise RobustgateError(f"{self.path} is missing. Put the archive there.")
         status = self.path.stat()
-        return digest(str(self.path.resolve()), status.st_size, status.st_mtime_ns)[:16]
+        times = status.st_mtime_ns, status.st_ctime_ns  # a copy can keep the first, not the second
+        return digest(str(self.path.resolve()), status.st_size, *times)[:16]
 
     def verify(self) -> None:
         """Called once for each stamp."""
