@@ -43,7 +43,7 @@ class Predictor:
     ) -> None:
         if runtime == "torch" and model.info.kind == "onnx":
             raise RobustgateError(f"{model.info.title} is an ONNX file. Use the onnx runtime.")
-        self.info, self.device = model.info, device
+        self.info, self.onnx, self.device = model.info, model.onnx, device
         self._model, self._runtime, self._precision = model, runtime, precision
         self._one_at_a_time: bool | None = None  # until the first batch has been probed
 

@@ -81,7 +81,7 @@ def asks_for_what_ships(project: Project) -> bool:
 
 def _earlier_commits(project: Project, candidate: Declaration) -> Iterator[str]:
     params, root = project.params, project.root.resolve()
-    built = load_model(candidate).info if (candidate.twin or candidate).code else None
+    built = load_model(candidate).info if candidate.has_factory else None
     files = model_files(candidate, built)
     for commit, then in history.earlier_commits(root, project.params_file, params, files):
         if params.baseline != SHIPPED and then.model != params.model:
