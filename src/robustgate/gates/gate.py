@@ -9,7 +9,7 @@ from robustgate.gates.policy import Policy, Reference
 from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Finding, Party, Verdict
 from robustgate.results.caveats import caveats
-from robustgate.results.masking import masking_findings
+from robustgate.results.masking import masking_findings, require_able_surrogates
 from robustgate.results.metrics import matching
 from robustgate.results.results import Results
 
@@ -50,6 +50,8 @@ def conclude(
     outcome: Outcome = (
         "regressed" if "regressed" in blocking else "inconclusive" if blocking else "pass"
     )
+    if outcome != "regressed":
+        require_able_surrogates(candidate, {clause.metric for clause in by_clause})
     parties = {role: _party(results) for role, results in judge.references.items()}
     notes = (*_waiver_notes(policy, candidate, findings), *_notes(candidate, judge.references))
     return Verdict(

@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from robustgate.errors import RobustgateError
 from robustgate.models.declarations import Declaration, declare
+from robustgate.models.pins import require_independent
 from robustgate.project.git import find_commit
 from robustgate.project.project import Project
 from robustgate.project.revision.checkout import open_revision
@@ -29,6 +30,7 @@ def declare_models(
         models["baseline"] = declare_baseline(project, params.baseline)
     if project.policy.anchor:
         models["anchor"] = project.declare(project.policy.anchor)
+    require_independent(models)
     checked_metrics(project, models)  # better refused now than after the evaluation
     for model in models.values():
         if params.runtime == "torch" and model.card.kind == "onnx":

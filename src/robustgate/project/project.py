@@ -96,8 +96,10 @@ class Project:
 
     def _declare_surrogate(self, card: str) -> Declaration:
         declared = self.declare(card)
-        if self.revision and (declared.twin or declared).code:
-            fetching.require_complete(self.revision, load_torch_model(declared).checkpoint)
+        if self.revision and declared.has_factory:
+            built = load_torch_model(declared).checkpoint
+            fetching.require_complete(self.revision, built)
+            return declared.as_built(built.code)
         return declared
 
     def open_source(self, text: str, *, offline: bool = False) -> Source:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from robustgate.errors import counted, listing
 from robustgate.results.departures import departures
-from robustgate.results.masking import masking_findings
+from robustgate.results.masking import masking_findings, weak_surrogates
 from robustgate.results.results import Results
 
 
@@ -21,7 +21,7 @@ def caveats(results: Results) -> list[str]:
         *masking,
         *filter(None, notes),
         *_skipped(results),
-        *_weak_surrogates(results),
+        *(f"{why}." for why in weak_surrogates(results).values()),
         *_undecoded(results),
         *departures(results.provenance),
     ]
@@ -86,14 +86,3 @@ def _undecoded(results: Results) -> list[str]:
         f"counted as wrong: {listing(group['image_list'])}."
         for group in groups.to_pylist()
     ]
-
-
-def _weak_surrogates(results: Results) -> Iterator[str]:
-    for transfer in {c.kind: c for c in results.provenance.conditions if c.surrogate}.values():
-        wrong = (results.outcomes.answers[transfer.name].flag == "surrogate_wrong").sum()
-        attacked = results.outcomes.attacked(transfer.name)
-        if wrong > attacked / 2:
-            yield (
-                f"WARNING: the surrogate {transfer.surrogate} is wrong on {wrong} of "
-                f"{counted(attacked, 'attacked photo')}, so {transfer.kind} says little."
-            )

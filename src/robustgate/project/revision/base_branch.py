@@ -12,6 +12,7 @@ from robustgate.project.comparison import checked_metrics
 from robustgate.project.dvc_status import model_files
 from robustgate.project.project import Project
 from robustgate.project.revision.checkout import Revision
+from robustgate.project.revision.fetching import require_usable_as_baseline
 from robustgate.spec.run_config import Changes
 
 
@@ -53,6 +54,8 @@ def require_mergeable(own: Project, base: Project, models: Mapping[str, Declarat
     """Once merged, the branch's settings judge every pull request, the one to mend them too."""
     try:
         checked_metrics(own, models)
+        if base.revision:
+            require_usable_as_baseline(base.revision, models["candidate"])
         if own.params.data != base.params.data:  # the base's may be in DVC's remote alone
             own.open_source(own.params.data)
     except RobustgateError as error:
