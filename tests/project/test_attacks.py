@@ -164,6 +164,9 @@ def test_a_change_in_code_that_a_factory_imports_misses_the_cache(folder, monkey
     honest, backwards = transfer(1), transfer(-1)
     assert [r.metrics["attack/transfer_s/large/top1"] for r in (honest, backwards)] == [0, 1]
     assert "is wrong on 12 of 12" in gate(folder, backwards, None, "clean/top1").notes[0]
+    with refused("is wrong on 12 of 12", "Name a surrogate that knows these photos"):
+        gate(folder, backwards, backwards, "attack/transfer_s/large/top1", "max_drop: 40%")
+    assert gate(folder, honest, honest, "attack/transfer_s/large/top1", "max_drop: 40%").passed
 
 
 def test_a_random_output_is_a_finding(folder):
