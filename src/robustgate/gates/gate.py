@@ -10,7 +10,7 @@ from robustgate.gates.soundness import require_fitting_policy, require_sound
 from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Finding, Party, Verdict
 from robustgate.results.caveats import caveats
-from robustgate.results.masking import masking_findings
+from robustgate.results.masking import masking_findings, require_able_surrogates
 from robustgate.results.metrics import matching
 from robustgate.results.results import Results
 
@@ -54,6 +54,8 @@ def conclude(
     outcome: Outcome = (
         "regressed" if "regressed" in blocking else "inconclusive" if blocking else "pass"
     )
+    if outcome != "regressed":
+        require_able_surrogates(candidate, {clause.metric for clause in by_clause})
     parties = {role: _party(results) for role, results in judge.references.items()}
     notes = (*_waiver_notes(policy, candidate, findings), *_notes(candidate, judge.references))
     return Verdict(

@@ -56,7 +56,7 @@ def require_independent(models: Mapping[str, Declaration]) -> None:
     for role, model in models.items():
         # A pin that its file has outgrown is no better: updating it would make the two alike.
         is_pinned = model.card.sha256 and model.weights_sha256 in (None, model.card.sha256)
-        if not (model.relocate or is_pinned or model.origin == candidate.origin):
+        if not (model.relocate or model.label or is_pinned or model.origin == candidate.origin):
             _require_own_weights(model, candidate, role)
 
 

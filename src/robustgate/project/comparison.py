@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from robustgate.errors import RobustgateError
 from robustgate.gates.soundness import require_fitting_policy
 from robustgate.models.declarations import Declaration
+from robustgate.models.pins import require_independent
 from robustgate.project.baselines import declare_anchor, declare_baseline
 from robustgate.project.project import Project
 from robustgate.results.metrics import Metric, catalogue
@@ -28,6 +29,7 @@ def with_anchor(project: Project, pair: Mapping[str, Declaration]) -> dict[str, 
 
 def _runnable(project: Project, models: Mapping[str, Declaration | None]) -> dict[str, Declaration]:
     present = {role: model for role, model in models.items() if model}
+    require_independent(present)
     for model in present.values():
         if project.params.runtime == "torch" and model.card.kind == "onnx":
             raise RobustgateError(

@@ -8,7 +8,7 @@ from robustgate.errors import counted, listing
 from robustgate.results.chance import is_at_chance
 from robustgate.results.constant_answers import constant_answers
 from robustgate.results.departures import departures
-from robustgate.results.masking import masking_findings
+from robustgate.results.masking import masking_findings, weak_surrogates
 from robustgate.results.results import Results
 
 
@@ -22,7 +22,7 @@ def caveats(results: Results) -> list[str]:
         *masking,
         *filter(None, notes),
         *_skipped(results),
-        *_weak_surrogates(results),
+        *(f"{why}." for why in weak_surrogates(results).values()),
         *_undecoded(results),
         *_unanswered(results),
         *departures(results.provenance),
@@ -98,14 +98,3 @@ def _unanswered(results: Results) -> Iterator[str]:
             f"{counted(len(results.predictions), 'image')}, first on {tied['image'][0]} "
             f"({tied['condition'][0]}). A tie counts as a wrong answer."
         )
-
-
-def _weak_surrogates(results: Results) -> Iterator[str]:
-    for transfer in {c.kind: c for c in results.provenance.conditions if c.surrogate}.values():
-        wrong = (results.outcomes.answers[transfer.name].flag == "surrogate_wrong").sum()
-        attacked = results.outcomes.attacked(transfer.name)
-        if wrong > attacked / 2:
-            yield (
-                f"WARNING: the surrogate {transfer.surrogate} is wrong on {wrong} of "
-                f"{counted(attacked, 'attacked photo')}, so {transfer.kind} says little."
-            )
