@@ -198,3 +198,13 @@ def test_ties_earn_neither_accuracy_nor_steadiness():
     assert metrics["clean/top1"] == metrics["clean/top5"] == 0
     assert metrics["perturbation/flip_rate"] == metrics["system/change_rate"] == 1
     assert metrics["perturbation/top5_distance"] == 5 + 4 + 3 + 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("first", "rate"),
+    [(Prediction([1, 0, 2], 0.5), 0.5), (Prediction([2, 0, 1], 0.5), 1), (None, 0.5)],
+)
+def test_a_tie_of_two_classes_flips_as_often_as_a_coin_would(first, rate):
+    tie = Prediction([0, 1, 2], 0.4, tied=True)
+    rows = [Row("a", "perturbation/tilt", 0, p, n) for n, p in enumerate([first or tie, tie])]
+    assert results_of(rows).metrics["perturbation/flip_rate"] == rate

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robustgate.results.outcomes import Answers, Outcomes, Scores
+from robustgate.results.outcomes import TIED_PLACE, Answers, Outcomes, Scores
 from robustgate.spec.conditions import CLEAN, Condition
 
 Conditions = Sequence[Condition]
@@ -54,13 +54,22 @@ def _frame_pairs(rows: Answers, condition: Condition) -> tuple[np.ndarray, np.nd
     return later - (rows.frame[later] if condition.independent_frames else 1), later
 
 
+def _flips(rows: Answers, earlier: np.ndarray, later: np.ndarray) -> Scores:
+    """A tie is half a flip, as a coin would make it, unless the two frames share no best class.
+
+    None would flatter a model that ties, and a whole one would cost an int8 ResNet-18 two points.
+    """
+    best = np.where(rows.tied[:, None], rows.top5[:, :2], rows.prediction[:, None])
+    before, after = best[earlier][:, :, None], best[later][:, None, :]
+    shared = ((before == after) & (before != TIED_PLACE)).any(axis=(1, 2))
+    return np.where(shared, (rows.tied[earlier] | rows.tied[later]) / 2, 1)
+
+
 def flip_rate(outcomes: Outcomes, sequences: Conditions) -> Scores:
     def of(condition: Condition) -> Scores:
         rows = outcomes.answers[condition.name]
         earlier, later = _frame_pairs(rows, condition)
-        # Two ties in a row are not a steady answer.
-        flipped = (rows.prediction[earlier] != rows.prediction[later]) | rows.tied[later]
-        return outcomes.per_photo(rows.photo[later], flipped)
+        return outcomes.per_photo(rows.photo[later], _flips(rows, earlier, later))
 
     return across(np.stack([of(condition) for condition in sequences]))
 
@@ -73,7 +82,7 @@ def top5_distance(outcomes: Outcomes, sequences: Conditions) -> Scores:
         same = (before[:, :, None] == rows.top5[later][:, None, :]) & (before >= 0)[:, :, None]
         new_ranks = np.where(same.any(axis=2), same.argmax(axis=2), 5)
         moves = np.abs(new_ranks - np.arange(5)) * (before != -1)
-        least = 2 * (rows.tied[earlier] | rows.tied[later])  # as if the best two had swapped
+        least = rows.tied[earlier] | rows.tied[later]  # half of a swap of the best two
         return outcomes.per_photo(rows.photo[later], np.maximum(moves.sum(axis=1), least))
 
     return across(np.stack([of(condition) for condition in sequences]))
