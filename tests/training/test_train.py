@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import robustgate
+from robustgate.evaluation.executors.ray_cluster import contents_of
 from robustgate.models.declarations import declare
 from robustgate.project.project import Project
 from robustgate.project.training import train
@@ -18,6 +19,7 @@ from robustgate.spec.config import load_yaml
 from robustgate.spec.recipes import Recipe, Training
 from robustgate.training.distributed import ProcessGroup
 from robustgate.training.loop import fit
+from robustgate.training.on_ray import _store
 from tests.evaluation.executors.cluster import can_isolate
 from tests.evaluation.processes import finish, start
 from tests.project.support import run
@@ -171,6 +173,18 @@ def test_a_run_that_was_killed_while_it_wrote_its_model_starts_again():
     record = fit(job, folder, ProcessGroup("cpu"))
     record.model_copy(update={"weights_sha256": None}).write(folder / "training.json")
     assert fit(job, folder, ProcessGroup("cpu")).weights_sha256 == record.weights_sha256
+
+
+def test_a_run_that_comes_back_from_ray_replaces_nothing_of_the_users():
+    job = job_of(epochs=1)
+    record = fit(job, Path("node"), ProcessGroup("cpu"))
+    _store(contents_of(Path("node")), Path("out"))
+    assert job.progress_in(Path("out")) == record
+    assert same(weights(Path("out")), weights(Path("node")))
+    theirs = write(Path("theirs/card.yaml"), "mine")
+    with refused("did not write: card.yaml"):
+        _store(contents_of(Path("node")), theirs.parent)
+    assert theirs.read_text() == "mine"
 
 
 def test_nothing_is_overwritten():
