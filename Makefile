@@ -56,7 +56,7 @@ statistics: $(INSTALLED)
 # What `robustgate init` writes: copies of this project's own files.
 templates:
 	rm -rf $(TEMPLATES) && mkdir $(TEMPLATES)
-	tar -c dvc.yaml params.yaml registry/*.yaml gates/*.yaml gates/check.py \
+	tar -c dvc.yaml params.yaml registry/*.yaml gates/sample.yaml gates/check.py \
 	  .github/actions .github/workflows/robustgate*.yml | tar -x -C $(TEMPLATES)
 
 ui: $(INSTALLED)

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from robustgate.gates.looks import Look, extents, spend
 
 from robustgate import paired_test
-from robustgate.gates.looks import Look, extents, spend
 from robustgate.gates.statistics import Outcome, bootstrap_test
 from robustgate.results import aggregates
 from robustgate.results.metrics import METRICS, Metric

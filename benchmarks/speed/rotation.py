@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 import robustgate
-from robustgate.evaluation.rotation import conditions_for
 from robustgate.evaluation.suites import plan_suite
+from robustgate.spec.rotation import conditions_for
 
 from .figures import Figure, percentages
 from .grid import GRID

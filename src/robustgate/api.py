@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.columns import restore_columns
 from robustgate.evaluation.gallery import make_gallery
+from robustgate.evaluation.to_label import TO_LABEL, read_labels, write_to_label
 from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy, load_policy
+from robustgate.gates.unlabelled import disagreements
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import declare
 from robustgate.models.isolation.file_access import changed_files
@@ -55,7 +57,7 @@ def evaluate(
         only: glob patterns; other conditions are left out. `clean` always runs.
         cache: whether to reuse and keep exports and rows.
         **settings: `images`, `seed`, `device`, `runtime`, `precision`, `batch_size`, `workers`,
-            `executor` and `skip_unreadable`, as in `params.yaml`.
+            `executor`, `skip_unreadable` and `unlabelled`, as in `params.yaml`.
 
     Returns:
         The predictions and their provenance. `metrics` has each figure by its name.
@@ -88,7 +90,8 @@ def evaluate(
             model, classes, preprocess, cache_home() if cache else None
         )
         photos = pull_data(source, plans, config)
-        match_labels(photos.manifest.labels, checkpoint.classes, source, photos.manifest.empty)
+        if not config.unlabelled:
+            match_labels(photos.manifest.labels, checkpoint.classes, source, photos.manifest.empty)
         if out is not None:
             Path(out).mkdir(parents=True, exist_ok=True)
 
@@ -119,6 +122,7 @@ def gate(
         policy: the policy file.
         anchor: the results of the policy's anchor, if it names one.
         out: a folder for the verdict and the reports. As in `evaluate`, only earlier ones go.
+            For unlabelled photos, its `to-label.csv` is read and brought up to date.
         gallery: whether the HTML report shows the photos that flipped.
         share_photos: whether it shows them in CI too, where reports are usually uploaded.
 
@@ -142,7 +146,13 @@ def gate(
     )
     _require_anchor(rules, origin, fixed)
     ours = restore_columns(ours, rules.columns)
-    verdict = apply_policy(ours, theirs, rules, origin, fixed)
+    references = [side for side in (theirs, fixed) if side is not None]
+    to_label = Path(out, TO_LABEL) if out is not None and ours.provenance.data.unlabelled else None
+    classes = {name for side in (ours, *references) for name in side.provenance.model.classes}
+    labels = read_labels([to_label], classes) if to_label else {}
+    verdict = apply_policy(ours, theirs, rules, origin, fixed, labels)
+    if to_label and references:
+        write_to_label(to_label, disagreements(ours, references), labels)
     verdict = verdict.model_copy(update={"command": _command(candidate, baseline, anchor, origin)})
     if out is not None:
         photos = make_gallery(ours, theirs, share_photos=share_photos) if gallery else ()

@@ -44,13 +44,13 @@ def progress_lines(title: str, total: int, clock: Callable[[], float] = time.mon
         now = clock()
         if 0 < done < total and now - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = now
-            left = _duration((now - started) * (total - done) / done)
+            left = duration((now - started) * (total - done) / done)
             print(f"{title}: {done / total:.0%}, about {left} left", file=sys.stderr, flush=True)
 
     return advance
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

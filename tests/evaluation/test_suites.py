@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robustgate.evaluation.rotation import conditions_for
 from robustgate.evaluation.suites import plan_suite
 from robustgate.results.table import Prediction, Row
 from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.rotation import conditions_for
 from tests.support import SMALL_SUITE, refused, results_of, write
 
 

@@ -18,12 +18,12 @@ from robustgate.attacks import ATTACKS
 from robustgate.attacks.runner import AttackRunner
 from robustgate.attacks.target import CleanImage, TargetModel
 from robustgate.evaluation.inputs import make_inputs
-from robustgate.evaluation.rotation import conditions_for
 from robustgate.evaluation.suites import plan_suite
 from robustgate.models.batching import Batcher
 from robustgate.models.network import PlacedNetwork
 from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
+from robustgate.spec.rotation import conditions_for
 from robustgate.storage.files import digest
 from robustgate.versions import NOISE_VERSION
 from tests.support import describe_model, encode, tinted

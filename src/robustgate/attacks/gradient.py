@@ -30,6 +30,8 @@ class Trial:
     fooled: Callable[[Tensor, Tensor], Tensor]
     in_batches: InBatches = lambda work, indices: [work(indices)]
     classes: int = 0  # for the attacks that aim at each rival class in turn
+    # Told which images a pass was for. Passes that it is not told of are shared out evenly.
+    attribute: Callable[[Tensor], None] = lambda indices: None
 
 
 def ascent(network: Network, images: Tensor, labels: Tensor) -> Tensor:
@@ -72,6 +74,7 @@ def _ascend(trial: Trial, stride: float, momentum: float) -> Tensor:
         inputs = examples[batch].requires_grad_()
         logits = trial.network(inputs)
         broken = logits.argmax(dim=1) != labels[batch]
+        trial.attribute(torch.cat([batch, batch[broken]]))
         if broken.any():
             broken[broken.clone()] = trial.fooled(inputs.detach()[broken], labels[batch][broken])
         left = batch[~broken]

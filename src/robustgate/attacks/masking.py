@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from robustgate.attacks.counting import GRADIENTS, OUTPUTS
 from robustgate.attacks.gradient import Network, fgsm, rivalry
 from robustgate.attacks.target import CleanImage, TargetModel
 from robustgate.errors import RobustgateError
@@ -26,19 +27,22 @@ def output_flags(target: TargetModel, images: list[CleanImage]) -> Flags:
         logits = target.logits(pixels)
         # Answers that equal the clean ones to the last bit have shown already that they repeat.
         steady = target.predictor.rank(logits) == [image.prediction for image in batch]
+        for image in batch:
+            target.passes.note(image.position, OUTPUTS, 1)
         return list(map(_output_sign, logits, logits if steady else target.logits(pixels)))
 
     return _raised(target.each(probe, images))
 
 
 def gradient_flags(target: TargetModel, images: list[CleanImage]) -> Flags:
-    probe = partial(_gradient_signs, target, target.predictor.network, target.scores)
+    probe = partial(_gradient_signs, target, target.predictor.network, target.scores, GRADIENTS)
     return _raised(target.each(probe, images))
 
 
 def surrogate_flags(target: TargetModel, images: list[CleanImage], attack: Condition) -> Flags:
     surrogate = target.network(attack)
-    signs = _raised(target.each(partial(_gradient_signs, target, surrogate, surrogate), images))
+    of_gradients = partial(_gradient_signs, target, surrogate, surrogate, attack.kind)
+    signs = _raised(target.each(of_gradients, images))
     if len(signs) > max(len(images) / 2, 1):
         raise RobustgateError(
             f"The surrogate {attack.surrogate} has a gradient that is zero or misleading, so "
@@ -49,6 +53,8 @@ def surrogate_flags(target: TargetModel, images: list[CleanImage], attack: Condi
         pixels, labels = target.tensors(batch)
         with torch.no_grad():
             right = (surrogate(pixels).argmax(dim=1) == labels).tolist()
+        for image in batch:
+            target.passes.note(image.position, attack.kind, 1, f"{attack.kind} when clean")
         return [None if is_right else "surrogate_wrong" for is_right in right]
 
     return _raised(target.each(probe, images))
@@ -69,7 +75,7 @@ def _output_sign(logits: Logits, again: Logits) -> Flag | None:
 
 
 def _gradient_signs(
-    target: TargetModel, network: Network, scores: Network, batch: list[CleanImage]
+    target: TargetModel, network: Network, scores: Network, purpose: str, batch: list[CleanImage]
 ) -> list[Flag | None]:
     """Where a step along the gradient fails, try the cheapest attack without one: a random step.
 
@@ -88,6 +94,8 @@ def _gradient_signs(
                 for step in (random, -random)
             ]
             beaten[unbroken] = rivalry(guided, labels)[unbroken] <= torch.maximum(*harm)
+    for index, image in enumerate(batch):
+        target.passes.note(image.position, purpose, 4 if index in unbroken else 2)
     flat = (ascent.flatten(1) == 0).all(dim=1).tolist()
     return [
         "zero_gradient" if zero else "misleading_gradient" if lost else None

@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from robustgate.attacks import GROUP_SIZE, attack_of, rough_cost
+from robustgate.attacks.counting import Meter, at_budget
 from robustgate.attacks.gradient import Network, Trial, fgsm
 from robustgate.attacks.masking import Flags, gradient_flags, output_flags, surrogate_flags
 from robustgate.attacks.norms import NORMS
@@ -27,6 +28,7 @@ ByBudget = dict[float, Predictions]
 class Attacked(NamedTuple):
     prediction: Prediction
     flag: Flag | None
+    passes: dict[str, int]  # of each step that it rests on
 
 
 class AttackRunner:
@@ -43,7 +45,7 @@ class AttackRunner:
         everyone = _union(list(wanted.values()))
         clean = {image.position: image.prediction for image in everyone}
         flags_under = self._flag_finder(_unbroken(everyone, clean))
-        attacked = {}
+        attacked, passes = {}, self._target.passes
         with full_precision():
             if not all(condition.black_box for condition in wanted):
                 require_twin(self._target, everyone)
@@ -56,8 +58,8 @@ class AttackRunner:
                 for condition in group:
                     answers = clean | found[condition.level]
                     attacked[condition.name] = {
-                        image.position: Attacked(answers[image.position], flags.get(image.position))
-                        for image in wanted[condition]
+                        at: Attacked(answers[at], flags.get(at), passes.of(at, condition))
+                        for at in (image.position for image in wanted[condition])
                     }
         return attacked
 
@@ -108,12 +110,17 @@ class AttackRunner:
         found: ByBudget = {budget: {} for budget in budgets}
         for batch in _batches(images, attack):
             pixels, labels = target.tensors(batch)
+            meter = Meter()
             with _explaining_memory(attack):
-                crafted = craft(target.network(attack), pixels, labels, budgets)
+                crafted = craft(meter.counted(target.network(attack)), pixels, labels, budgets)
             broken: Predictions = {}
             for budget, examples in zip(budgets, crafted, strict=True):
                 answers = target.predict(batch, pixels, examples, attack, budget) | broken
                 found[budget] |= answers
+                purpose = at_budget(attack, budget)
+                for image, share in zip(batch, meter.shares(batch), strict=True):
+                    target.passes.note(image.position, purpose, share, attack.kind)
+                    target.passes.note(image.position, purpose, 1)
                 unbroken = {image.position for image in _unbroken(batch, answers)}
                 broken = {at: answer for at, answer in answers.items() if at not in unbroken}
             self._advance(len(batch) * sum(map(rough_cost, group)))
@@ -149,27 +156,34 @@ class AttackRunner:
             return list(target.predict(batch, pixels, examples, attack, budget).values())
 
         known |= target.each(step, [image for image in images if image.position not in known])
+        shared = f"{attack.kind if attack.surrogate else 'fgsm'} at {budget:.6g}"
+        for image in images:
+            target.passes.note(image.position, at_budget(attack, budget), 1, shared)
         return {image.position: known[image.position] for image in images}
 
     def _try(
         self, craft: Any, images: CleanImages, attack: Condition, budget: float
     ) -> Predictions:
-        target = self._target
+        target, meter = self._target, Meter()
         pixels, labels = target.tensors(images)
         trial = Trial(
-            network=target.network(attack),
+            network=meter.counted(target.network(attack)),
             images=pixels,
             labels=labels,
             norm=NORMS[attack.norm or "linf"],
             budget=budget,
             steps=attack.steps or 0,
             generators=target.generators(images, f"{attack.kind}/{budget!r}"),
-            fooled=target.fooled,
+            fooled=meter.counted(target.fooled),
             in_batches=target.batcher.map,
             classes=len(target.predictor.info.classes),
+            attribute=meter.attribute,
         )
         with _explaining_memory(attack):
             examples = craft(trial)
+        purpose = at_budget(attack, budget)
+        for image, share in zip(images, meter.shares(images), strict=True):
+            target.passes.note(image.position, purpose, share + 1, f"{purpose}, {craft.__name__}")
         return target.predict(images, pixels, examples, attack, budget)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustgate.attacks.counting import Passes
 from robustgate.attacks.gradient import Network, ascent
 from robustgate.attacks.norms import NORMS
 from robustgate.models.batching import Batcher
@@ -41,6 +42,7 @@ class TargetModel:
         """`surrogates` are by the names that conditions give them."""
         self.predictor, self.batcher = predictor, batcher
         self._surrogates, self._seed = surrogates, seed
+        self.passes = Passes()
         self._ascents: dict[tuple[Network, int], Tensor] = {}
 
     def each(

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustgate.attacks import TWIN_PHOTOS
 from robustgate.attacks.gradient import ascent, fgsm
 from robustgate.attacks.target import CleanImage, TargetModel
 from robustgate.errors import RobustgateError
 from robustgate.models.model import sample_batch
 from robustgate.models.onnx_parts import is_quantised
 
-_PHOTOS = 12
 _STEP = 2 / 255
 # Random pixels mostly cancel, so it takes this much for the response to stand out from rounding.
 _NOISE = 32 / 255
@@ -44,7 +44,7 @@ def require_twin(target: TargetModel, images: list[CleanImage]) -> None:
     info = target.predictor.info
     if info.twin is None:
         return
-    file, twin = _responses(target, images[:_PHOTOS])
+    file, twin = _responses(target, images[:TWIN_PHOTOS])
     fault = _float_fault(file, twin)
     remedy = "Set twin in its card to the torch model that this very file was made from."
     if fault and is_quantised(target.predictor.onnx):
@@ -87,8 +87,8 @@ def _quantised_fault(file: Responses, twin: Responses) -> str | None:
 def _responses(target: TargetModel, images: list[CleanImage]) -> tuple[Responses, Responses]:
     """The file's and the twin's. Sample photos fill up a shard that has too few to judge by."""
     network, (pixels, _) = target.predictor.network, target.tensors(images)
-    if len(images) < _PHOTOS:
-        sample = sample_batch(target.predictor.info)[: _PHOTOS - len(images)]
+    if len(images) < TWIN_PHOTOS:
+        sample = sample_batch(target.predictor.info)[: TWIN_PHOTOS - len(images)]
         pixels = torch.cat([pixels, pixels.new_tensor(sample)])
 
     def in_batches(work: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """`robustgate`: the commands that people type."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -106,6 +107,13 @@ def check(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where the reports go.  [default: outputs/check]")
     ] = None,
+    budget: Annotated[
+        int | None,
+        Option(metavar="PASSES", min=1, help="The most forward passes.  [default: params.yaml's]"),
+    ] = None,
+    params: Annotated[
+        Path | None, Option(metavar="FILE", help="Read this in place of params.yaml.")
+    ] = None,
     executor: Annotated[
         Literal["local", "ray"] | None, Option(help="Where to measure.  [default: params.yaml's]")
     ] = None,
@@ -122,9 +130,31 @@ def check(
         from robustgate.project.check import check
         from robustgate.project.project import Project
 
-        overrides: dict[str, object] = {"executor": executor} if executor else {}
-        project = Project(overrides=overrides | ({"gallery": False} if no_gallery else {}))
+        given = {"executor": executor, "budget": budget, "gallery": False if no_gallery else None}
+        overrides = {key: value for key, value in given.items() if value is not None}
+        project = Project(
+            overrides=overrides, chosen_params=params and Path(os.path.relpath(params))
+        )
         conclude(check(project, out or project.outputs / "check", base_ref=base_ref))
+
+
+@app.command()
+def calibrate(
+    folders: Annotated[
+        list[Path], Argument(metavar="RESULTS_DIR...", help="Of equally good models: two or more.")
+    ],
+    out: Annotated[Path, Option(metavar="POLICY", help="The policy to write.")],
+) -> None:
+    """Write a policy that allows for how much equally good models differ.
+
+    \b
+    Example:
+      robustgate calibrate results/seed* --out gates/retrained.yaml
+    """
+    with command():
+        from robustgate.gates.calibration import calibrate
+
+        print("\n".join(calibrate(folders, out)))
 
 
 @app.command()

@@ -48,21 +48,26 @@ class UnreadableImageError(RobustgateError):
     """The message says what is wrong; the caller knows which file it was."""
 
 
-def verify(path: Path) -> None:
-    """Decode as cheaply as still proves the file whole: a JPEG at an eighth of its size."""
+def verify(path: Path) -> Image.Image:
+    """Decode as cheaply as still proves the file whole: a large JPEG at an eighth of its size."""
     if path.stat().st_size == 0:
         raise UnreadableImageError("the file is empty")
     if has_suffix(path.name, RAW):  # many are TIFFs, of which Pillow would read the thumbnail
         raise UnreadableImageError("it is a camera's raw file; convert it")
     with path.open("rb") as file:
         image = _open(file)
-        image.draft(None, (1, 1))
+        image.draft(None, (64, 64))
         _load(image)
+        return Image.fromarray(_rgb(image))
 
 
 def decode_pillow(content: bytes) -> Pixels:
     image = _open(BytesIO(content))
     _load(image)
+    return _rgb(image)
+
+
+def _rgb(image: Image.Image) -> Pixels:
     if image.mode.startswith("I"):  # convert() would clip 16 bits to white
         grey = (np.asarray(image) >> 8).astype(np.uint8)
         pixels = np.dstack([grey] * 3)

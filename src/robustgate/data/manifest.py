@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,8 @@ from pydantic import Field
 
 from robustgate.data.decoding import UnreadableImageError, decode_video, verify
 from robustgate.data.file_kinds import LFS_POINTER, read_head
-from robustgate.data.sources import LabelledFile, Source
+from robustgate.data.groups import GROUP, Likeness, groups_by_column, likeness, near_duplicates
+from robustgate.data.sources import NO_LABEL, LabelledFile, Source
 from robustgate.errors import RobustgateError, counted, listing
 from robustgate.results.provenance import DataSummary, Duplicate, Skipped
 from robustgate.spec.records import Document, Record
@@ -46,6 +47,8 @@ class Manifest(Document):
     duplicates: tuple[Duplicate, ...]
     skipped: tuple[Skipped, ...] = ()
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
+    groups: dict[str, str] = Field(default_factory=dict)
+    has_group_column: bool = False
     photos: tuple[Photo, ...]
 
     def summary(self) -> DataSummary:
@@ -57,6 +60,9 @@ class Manifest(Document):
             duplicates=self.duplicates,
             skipped=self.skipped,
             columns=self.columns,
+            groups=self.groups,
+            has_group_column=self.has_group_column,
+            unlabelled=self.labels == (NO_LABEL,),
         )
 
 
@@ -80,10 +86,13 @@ def pull_manifest(
     by_hash: dict[str, Photo] = {}
     duplicates: list[Duplicate] = []
     skipped: list[Skipped] = []
+    likenesses: dict[str, Likeness] = {}
     while waiting and len(by_hash) < wanted:
         short = wanted - len(by_hash)
         taken, waiting = waiting[:short], waiting[short:]
-        photos, bad = pull_photos(source, taken, decode=decode, skip_unreadable=skip_unreadable)
+        photos, bad = pull_photos(
+            source, taken, decode=decode, skip_unreadable=skip_unreadable, likenesses=likenesses
+        )
         skipped += bad
         for photo in photos:
             first = by_hash.setdefault(photo.sha256, photo)
@@ -100,6 +109,10 @@ def pull_manifest(
             "%s: a subset of %s has none labelled %s. Raise images to measure every class.",
             *(source.text, counted(len(by_hash), "photo"), listing(absent)),
         )
+    columns = source.columns(photo.path for photo in by_hash.values())
+    groups = groups_by_column(columns.get(GROUP, {}))
+    if decode and GROUP not in columns:
+        groups = _near_duplicates(by_hash.values(), likenesses)
     return Manifest(
         source=source.text,
         available=available,
@@ -107,9 +120,21 @@ def pull_manifest(
         empty=source.empty,
         duplicates=tuple(duplicates),
         skipped=tuple(skipped),
-        columns=source.columns(photo.path for photo in by_hash.values()),
+        columns=columns,
+        groups=groups,
+        has_group_column=GROUP in columns,
         photos=tuple(by_hash.values()),
     )
+
+
+def _near_duplicates(photos: Iterable[Photo], likenesses: Mapping[str, Likeness]) -> dict[str, str]:
+    """Photos that look alike and have different labels are what a classifier must tell apart."""
+    by_label: defaultdict[str, dict[str, Likeness]] = defaultdict(dict)
+    for photo in photos:
+        if photo.path in likenesses:
+            by_label[photo.label][photo.path] = likenesses[photo.path]
+    found = (near_duplicates(own) for own in by_label.values() if len(own) > 1)
+    return {path: group for groups in found for path, group in groups.items()}
 
 
 def _require_usable(
@@ -136,14 +161,22 @@ def _require_usable(
 
 
 def pull_photos(
-    source: Source, wanted: Sequence[LabelledFile], *, decode: bool, skip_unreadable: bool = False
+    source: Source,
+    wanted: Sequence[LabelledFile],
+    *,
+    decode: bool,
+    skip_unreadable: bool = False,
+    likenesses: dict[str, Likeness] | None = None,
 ) -> tuple[list[Photo], list[Skipped]]:
     """With `decode`, each file is also tried, to list all bad ones before a model runs.
 
-    Skipping always decodes, since which files are bad then decides the subset.
+    Skipping always decodes, since which files are bad then decides the subset. Each photo that is
+    decoded is added to `likenesses`, by its path.
     """
     source.files.refresh([file.path for file in wanted])
-    inspect = partial(_inspect, source=source, decode=decode or skip_unreadable)
+    inspect = partial(
+        _inspect, source=source, decode=decode or skip_unreadable, likenesses=likenesses
+    )
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(inspect, wanted))
     bad = [file for file in found if isinstance(file, Skipped)]
@@ -186,14 +219,18 @@ def seeded_order(labelled: Sequence[LabelledFile], seed: int) -> list[LabelledFi
     return [file for _, file in sorted(placed)]
 
 
-def _inspect(file: LabelledFile, source: Source, decode: bool) -> Photo | Skipped:
+def _inspect(
+    file: LabelledFile, source: Source, decode: bool, likenesses: dict[str, Likeness] | None
+) -> Photo | Skipped:
     """The photo, or what is wrong with it."""
     root = source.files.root
     try:
         if decode and source.videos:
             decode_video((root / file.path).read_bytes())
         elif decode:
-            verify(root / file.path)
+            image = verify(root / file.path)
+            if likenesses is not None:
+                likenesses[file.path] = likeness(image)
         return Photo(path=file.path, label=file.label, sha256=files.sha256_of(root / file.path))
     except UnreadableImageError as error:
         if (read_head(root / file.path) or b"").startswith(LFS_POINTER):  # never one to skip

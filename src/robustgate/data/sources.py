@@ -7,10 +7,10 @@ A source is `PHOTOS`, `LABEL_FILE`, `PHOTOS,LABEL_FILE`, or `NAME[:LOCATION]` fo
 import logging
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import parse_qsl
 
 from robustgate.data.file_kinds import LABEL_SUFFIXES, VIDEOS, has_suffix, is_photo
@@ -36,6 +36,7 @@ from robustgate.storage.files import package_folder
 logger = logging.getLogger(__name__)
 
 SAMPLE = "sample"
+NO_LABEL = ""
 
 # Records have a source's text with its credentials hidden. This lets that text open again, for as
 # long as the process that was given them lasts.
@@ -52,7 +53,8 @@ def _folder_labels(source: "Source", paths: list[str]) -> list[str]:
         raise RobustgateError(
             f"{source.text} has photos outside any class folder: {listing(loose)}. Move each "
             "into a subfolder named after its class, give a label file as the data, or for "
-            "ImageNet write imagenet:PATH. Move away what is no photo."
+            "ImageNet write imagenet:PATH. Move away what is no photo. If they have no labels, set "
+            "unlabelled (--unlabelled)."
         )
     return [path.split("/")[0] for path in paths]
 
@@ -66,6 +68,12 @@ class Source:
     labels: Path | None = None  # the label file that was named, if that was by a path
     label: Callable[["Source", list[str]], list[str]] = _folder_labels  # one for each path
     videos: bool = False
+    unlabelled: bool = False
+
+    def without_labels(self) -> Self:
+        """Every photo, in whatever folder. A label file counts only if it was named, as a list."""
+        find_labels = self.find_labels if self.labels else lambda: None
+        return replace(self, find_labels=find_labels, unlabelled=True)
 
     @cached_property
     def everything(self) -> list[LabelledFile]:
@@ -75,7 +83,7 @@ class Source:
     @cached_property
     def empty(self) -> tuple[str, ...]:
         """The folders that gave no photo. Only a model can say whether one is a class."""
-        return () if self._listed else empty_folders(self._paths)
+        return () if self._listed or self.unlabelled else empty_folders(self._paths)
 
     @cached_property
     def label_file(self) -> LabelFile | None:
@@ -95,7 +103,8 @@ class Source:
     def labelled(self, under: str = "") -> list[LabelledFile]:
         """Every file below `under`, with its path from there. None of them is read."""
         if not under and self._listed:
-            return [LabelledFile(path, entry.label) for path, entry in self._listed.items()]
+            listed = self._listed.items()
+            return [LabelledFile(p, NO_LABEL if self.unlabelled else e.label) for p, e in listed]
         paths = self.files.paths(under) if under else self._paths
         require_none_out_of_reach(paths, self.text)
         found = [storable(p.removeprefix(under)) for p in paths if self.videos or is_photo(p)]
@@ -109,7 +118,8 @@ class Source:
                 f"{self.text} has no photos. "
                 "Put them in a subfolder for each class, such as cat/1.jpg."
             )
-        return list(map(LabelledFile, found, self.label(self, found)))
+        labels = [NO_LABEL] * len(found) if self.unlabelled else self.label(self, found)
+        return list(map(LabelledFile, found, labels))
 
     @cached_property
     def _paths(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Cells: an image under a condition. A suite, and a gate that stops early, only choose cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from robustgate.data.labels import match_labels
 from robustgate.data.manifest import Manifest, Photo
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
-from robustgate.evaluation.rotation import conditions_for
-from robustgate.spec.conditions import Condition, Extent, FamilyPlan
+from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.rotation import conditions_for
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,11 @@ class Labelling:
     def __hash__(self) -> int:  # every cell looks one up, and there may be thousands of labels
         return hash((self.source, self.only))
 
-    def indices(self, classes: Sequence[str]) -> dict[str, int]:
-        return match_labels(self.labels, classes, self.source, self.empty)
+    def indices(self, classes: Sequence[str], others: Collection[str] = ()) -> dict[str, int]:
+        """`others` are the classes of the models beside this one. It may lack those labels."""
+        lacked = set(others) - set(classes)
+        labels = [label for label in self.labels if label not in lacked] or self.labels
+        return match_labels(labels, classes, self.source, self.empty) if any(labels) else {}
 
     def kept_outputs(self, classes: Sequence[str]) -> tuple[int, ...] | None:
         return tuple(sorted(self.only.indices(classes).values())) if self.only else None
@@ -45,29 +48,26 @@ class Cell(NamedTuple):
 
 
 def family_cells(
-    plan: FamilyPlan,
-    data: EvaluationData,
-    classes: Sequence[str],
-    seed: int,
-    extent: Extent | None = None,
+    plan: FamilyPlan, data: EvaluationData, classes: Sequence[str], seed: int
 ) -> Iterator[Cell]:
-    """The cells that a suite asks of one family, or those within `extent`.
+    """The cells that a suite asks of one family.
 
     `classes` are the model's: outliers are ranked against the clean photos of their set's classes.
     """
-    limit = extent.images if extent else None
     if plan.family not in data.sets:
-        per_image = extent.per_image if extent and plan.divisible else None
-        labelling = _labelling_of(data.manifest)
-        for position, photo in enumerate(data.manifest.photos[: plan.images][:limit]):
-            image = Image(photo.path, position, photo, labelling)
-            yield from (Cell(image, c) for c in conditions_for(plan, position, seed, per_image))
+        for image in images_of(data.manifest)[: plan.images]:
+            yield from (Cell(image, c) for c in conditions_for(plan, image.position, seed))
     for photo_set in data.sets.get(plan.family, ()):
-        cells = _set_cells(photo_set, plan.conditions)
+        cells = set_cells(photo_set, plan.conditions)
         if cells[0].image.is_outlier:  # these mean nothing in part, so they come whole
             yield from cells + _inlier_cells(cells[0], data.manifest, classes)
         else:
-            yield from (cell for cell in cells if limit is None or cell.image.position < limit)
+            yield from (cell for cell in cells if cell.image.position < (plan.images or len(cells)))
+
+
+def images_of(manifest: Manifest) -> list[Image]:
+    labelling = _labelling_of(manifest)
+    return [Image(photo.path, at, photo, labelling) for at, photo in enumerate(manifest.photos)]
 
 
 def _labelling_of(manifest: Manifest, only: Labelling | None = None) -> Labelling:
@@ -75,7 +75,7 @@ def _labelling_of(manifest: Manifest, only: Labelling | None = None) -> Labellin
     return Labelling(manifest.source, labels, only, manifest.empty)
 
 
-def _set_cells(photo_set: PhotoSet, conditions: Sequence[Condition]) -> list[Cell]:
+def set_cells(photo_set: PhotoSet, conditions: Sequence[Condition]) -> list[Cell]:
     source, by_name = photo_set.summary.source, {c.name: c for c in conditions}
     labels = photo_set.classes or photo_set.labels
     only = Labelling(source, labels) if photo_set.classes else None
@@ -93,7 +93,7 @@ def _set_cells(photo_set: PhotoSet, conditions: Sequence[Condition]) -> list[Cel
 def _inlier_cells(outlier: Cell, manifest: Manifest, classes: Sequence[str]) -> list[Cell]:
     labelling = _labelling_of(manifest, only=outlier.image.labelling.only)
     indices, kept = labelling.indices(classes), set(labelling.kept_outputs(classes) or ())
-    inliers = [photo for photo in manifest.photos if indices[photo.label] in kept]
+    inliers = [photo for photo in manifest.photos if indices.get(photo.label) in kept]
     if not inliers:
         raise RobustgateError(
             f"{outlier.condition.name} is scored against clean photos of its own classes, and "

@@ -63,6 +63,7 @@ def _restored(summary: DataSummary, seed: int) -> DataSummary:
 
     with suppress(RobustgateError):  # the gate then refuses the slice, and says what it needs
         source = open_source(summary.source, offline=True)
+        source = source.without_labels() if summary.unlabelled else source
         if source.label_file:
             now = pull_manifest(
                 source, summary.images, seed, decode=False, skip_unreadable=bool(summary.skipped)

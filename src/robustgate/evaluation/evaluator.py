@@ -4,19 +4,22 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import cache
+from copy import copy
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from robustgate.attacks import GROUP_SIZE, is_grouped
 from robustgate.errors import RobustgateError, counted
-from robustgate.evaluation.cells import Cell, Labelling, family_cells
+from robustgate.evaluation.cells import Cell, Image, Labelling, family_cells
+from robustgate.evaluation.counting import count_passes, passes_for_twin
 from robustgate.evaluation.executors import choose_device, choose_executor
 from robustgate.evaluation.photo_sets import EvaluationData
 from robustgate.evaluation.row_cache import RowCache, locate, model_key
-from robustgate.evaluation.shards import Task, cost, cut_shards
+from robustgate.evaluation.shards import Task, cost, cut_shards, most_cost
 from robustgate.families import family_version
 from robustgate.models.declarations import declare
 from robustgate.models.isolation.relocation import Relocation
@@ -25,14 +28,17 @@ from robustgate.models.torch_model import TorchModel
 from robustgate.progress import show_progress
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
-from robustgate.results.table import Row, table_digest, to_table
-from robustgate.spec.conditions import Condition, Extent, FamilyPlan
+from robustgate.results.table import SCHEMA, table_digest
+from robustgate.spec.conditions import Condition, FamilyPlan
 from robustgate.spec.models import ModelInfo
 from robustgate.spec.run_config import ROWS, RunConfig
 from robustgate.storage.files import cache_home, digest
 from robustgate.versions import NOISE_VERSION, library_versions
 
 logger = logging.getLogger(__name__)
+
+# Each label's index among a model's classes, and the outputs that its logits are restricted to.
+_Matched = tuple[dict[str, int], tuple[int, ...] | None]
 
 
 class Evaluator:
@@ -54,11 +60,9 @@ class Evaluator:
         cache: Path | None = None,
     ) -> None:
         self.models, self.data, self.config = models, data, choose_device(config)
-        self.plans = {
-            role: [plan.for_model(has_gradients=model.info.has_gradients) for plan in plans]
-            for role, model in models.items()
-        }
+        self.suite_plans = plans
         self.passes_needed = self.passes_cached = 0  # over all calls of `measure`
+        self._matched = lru_cache(maxsize=None)(self._match)
         self._surrogates = _load_surrogates(plans, root, relocate)
         self._executor = choose_executor(models, self._surrogates, self.config)
         # Two roles that are one model share their rows, and so are measured once.
@@ -66,19 +70,45 @@ class Evaluator:
         home = cache or cache_home()
         self._caches = {key: RowCache(home, key) for key in self._model_keys.values()}
 
+    @property
+    def plans(self) -> dict[str, list[FamilyPlan]]:
+        """By role."""
+        return {
+            role: [p.for_model(has_gradients=model.info.has_gradients) for p in self.suite_plans]
+            for role, model in self.models.items()
+        }
+
+    def with_plans(self, plans: Sequence[FamilyPlan]) -> Self:
+        """It shares the loaded models and the cache, and counts its passes apart."""
+        other = copy(self)
+        other.suite_plans, other.passes_needed, other.passes_cached = plans, 0, 0
+        return other
+
     def evaluate(self, suite: str = "", only: Sequence[str] = ()) -> dict[str, Results]:
         """All that the plans ask for. `suite` and `only` say where they came from."""
         tables = self.measure({role: list(self.cells(role)) for role in self.models})
         return {role: self.results(role, table, suite, only) for role, table in tables.items()}
 
-    def cells(
-        self, role: str, family: str | None = None, extent: Extent | None = None
-    ) -> Iterator[Cell]:
-        """Those that the plans ask of a model: of every family, or of one within `extent`."""
+    def cells(self, role: str, family: str | None = None) -> Iterator[Cell]:
+        """Those that the plans ask of a model: of every family, or of one."""
         classes = self.models[role].info.classes
         for plan in self.plans[role]:
             if family in (None, plan.family):
-                yield from family_cells(plan, self.data, classes, self.config.seed, extent)
+                yield from family_cells(plan, self.data, classes, self.config.seed)
+
+    def most_passes(self, cells: Mapping[str, Sequence[Cell]]) -> int:
+        """What `measure` can count for these at most."""
+        total = 0
+        for role in {self._model_keys[role]: role for role in cells}.values():
+            total += most_cost(cell.condition for cell in cells[role])
+            if self.models[role].info.twin:
+                total += passes_for_twin(self._tasks(role, cells[role]))
+        return total
+
+    def label(self, role: str, image: Image) -> int | None:
+        """An index into the model's classes, unless the photo has no label or is of another."""
+        indices, _ = self._matched(role, image.labelling)
+        return None if image.is_outlier else indices.get(image.photo.label)
 
     def measure(
         self, cells: Mapping[str, Sequence[Cell]], *, quiet: bool = False
@@ -96,31 +126,20 @@ class Evaluator:
             if not quiet:
                 self._announce(role, cached=int(np.count_nonzero(frames)), cells=len(own))
 
-        needed = cost(task.condition for own in tasks.values() for task in own)
         to_do = cost(task.condition for task in missing.values())
-        self.passes_needed += needed
-        self.passes_cached += needed - to_do
         for role, table in self._run(list(missing.values()), to_do, quiet):
             self._caches[self._model_keys[role]].write(table)
             rows[self._model_keys[role]].append(table)
+        held = {key: pa.concat_tables(tables) for key, tables in rows.items()}
+        needed = self._count([task for own in tasks.values() for task in own], held)
+        self.passes_needed += needed
+        self.passes_cached += needed - self._count(list(missing.values()), held)
         return {
-            role: _labelled(cells[role], own, pa.concat_tables(rows[self._model_keys[role]]))
+            role: _labelled(cells[role], own, held[self._model_keys[role]])
             for role, own in tasks.items()
         }
 
-    def unanswered(self, role: str, cells: Sequence[Cell]) -> pa.Table:
-        """A row for each cell, with its label and no prediction. No model runs."""
-        labelled = zip(cells, self._tasks(role, cells), strict=True)
-        return to_table([Row(c.image.name, c.condition.name, t.label, None) for c, t in labelled])
-
-    def results(
-        self,
-        role: str,
-        table: pa.Table,
-        suite: str,
-        only: Sequence[str] = (),
-        reached: Mapping[str, Extent] | None = None,
-    ) -> Results:
+    def results(self, role: str, table: pa.Table, suite: str, only: Sequence[str] = ()) -> Results:
         """A model's rows, with all that they depend on."""
         plans = self.plans[role]
         provenance = Provenance(
@@ -134,7 +153,6 @@ class Evaluator:
             code={plan.family: family_version(plan.family) for plan in plans},
             libraries=library_versions(),
             predictions_sha256=table_digest(table),
-            reached=None if reached is None else dict(reached),
             **self.config.settings(*ROWS),
         )
         return Results(table, provenance)
@@ -144,27 +162,39 @@ class Evaluator:
         model, groups = self.models[role], _attack_groups(cells)
 
         @cache
-        def matched(labelling: Labelling) -> tuple[dict[str, int], tuple[int, ...] | None]:
-            return labelling.indices(model.info.classes), labelling.kept_outputs(model.info.classes)
-
-        @cache
         def key(condition: Condition, labelling: Labelling) -> str:
             facts = [condition.unlocated().digest(), family_version(condition.family)]
             if condition.surrogate:
                 facts.append(self._surrogates[condition.surrogate].sha256)
             elif condition.family == "attack" and not condition.black_box:
                 facts.append(str(model.torch_sha256))
-            return digest(facts, matched(labelling)[1])[:32]
+            return digest(facts, self._matched(role, labelling)[1])[:32]
 
         def task(cell: Cell) -> Task:
-            (_, position, photo, labelling, is_outlier), condition = cell
-            indices, outputs = matched(labelling)
-            label, own = None if is_outlier else indices[photo.label], key(condition, labelling)
+            (_, position, photo, labelling, _), condition = cell
+            label, own = self.label(role, cell.image), key(condition, labelling)
+            _, outputs = self._matched(role, labelling)
             if condition.family == "attack":  # only an attack's outcome depends on the label
                 own += f" {label} {groups.get((condition.kind, position // GROUP_SIZE), '')}"
             return Task(role, own, labelling.source, position, photo, condition, label, outputs)
 
         return [task(cell) for cell in cells]
+
+    def _match(self, role: str, labelling: Labelling) -> _Matched:
+        classes = self.models[role].info.classes
+        others = {name for model in self.models.values() for name in model.info.classes}
+        return labelling.indices(classes, others), labelling.kept_outputs(classes)
+
+    def _count(self, tasks: Sequence[Task], rows: Mapping[str, pa.Table]) -> int:
+        """`rows` are by the model's key. Roles that are one model count once."""
+        distinct: defaultdict[str, dict[tuple[str, str], Task]] = defaultdict(dict)
+        for task in tasks:
+            distinct[self._model_keys[task.role]][task.photo.sha256, task.key] = task
+        twins = {self._model_keys[role] for role, own in self.models.items() if own.info.twin}
+        return sum(
+            count_passes(list(own.values()), rows[key], has_twin=key in twins)
+            for key, own in distinct.items()
+        )
 
     def _run(self, tasks: list[Task], passes: int, quiet: bool) -> Iterator[tuple[str, pa.Table]]:
         if not tasks:
@@ -228,5 +258,5 @@ def _labelled(cells: Sequence[Cell], tasks: Sequence[Task], rows: pa.Table) -> p
         "condition": pa.array([cell.condition.name for cell in cells], pa.string()),
         "label": pa.array([task.label for task in tasks], pa.int32()),
     }
-    columns = [own[n].take(cell_of_row) if n in own else answers[n] for n in rows.column_names]
-    return pa.table(columns, schema=rows.schema)
+    columns = [own[n].take(cell_of_row) if n in own else answers[n] for n in SCHEMA.names]
+    return pa.table(columns, schema=SCHEMA)

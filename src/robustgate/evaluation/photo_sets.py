@@ -13,10 +13,10 @@ from robustgate.data.manifest import (
 )
 from robustgate.data.published import PUBLISHED
 from robustgate.data.sources import LabelledFile, Source, open_source
-from robustgate.evaluation.rotation import conditions_for
 from robustgate.results.provenance import DataSummary
 from robustgate.spec.conditions import Condition, FamilyPlan
 from robustgate.spec.records import Record
+from robustgate.spec.rotation import conditions_for
 from robustgate.spec.run_config import RunConfig
 from robustgate.storage.files import digest
 
@@ -48,8 +48,9 @@ class EvaluationData:
 def pull_data(
     source: str, plans: Sequence[FamilyPlan], config: RunConfig, opener: OpenSource = open_source
 ) -> EvaluationData:
+    opened = opener(source).without_labels() if config.unlabelled else opener(source)
     manifest = pull_manifest(
-        opener(source), config.images, config.seed, skip_unreadable=config.skip_unreadable
+        opened, config.images, config.seed, skip_unreadable=config.skip_unreadable
     )
     sets = {plan.family: pull_sets(plan, config, opener) for plan in plans}
     return EvaluationData(manifest, {family: own for family, own in sets.items() if own}, opener)

@@ -5,8 +5,9 @@ shard. In them `image` is the photo's hash, `condition` is the cell's key, and t
 So any choice of cells, under any file names and labels, reuses any other.
 """
 
+import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +20,16 @@ from robustgate.errors import RobustgateError
 from robustgate.evaluation.shards import Task
 from robustgate.families import SHARED_CODE
 from robustgate.models.model import Model
-from robustgate.results.table import read_seal, read_table, table_digest, to_table, write_table
+from robustgate.results.table import (
+    PASSES,
+    SCHEMA,
+    Row,
+    read_seal,
+    read_table,
+    table_digest,
+    to_table,
+    write_table,
+)
 from robustgate.spec.run_config import ROWS, RunConfig
 from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.cache.writing import writing_to
@@ -39,29 +49,37 @@ def model_key(model: Model, config: RunConfig) -> str:
     )
 
 
+def to_cached(rows: Sequence[Row], passes: Sequence[Mapping[str, int]] | None = None) -> pa.Table:
+    """`passes` has, for an attack's rows, the steps that each rests on."""
+    steps = [None] * len(rows) if passes is None else [json.dumps(own) for own in passes]
+    return to_table(rows).append_column(PASSES, pa.array(steps, PASSES.type))
+
+
 class RowCache:
     """One model's rows. Files are written atomically, and verified when they are read."""
 
     def __init__(self, home: Path, key: str) -> None:
         self._home, self._key = home, key
-        self._photos_in: dict[str, frozenset[str]] = {}  # by file, to spare reading it again
+        # By file: its photos and rows. A sequential test asks many times, and would read it again.
+        self._files: dict[str, tuple[frozenset[str], pa.Table | None]] = {}
 
     def read(self, photos: Collection[str]) -> pa.Table:
         """The rows of every file that has any of these photos."""
-        tables = [to_table([])]
+        tables = [to_cached([])]
         for path in sorted((self._home / "shards" / self._key[:2]).glob(f"{self._key}.*.parquet")):
-            if path.name in self._photos_in and self._photos_in[path.name].isdisjoint(photos):
-                continue
-            table = self._verified(path)
-            self._photos_in[path.name] = frozenset(table["image"].unique().to_pylist())
-            if not self._photos_in[path.name].isdisjoint(photos):
+            held, table = self._files.get(path.name, (None, None))
+            if held is None or (table is None and not held.isdisjoint(photos)):
+                table = self._verified(path)
+                held = frozenset(table["image"].unique().to_pylist())
+                self._files[path.name] = held, None if held.isdisjoint(photos) else table
+            if not held.isdisjoint(photos):
                 self._use(path.name)
                 tables.append(table)
         return pa.concat_tables(tables)
 
     def write(self, rows: pa.Table) -> None:
         path = self._use(f"{self._key}.{table_digest(rows)[:32]}.parquet")
-        self._photos_in.pop(path.name, None)
+        self._files.pop(path.name, None)
         with writing_to(self._home):
             write_table(rows, path, seal=self._key)
 
@@ -70,14 +88,14 @@ class RowCache:
 
     def _verified(self, path: Path) -> pa.Table:
         with suppress(RobustgateError, OSError):
-            table = read_table(path)
+            table = read_table(path, SCHEMA.append(PASSES))
             if read_seal(path) == self._key:  # or it is whole, but another model's
                 return table
         if path.exists():  # or it has just been pruned
             logger.warning("The cache entry %s is damaged. Measuring it again.", path)
             with suppress(OSError):
                 path.unlink()
-        return to_table([])
+        return to_cached([])
 
 
 def locate(tasks: Sequence[Task], rows: pa.Table) -> tuple[Indices, Indices]:

@@ -23,7 +23,7 @@ class Task(NamedTuple):
     position: int
     photo: Photo
     condition: Condition
-    label: int | None  # an index into this model's classes; None for an outlier
+    label: int | None  # an index into this model's classes, if the photo has one
     outputs: tuple[int, ...] | None  # those that the logits are restricted to
 
     @property
@@ -50,6 +50,11 @@ class Shard(NamedTuple):
 def cost(conditions: Iterable[Condition]) -> int:
     """In forward passes, for one image under each. An attack's are a rough estimate."""
     return sum(families()[condition.family].passes(condition) for condition in conditions)
+
+
+def most_cost(conditions: Iterable[Condition]) -> int:
+    """What `cost` can come to at most."""
+    return sum(families()[condition.family].most_passes(condition) for condition in conditions)
 
 
 def shard_cost(shard: Shard) -> int:

@@ -17,7 +17,7 @@ from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
 from robustgate.spec.config import as_path, load_yaml
 from robustgate.spec.numbers import Whole
 from robustgate.spec.records import Document
-from robustgate.spec.suites import BUILT_IN
+from robustgate.spec.suites import BUILT_IN, RotatedSection
 
 
 class Suite(Document):
@@ -58,7 +58,7 @@ def plan_suite(
         conditions = tuple(family.conditions(section, context))
         if not conditions:
             raise RobustgateError(f"{name}: {key} lists nothing. Add to it, or leave it out.")
-        photos = section.model_dump(include={"per_image", "complete", "images"}) if section else {}
+        photos = section.model_dump(include=set(RotatedSection.model_fields)) if section else {}
         stand_ins = tuple(family.stand_ins(section))
         plans.append(FamilyPlan(family=key, conditions=conditions, stand_ins=stand_ins, **photos))
     return _narrow(plans, only, name) if only else tuple(plans)

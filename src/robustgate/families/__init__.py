@@ -95,7 +95,10 @@ class Family:
     fit: Callable[[Pixels, Condition, Preprocess], Pixels] = resize_and_crop
     # What a model without gradients is given in place of the conditions that need them.
     stand_ins: Callable[[Any], Iterable[Condition]] = lambda section: ()
-    passes: Callable[[Condition], int] = lambda condition: 1  # forward passes for one image
+    passes: Callable[[Condition], int] = lambda condition: 1  # for one image, roughly
+    most_passes: Callable[[Condition], int] = lambda condition: 1
+    # A sequential test may take one of so many equal parts of a condition, named CONDITION/PART.
+    parts: int = 1
     code: tuple[str, ...] = ()  # the package's other files and folders that decide its rows
 
 

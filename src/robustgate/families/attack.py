@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from robustgate.attacks import ATTACKS, TRANSFER, Attack, rough_cost
+from robustgate.attacks import ATTACKS, TRANSFER, Attack, most_passes, rough_cost
 from robustgate.errors import RobustgateError
 from robustgate.families import Family, SuiteContext
 from robustgate.models.model import built_sha256
@@ -19,6 +19,10 @@ class Budget(Record):
     linf: LinfBudget | None = None
     l2: Number | None = None
     l1: Number | None = None
+    names: Names = ()  # the only attacks that get this budget
+
+    def is_for(self, attack: str) -> bool:
+        return not self.names or attack in self.names
 
 
 class AttackSection(Section):
@@ -32,10 +36,12 @@ class AttackSection(Section):
 
 def _conditions(section: AttackSection, suite: SuiteContext) -> Iterator[Condition]:
     suite.require_known(section.names, ATTACKS, "attack.names")
+    for level, budget in section.budgets.items():
+        suite.require_known(budget.names, ATTACKS, f"attack.budgets.{level}.names")
     attacks = {name: ATTACKS[name] for name in section.names}
     for name, attack in (attacks | ({"transfer": TRANSFER} if section.transfer else {})).items():
         for level, budget in section.budgets.items():
-            if getattr(budget, attack.norm) is None:
+            if budget.is_for(name) and getattr(budget, attack.norm) is None:
                 raise RobustgateError(
                     f"{suite.name}: attack.budgets.{level} has no {attack.norm}, which {name} "
                     "needs. Add it."
@@ -66,8 +72,8 @@ def _worst_cases(
         )
     members = [c for name in attacks for c in _at_each_budget(name, attacks[name], section)]
     for level in section.budgets:
-        own = tuple(member for member in members if member.level == level)
-        yield Condition(name=f"attack/worst/{level}", members=own)
+        if own := tuple(member for member in members if member.level == level):
+            yield Condition(name=f"attack/worst/{level}", members=own)
 
 
 def _stand_ins(section: AttackSection) -> tuple[Condition, ...]:
@@ -80,7 +86,8 @@ def _stand_ins(section: AttackSection) -> tuple[Condition, ...]:
 def _at_each_budget(
     name: str, attack: Attack, section: AttackSection, **more: Any
 ) -> Iterator[Condition]:
-    budgets = {level: getattr(budget, attack.norm) for level, budget in section.budgets.items()}
+    own = {level: budget for level, budget in section.budgets.items() if budget.is_for(name)}
+    budgets = {level: getattr(budget, attack.norm) for level, budget in own.items()}
     rising = sorted(set(budgets.values()) - {None})
     for level, budget in budgets.items():
         if budget is not None:
@@ -97,5 +104,10 @@ def _at_each_budget(
 
 
 FAMILY = Family(
-    AttackSection, _conditions, stand_ins=_stand_ins, passes=rough_cost, code=("attacks",)
+    AttackSection,
+    _conditions,
+    stand_ins=_stand_ins,
+    passes=rough_cost,
+    most_passes=most_passes,
+    code=("attacks",),
 )

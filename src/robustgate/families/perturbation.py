@@ -1,6 +1,7 @@
 """ImageNet-P: a sequence of slowly changing frames, made here or read from the released videos."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from robustgate.data.decoding import decode_video
 from robustgate.data.sources import source_name
@@ -8,13 +9,13 @@ from robustgate.errors import RobustgateError
 from robustgate.families import Family, ImageFile, SuiteContext, resize_only
 from robustgate.noise.canvas import STANDARD_CANVAS
 from robustgate.noise.corruptions.filters import box_resize
-from robustgate.noise.perturbations import INDEPENDENT, PERTURBATIONS, VALIDATION, perturb
+from robustgate.noise.perturbations import INDEPENDENT, PARTS, PERTURBATIONS, VALIDATION, perturb
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.conditions import Condition
 from robustgate.spec.suites import Names, RotatedSection
 from robustgate.spec.urls import SourceText
 
-_USUAL_FRAMES = 31
+_USUAL_STEPS, _MOST_STEPS = 30, 40  # from one frame to the next
 
 
 class PerturbationSection(RotatedSection):
@@ -38,13 +39,22 @@ def _conditions(section: PerturbationSection, suite: SuiteContext) -> Iterator[C
         )
 
 
+def _is_part(condition: Condition) -> bool:
+    return condition.name.count("/") == 2
+
+
+def _frames(steps: int, condition: Condition) -> int:
+    return 1 + steps // (PARTS if _is_part(condition) else 1)
+
+
 def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
     if condition.source:
         return decode_video(image.content)
+    part = int(condition.level) if _is_part(condition) else None
     if condition.independent_frames:
-        return perturb(image.scene(condition.canvas), condition.kind, image.seed)
+        return perturb(image.scene(condition.canvas), condition.kind, image.seed, part)
     # The others have lengths in pixels, so they are made at the standard size and shrunk.
-    frames = perturb(image.scene(), condition.kind, image.seed)
+    frames = perturb(image.scene(), condition.kind, image.seed, part)
     return [box_resize(frame, condition.canvas or STANDARD_CANVAS) for frame in frames]
 
 
@@ -53,6 +63,8 @@ FAMILY = Family(
     _conditions,
     _make,
     resize_only,
-    passes=lambda condition: _USUAL_FRAMES,
+    passes=partial(_frames, _USUAL_STEPS),
+    most_passes=partial(_frames, _MOST_STEPS),
+    parts=PARTS,
     code=("noise/corruptions", "noise/perturbations.py"),
 )

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 
-from robustgate.gates.clauses import Clause, spell_out
-from robustgate.gates.findings import Judge, settled
+from robustgate.gates.advice import advice
+from robustgate.gates.clauses import spell_out
+from robustgate.gates.evidence import Evidence
+from robustgate.gates.findings import find, settled
+from robustgate.gates.judge import Judge
 from robustgate.gates.pairing import require_paired, require_whole
 from robustgate.gates.policy import Policy, Reference
 from robustgate.gates.soundness import require_fitting_policy, require_sound
 from robustgate.gates.statistics import Outcome
+from robustgate.gates.unlabelled import Labels
 from robustgate.gates.verdict import Finding, Party, Verdict
 from robustgate.results.caveats import caveats
-from robustgate.results.masking import masking_findings, require_able_surrogates
+from robustgate.results.masking import require_able_surrogates
 from robustgate.results.metrics import matching
 from robustgate.results.results import Results
 
@@ -21,8 +25,9 @@ def apply_policy(
     policy: Policy,
     origin: str,
     anchor: Results | None = None,
+    labels: Labels | None = None,
 ) -> Verdict:
-    """`origin` is the policy's path, for messages and for the record."""
+    """To whole evaluations. `origin` is the policy's path, for messages and for the record."""
     given: dict[Reference, Results | None] = {"baseline": baseline, "anchor": anchor}
     references = {role: results for role, results in given.items() if results is not None}
     assert anchor is not None or policy.named_anchor is None
@@ -31,34 +36,42 @@ def apply_policy(
     for role, results in references.items():
         require_whole(results, role)
         require_paired(candidate, results, role)
-    clauses = spell_out(policy, origin, candidate, references)
-    judge = Judge(candidate, references, sum(clause.is_margin for clause in clauses))
-    findings = {clause: judge.finding(clause, policy.confidence) for clause in clauses}
-    verdict = conclude(judge, findings, policy, origin)
-    require_sound(verdict, candidate, references)
-    return verdict
+    return decide(candidate, references, policy, origin, labels or {})
 
 
-def conclude(
-    judge: Judge, by_clause: Mapping[Clause, Finding], policy: Policy, origin: str
+def decide(
+    candidate: Results,
+    references: Mapping[Reference, Results],
+    policy: Policy,
+    origin: str,
+    labels: Labels,
+    *,
+    excused: bool = False,
 ) -> Verdict:
-    candidate, provenance = judge.candidate, judge.candidate.provenance
-    masking = masking_findings(candidate)
-    findings = tuple(
-        _masked(clause, finding, masking[0])
-        if masking and clause.metric.startswith("attack/")
-        else finding
-        for clause, finding in by_clause.items()
+    """The verdict follows from the rows alone, whether they are whole or a sequential run's.
+
+    If the candidate is `excused`, every check passes unmeasured.
+    """
+    provenance, sampling = candidate.provenance, candidate.provenance.sampling
+    sampled = (candidate.samples, sampling.reached) if sampling else ()
+    judge = Judge(Evidence(candidate, references, labels, *sampled), policy.confidence)
+    rules = policy.model_copy(update={"waivers": ()}) if excused else policy
+    clauses = spell_out(rules, origin, candidate, references, labels)
+    findings = tuple(settled(c, "pass") if excused else find(judge, c) for c in clauses)
+    outcome: Outcome = "inconclusive" if any(finding.blocks for finding in findings) else "pass"
+    if any(finding.blocks and finding.outcome == "regressed" for finding in findings):
+        outcome = "regressed"
+        stopped = {"blocks": False, "waiver": None}
+        findings = tuple(f.model_copy(update=stopped) if f.unfinished else f for f in findings)
+    else:
+        require_able_surrogates(candidate, {clause.metric for clause in clauses})
+    parties = {role: _party(results) for role, results in references.items()}
+    notes = (
+        *_waiver_notes(policy, candidate, findings),
+        *advice(policy, origin, findings, candidate, references.get("baseline")),
+        *_notes(candidate, references),
     )
-    blocking = {finding.outcome for finding in findings if finding.blocks}
-    outcome: Outcome = (
-        "regressed" if "regressed" in blocking else "inconclusive" if blocking else "pass"
-    )
-    if outcome != "regressed":
-        require_able_surrogates(candidate, {clause.metric for clause in by_clause})
-    parties = {role: _party(results) for role, results in judge.references.items()}
-    notes = (*_waiver_notes(policy, candidate, findings), *_notes(candidate, judge.references))
-    return Verdict(
+    verdict = Verdict(
         outcome=outcome,
         candidate=_party(candidate),
         baseline=parties.get("baseline"),
@@ -72,12 +85,10 @@ def conclude(
         confidence=policy.confidence,
         findings=findings,
         notes=tuple(dict.fromkeys(notes)),
+        work=sampling.work if sampling else None,
     )
-
-
-def _masked(clause: Clause, finding: Finding, sign: str) -> Finding:
-    reason = f"the model masks its gradients: {sign}"
-    return settled(clause, "regressed", **dict(finding) | {"reason": reason, "unfinished": False})
+    require_sound(verdict, candidate, references)
+    return verdict
 
 
 def _party(results: Results) -> Party:

@@ -12,14 +12,17 @@ from robustgate.spec.run_config import Changes
 
 
 def require_whole(results: Results, role: str) -> None:
+    if results.provenance.is_partial:
+        raise RobustgateError(
+            f"The {role}'s results come from robustgate check, which stops early, so they cannot "
+            "be judged again. Evaluate it again."
+        )
     if fault := _fault(results):
         raise RobustgateError(f"The {role}'s results {fault}. Evaluate it again.")
 
 
 def _fault(results: Results) -> str | None:
     provenance, table = results.provenance, results.predictions
-    if provenance.reached is not None:
-        return "come from robustgate check, which stops early, so they cannot be judged again"
     if table_digest(table) != provenance.predictions_sha256:
         return "have been changed since they were measured"
     clean = results.outcomes.answers.get(CLEAN.name)
@@ -62,6 +65,8 @@ def difference(candidate: Results, baseline: Results) -> str | None:
         for column in sorted(one.columns.keys() & other.columns.keys()):
             if one.columns[column] != other.columns[column]:
                 return f"their label files differ in the column {column}"
+        if one.groups and other.groups and one.groups != other.groups:
+            return "their photos are in different groups"
     if ours.noise_version != theirs.noise_version:
         return "they come from versions of robustgate that make different noise"
     left, right = candidate.outcomes, baseline.outcomes
@@ -92,7 +97,8 @@ def require_same_labels(candidate: Results, baseline: Results, role: str) -> Non
 def _labels(results: Results) -> dict[tuple[str, str], str]:
     """The name of the class, by condition and image."""
     images, classes = results.outcomes.images, results.provenance.model.classes
-    return {
+    listed = results.provenance.data.photos
+    return {(CLEAN.name, image): name for image, name in listed if name is not None} | {
         (condition, images[photo]): classes[label]
         for condition, rows in results.outcomes.answers.items()
         for photo, label in zip(rows.photo.tolist(), rows.label.tolist(), strict=True)

@@ -11,14 +11,15 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from robustgate.errors import RobustgateError, suggest
 from robustgate.results.metrics import Metric, ceiling, lower_is_better, matching
 from robustgate.spec.config import load_yaml
-from robustgate.spec.numbers import Rate, parse_margin, parse_number, parse_rate
+from robustgate.spec.numbers import Rate, Whole, parse_margin, parse_number, parse_rate
 from robustgate.spec.params import Text
 from robustgate.spec.records import Document, Record
 
-Rule = Literal["min", "max", "max_drop", "max_rise", "max_negative_flips"]
+Rule = Literal["min", "max", "max_drop", "max_rise", "max_negative_flips", "tolerance"]
 Reference = Literal["baseline", "anchor"]
 OnInconclusive = Literal["block", "warn"]
-MARGINS: tuple[Rule, ...] = ("max_drop", "max_rise", "max_negative_flips")
+OnClassChange = Literal["block", "pass"]
+MARGINS: tuple[Rule, ...] = ("max_drop", "max_rise", "max_negative_flips", "tolerance")
 
 
 class Check(Record):
@@ -29,6 +30,7 @@ class Check(Record):
     max_drop: float | None = None
     max_rise: float | None = None
     max_negative_flips: float | None = None
+    tolerance: float | None = None  # a loss that is proven to be larger has regressed
     against: Reference | None = None  # None: the baseline, and the anchor if there is one
     on_inconclusive: OnInconclusive | None = None
 
@@ -59,18 +61,32 @@ class Check(Record):
     def _can_be_met(self) -> Self:
         if not self.rules:
             raise ValueError(
-                "has no limit. Add min, max, max_drop, max_rise or max_negative_flips."
+                "has no limit. Add min, max, max_drop, max_rise, max_negative_flips or tolerance."
             )
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("has min above max, so nothing can pass. Swap them.")
+        if self.main_margin and (self.tolerance or 0) > self.rules[self.main_margin]:
+            raise ValueError(
+                f"has a tolerance above its {self.main_margin}, so one loss would have to be both "
+                f"allowed and refused. Lower the tolerance to {self.main_margin} or less."
+            )
         if self.against and not self.margins:
             raise ValueError("has against, but no margin to compare by. Add one, or remove it.")
         return self
 
     @property
     def rules(self) -> dict[Rule, float]:
+        """`tolerance` is a rule by itself only where there is no margin for it to go with."""
         limits = {rule: getattr(self, rule) for rule in get_args(Rule)}
+        limits["tolerance"] = None if self.main_margin else self.tolerance
         return {rule: limit for rule, limit in limits.items() if limit is not None}
+
+    @property
+    def main_margin(self) -> Rule | None:
+        """The one against a loss. A check may also have the other, to hold a figure in a band."""
+        rules: list[Rule] = ["max_drop", "max_rise"]
+        by_harm = reversed(rules) if lower_is_better(self.metric) else rules
+        return next((rule for rule in by_harm if getattr(self, rule) is not None), None)
 
     @property
     def margins(self) -> list[Rule]:
@@ -117,6 +133,9 @@ class Policy(Document):
     on_inconclusive: OnInconclusive = "block"
     # A card, a source, git:REF, a models:/ URI, or "none". By default, a project's first release.
     anchor: Text | None = None
+    on_added_class: OnClassChange = "pass"
+    on_dropped_class: OnClassChange = "block"
+    calibrated_on: Annotated[Whole, Field(ge=2)] | None = None  # so many equally good models
     checks: tuple[Check, ...]
     waivers: tuple[Waiver, ...] = ()
 
@@ -163,7 +182,7 @@ class Policy(Document):
         expanded = []
         for position, check in enumerate(self.checks):
             place = f"{origin}: checks[{position}]"
-            if not (names := matching(check.metric, metrics)):
+            if not (names := metrics_of(check, metrics)):
                 raise RobustgateError(
                     f"{place}.metric is '{check.metric}', which is not measured. "
                     f"{suggest(check.metric, metrics)} If it is spelt right, add it to the suite."
@@ -183,6 +202,15 @@ class Policy(Document):
                 _require_fallible(check, name, place)
             expanded += [(name, check) for name in names]
         return expanded
+
+
+def metrics_of(check: Check, metrics: Mapping[str, Metric]) -> list[str]:
+    """Without labels, a margin on top1 under noise is taken to be on consistency."""
+    names = matching(check.metric, metrics)
+    is_about_a_change = check.min is None and check.max is None and check.max_negative_flips is None
+    if names or not (is_about_a_change and check.metric.endswith("/top1")):
+        return names
+    return matching(check.metric.removesuffix("top1") + "consistency", metrics)
 
 
 def _require_fallible(check: Check, metric: str, place: str) -> None:

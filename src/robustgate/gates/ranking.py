@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robustgate.gates.bounds import Floats
 from robustgate.gates.pairing import difference
-from robustgate.gates.statistics import Floats, resampled, summary_test
+from robustgate.gates.statistics import Terms, resampled, summary_test
 from robustgate.results.masking import masking_findings
 from robustgate.results.metrics import ceiling, lower_is_better
 from robustgate.results.results import Results
@@ -70,9 +71,8 @@ def rank(group: Sequence[Results], metric: str) -> list[Place | None]:
             sign * (one.value - other.value),
             one.scale * np.var(one.draws - other.draws),
         )
-        test = summary_test(
-            min(one.photos, other.photos), mean, variance, 0, CONFIDENCE, len(pairs)
-        )
+        terms = Terms(0, 0, 1 - CONFIDENCE, (1 - CONFIDENCE) / len(pairs))
+        test = summary_test(min(one.photos, other.photos), mean, variance, terms)
         if test.outcome == "regressed":
             above[first] += 1
             below[second] += 1

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from robustgate.errors import RobustgateError, suggest
 from robustgate.results.metrics import Metric
+from robustgate.results.provenance import DataSummary
 from robustgate.results.results import Results
+from robustgate.spec.conditions import Condition
 
 CLASS = "class"
 
@@ -16,16 +18,32 @@ CLASS = "class"
 class Slice(NamedTuple):
     name: str
     images: tuple[str, ...]
+    observations: int
+    of_class: str | None = None  # if it is a whole class
+    only_class: str | None = None  # if it has no photo of another
 
 
 def cut_slices(
-    chosen: Mapping[str, str], metric: Metric, results: Results, place: str
+    chosen: Mapping[str, str],
+    metric: Metric,
+    results: Results,
+    place: str,
+    likely_classes: Mapping[str, str] | None,
 ) -> list[Slice]:
-    """One slice for each combination of values that fits, among the photos that `metric` has."""
-    columns = {column: _values(column, metric, results, place) for column in chosen}
-    outcomes = results.outcomes
-    measured = {
-        outcomes.images[p] for c in metric.conditions for p in outcomes.answers[c.name].photo
+    """One slice for each combination of values that fits, among the photos that `metric` has.
+
+    `likely_classes` stand in for the labels of data that has none.
+    """
+    first = metric.conditions[0]
+    data = results.provenance.photos_of(first)
+    classes = likely_classes if likely_classes is not None and data.unlabelled else None
+    if CLASS in chosen and classes == {}:  # nothing had to be measured
+        return []
+    columns = {
+        column: (classes or classes_of(results, first))
+        if column == CLASS
+        else _column(column, data, place)
+        for column in chosen
     }
     fitting = {
         column: _fitting(column, chosen[column], set(values.values()), place)
@@ -36,8 +54,14 @@ def cut_slices(
         own = {column: fitting[column].get(values.get(image)) for column, values in columns.items()}
         if None not in own.values():
             members[", ".join(f"{column}={value}" for column, value in own.items())].append(image)
-    slices = [Slice(name, tuple(members[name])) for name in sorted(members)]
-    slices = [piece for piece in slices if not measured.isdisjoint(piece.images)]
+    measured = _measured(metric, results)
+    slices = []
+    for name, images in sorted(members.items()):
+        if not measured.isdisjoint(images):
+            observations = len({data.groups.get(image, image) for image in images})
+            only = columns[CLASS][images[0]] if CLASS in chosen else None
+            whole = only if len(chosen) == 1 else None
+            slices.append(Slice(name, tuple(images), observations, whole, only))
     if not slices:
         raise RobustgateError(
             f"{place} has none of the photos that its metric was measured on. "
@@ -46,20 +70,32 @@ def cut_slices(
     return slices
 
 
-def _values(column: str, metric: Metric, results: Results, place: str) -> Mapping[str, str]:
-    """By image. A photo that has not yet had the metric's own conditions may get them later."""
-    first, provenance = metric.conditions[0], results.provenance
-    if column == CLASS:
-        family = [c for c in provenance.conditions if c.family == first.family]
-        images, classes = results.outcomes.images, provenance.model.classes
-        return {
-            images[photo]: classes[label]
-            for condition in ([first] if first.family == "dataset" else family)
-            for rows in [results.outcomes.answers[condition.name]]
-            for photo, label in zip(rows.photo.tolist(), rows.label.tolist(), strict=True)
-            if label >= 0
-        }
-    data = provenance.photos_of(first)
+def classes_of(results: Results, condition: Condition) -> dict[str, str]:
+    """By image, for the photos that the condition's family is measured on."""
+    provenance = results.provenance
+    if listed := provenance.photos_of(condition).photos:
+        return {image: name for image, name in listed if name is not None}
+    family = [c for c in provenance.conditions if c.family == condition.family]
+    images, classes = results.outcomes.images, provenance.model.classes
+    return {
+        images[photo]: classes[label]
+        for own in ([condition] if condition.family == "dataset" else family)
+        for rows in [results.outcomes.answers[own.name]]
+        for photo, label in zip(rows.photo.tolist(), rows.label.tolist(), strict=True)
+        if label >= 0
+    }
+
+
+def _measured(metric: Metric, results: Results) -> set[str]:
+    """The photos that have the metric's conditions, or that a sequential run may give them."""
+    provenance, outcomes, first = results.provenance, results.outcomes, metric.conditions[0]
+    if listed := provenance.photos_of(first).photos:
+        (plan,) = (plan for plan in provenance.families if plan.family == first.family)
+        return {image for image, _ in listed[: plan.images]}
+    return {outcomes.images[p] for c in metric.conditions for p in outcomes.answers[c.name].photo}
+
+
+def _column(column: str, data: DataSummary, place: str) -> Mapping[str, str]:
     if column not in data.columns:
         hint = suggest(column, [CLASS, *data.columns])
         raise RobustgateError(

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
+from typing import get_args
 
 from robustgate.errors import RobustgateError
-from robustgate.gates.policy import MARGINS, Policy, Reference
+from robustgate.gates.policy import MARGINS, Policy, Reference, Rule
 from robustgate.gates.verdict import Verdict
 from robustgate.results.chance import is_at_chance
 from robustgate.results.class_order import swapped_classes
@@ -15,6 +16,7 @@ _CAUSES = (
     "Most likely its card has the classes in another order than the model's outputs, or other "
     "preprocessing than it was trained with, or weights that were not trained."
 )
+_ON_CLEAN_PHOTOS = ("clean/top1", "max_drop", "baseline")
 _REMEDIES: dict[Reference, str] = {
     "baseline": "If its card is wrong, correct that. A pull request that does so has no baseline "
     "to pass against, so a person must merge it; with nothing shipped yet, set `baseline: first`.",
@@ -23,8 +25,9 @@ _REMEDIES: dict[Reference, str] = {
 
 
 def require_fitting_policy(policy: Policy, origin: str, data: str) -> None:
-    """The sample's policy only warns where a margin is undecided, and its thresholds are low."""
-    is_samples = PurePosixPath(origin).name == "sample.yaml" and policy.on_inconclusive == "warn"
+    """The sample's policy has low thresholds, and no margin that a model must clear."""
+    has_margin = policy.on_inconclusive == "block" and any(c.main_margin for c in policy.checks)
+    is_samples = PurePosixPath(origin).name == "sample.yaml" and not has_margin
     if is_samples and data != "sample":
         raise RobustgateError(
             f"{origin} is the policy for the 20 sample photos, and would let a worse model through "
@@ -40,15 +43,15 @@ def require_sound(
         is_other = not results.provenance.is_same_model(candidate.provenance)
         margins = [f for f in verdict.findings if f.rule in MARGINS and f.against == role]
         if is_other and margins:
-            _require_working(results, role, _REMEDIES[role])
+            require_working(results, role, _REMEDIES[role])
     if verdict.outcome != "regressed":
-        _require_working(candidate, "candidate", "")
+        require_working(candidate, "candidate", "")
     baseline = references.get("baseline")
     if verdict.passed and baseline and not baseline.provenance.is_same_model(candidate.provenance):
         _require_a_real_test(verdict)
 
 
-def _require_working(results: Results, role: str, remedy: str) -> None:
+def require_working(results: Results, role: str, remedy: str) -> None:
     if fault := constant_answers(results) or swapped_classes(results):
         raise RobustgateError(f"The {role} cannot be judged. {fault} {remedy}".strip())
     if is_at_chance(results):
@@ -61,13 +64,14 @@ def _require_working(results: Results, role: str, remedy: str) -> None:
 
 def _require_a_real_test(verdict: Verdict) -> None:
     moot = [finding for finding in verdict.findings if finding.moot]
-    if len(moot) == len(verdict.findings):
+    if moot and len(moot) == sum(f.rule in get_args(Rule) for f in verdict.findings):
         raise RobustgateError(
             f"No check in {verdict.policy} could have failed. For {moot[0].name}, {moot[0].moot}. "
             "Add a check on clean/top1, or a threshold."
         )
-    for finding in moot:
-        if (finding.name, finding.rule, finding.against) == ("clean/top1", "max_drop", "baseline"):
+    for finding in verdict.findings:
+        is_clean = (finding.name, finding.rule, finding.against) == _ON_CLEAN_PHOTOS
+        if is_clean and finding.baseline is not None and finding.baseline <= finding.limit:
             raise RobustgateError(
                 f"The baseline is right on only {finding.baseline:.1%} of clean photos, which is "
                 f"within the margin in {verdict.policy}, so no model could fail it. {_CAUSES} "

@@ -1,7 +1,9 @@
 """`verdict.json`: what the gate decided, and about what."""
 
+from robustgate.gates.clauses import ClassChange
 from robustgate.gates.policy import Reference, Rule, Waiver
 from robustgate.gates.statistics import Outcome
+from robustgate.results.provenance import Work
 from robustgate.spec.records import Document, Record
 from robustgate.spec.run_config import Precision, Runtime
 
@@ -14,6 +16,8 @@ class Party(Record):
     weights_sha256: str
     onnx_sha256: str
     results_sha256: str
+    # The pipeline's `results_sha256` are of the figures that it records. These rows were judged.
+    sampled_sha256: str | None = None
     runtime: Runtime = "onnx"
     precision: Precision = "float32"
 
@@ -23,12 +27,13 @@ class Finding(Record):
 
     metric: str
     slice: str | None = None  # such as `class=cat, camera=front`; None is all the photos
-    rule: Rule
+    rule: Rule | ClassChange
     limit: float
+    tolerance: float | None = None  # where the policy gives one beside the margin
     against: Reference = "baseline"  # the model that `baseline` and the bounds refer to
     outcome: Outcome
     blocks: bool
-    images: int  # the photos that the figures rest on
+    images: int  # the photos that the figures rest on; a group of them counts once in a margin
     candidate: float | None  # None where a run ended before it measured the metric
     baseline: float | None = None
     negative_flips: float | None = None  # the share of answers that were right and now are wrong
@@ -40,7 +45,9 @@ class Finding(Record):
     reason: str | None = None  # why it fails whatever the figures say
     moot: str | None = None  # why it could not have failed
     waiver: Waiver | None = None  # what keeps it from blocking
-    unfinished: bool = False  # another check ended the run before this one was decided
+    unfinished: bool = False  # a regression or the budget ended the run before it was decided
+    never_predicted: bool = False  # its class was the candidate's answer for no image
+    to_label: int | None = None  # without labels: the disagreements that still lack one
 
     @property
     def name(self) -> str:
@@ -59,14 +66,6 @@ class Base(Record):
     ref: str
     commit: str
     ignored: tuple[str, ...]  # what the change does to those, such as `edits gates/pr.yaml`
-
-
-class Work(Record):
-    """What a run that stops early took, in forward passes for all the models together."""
-
-    needed: int
-    cached: int  # the part of `needed` that an earlier run had done
-    suite: int  # what evaluating the whole suite takes; `needed` is more if conditions were added
 
 
 class Verdict(Document):

@@ -5,6 +5,7 @@ Each is a function of (scene, generator) that yields frames in grey levels, not 
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -22,6 +23,8 @@ Frames = Iterator[Levels]
 
 _FRAMES = range(31)
 _CENTRED = range(-15, 16)
+_SHIFTS = range(-20, 21)
+PARTS = 10  # it divides the steps of every sequence
 
 
 def _turn(degrees: float, first: int, second: int) -> Matrix:
@@ -87,7 +90,7 @@ def brightness(scene: Scene, rng: Generator) -> Frames:
 
 
 def translate(scene: Scene, rng: Generator) -> Frames:
-    return (scene.warped(shift(pixels, 0)) for pixels in range(-20, 21))
+    return (scene.warped(shift(pixels, 0)) for pixels in _SHIFTS)
 
 
 def rotate(scene: Scene, rng: Generator) -> Frames:
@@ -125,6 +128,12 @@ VALIDATION = {perturbation.__name__ for perturbation in _VALIDATION}
 INDEPENDENT = {perturbation.__name__ for perturbation in _NOISES}
 
 
-def perturb(scene: Scene, name: str, seed: int) -> list[Pixels]:
+def perturb(scene: Scene, name: str, seed: int, part: int | None = None) -> list[Pixels]:
+    """The whole sequence, or the frames that one `part` of its comparisons needs, from 1 up."""
     rng = generator(seed, content_hash(scene.canvas), f"perturbation/{name}")
-    return [to_pixels(frame) for frame in PERTURBATIONS[name](scene, rng)]
+    frames = PERTURBATIONS[name](scene, rng)
+    if part is not None:
+        steps = (len(_SHIFTS if name == "translate" else _FRAMES) - 1) // PARTS
+        made = list(islice(frames, part * steps + 1))
+        frames = iter([made[0 if name in INDEPENDENT else -steps - 1], *made[-steps:]])
+    return [to_pixels(frame) for frame in frames]

@@ -1,6 +1,7 @@
 """`robustgate check`: the project's candidate against its baseline, stopping once decided."""
 
 import logging
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -8,18 +9,19 @@ from pathlib import Path
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.columns import keep_data_columns
 from robustgate.evaluation.evaluator import Evaluator
+from robustgate.gates.gate import decide
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import Model
 from robustgate.project.baselines import is_first_release
-from robustgate.project.comparison import checked_metrics, declare_pair, with_anchor
+from robustgate.project.comparison import checked_metrics, declare_pair, references_of, with_anchor
 from robustgate.project.dvc_status import model_files, require_up_to_date
+from robustgate.project.labels import ask_for_labels, filled_labels
+from robustgate.project.measuring import measure_for_verdict
 from robustgate.project.project import Project, with_overrides
 from robustgate.project.reports import write_project_reports
 from robustgate.project.revision.base_branch import base_project, describe_base, require_mergeable
 from robustgate.project.revision.checkout import Revision, open_revision
-from robustgate.project.sequential.early_stopping import EarlyGate
-from robustgate.project.sequential.growing_evaluation import GrowingEvaluation
 from robustgate.reports import remove_reports, write_error
 from robustgate.results.results import Results
 from robustgate.spec.conditions import FamilyPlan
@@ -78,24 +80,39 @@ def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
 
     relocate = base.relocation if base else None
     evaluator = Evaluator(models, data, plans, project.params, root=project.root, relocate=relocate)
-    evaluation = GrowingEvaluation(evaluator, project.params.suite)
-    verdict = EarlyGate(
-        evaluation,
-        project.policy,
-        project.policy_file,
-        lenient=excused,
-        first_release=is_first_release(declared),
-    ).run()
+    labels = filled_labels(project, (model.info for model in models.values()), out)
+    first_release = is_first_release(declared)
+    results, cached = measure_for_verdict(
+        project, evaluator, labels, first_release=first_release, excused=excused
+    )
+    sides = results["candidate"], references_of(results)
+    verdict = decide(*sides, project.policy, project.policy_file, labels, excused=excused)
     if base and verdict.passed:
         require_mergeable(own, project, declared)
-    command = f"robustgate check --base-ref {base.commit}" if base else "robustgate check"
-    verdict = verdict.model_copy(update={"base": described, "command": with_overrides(command)})
+    assert verdict.work is not None
+    told = {
+        "base": described,
+        "command": _command(own, base),
+        "first_release": first_release,
+        "work": verdict.work.model_copy(update={"cached": cached}),
+    }
+    verdict = verdict.model_copy(update=told)
 
-    results = {role: evaluation.results(role) for role in models}
     for role, side in results.items():
         side.save(out / role)
+    ask_for_labels(results, labels, out)
     write_project_reports(project, verdict, results, out)
     return verdict
+
+
+def _command(project: Project, base: Revision | None) -> str:
+    options = {
+        "--base-ref": base and base.commit,
+        "--params": project.chosen_params and project.chosen_params.as_posix(),
+        "--budget": project.overrides.get("budget"),
+    }
+    words = [word for option, value in options.items() if value for word in (option, str(value))]
+    return with_overrides(shlex.join(["robustgate", "check", *words]))
 
 
 def _can_judge(project: Project, models: Mapping[str, Declaration]) -> bool:

@@ -1,14 +1,17 @@
 """The models that a project compares, by role, and the metrics that it compares them on."""
 
 from collections.abc import Mapping
+from typing import get_args
 
 from robustgate.errors import RobustgateError
+from robustgate.gates.policy import Reference
 from robustgate.gates.soundness import require_fitting_policy
 from robustgate.models.declarations import Declaration
 from robustgate.models.pins import require_independent
 from robustgate.project.baselines import declare_anchor, declare_baseline
 from robustgate.project.project import Project
 from robustgate.results.metrics import Metric, catalogue
+from robustgate.results.results import Results
 
 
 def declare_models(project: Project) -> dict[str, Declaration]:
@@ -16,6 +19,10 @@ def declare_models(project: Project) -> dict[str, Declaration]:
     models = declare_pair(project, project.declare(project.params.model))
     checked_metrics(project, models)  # better refused now than after the evaluation
     return with_anchor(project, models)
+
+
+def references_of(results: Mapping[str, Results]) -> dict[Reference, Results]:
+    return {role: results[role] for role in get_args(Reference) if role in results}
 
 
 def declare_pair(project: Project, candidate: Declaration) -> dict[str, Declaration]:
@@ -45,7 +52,7 @@ def checked_metrics(project: Project, models: Mapping[str, Declaration]) -> list
     require_fitting_policy(policy, origin, project.params.data)
     has_gradients = models["candidate"].has_gradients
     plans = [plan.for_model(has_gradients=has_gradients) for plan in project.plans]
-    metrics = catalogue(plans)
+    metrics = catalogue(plans, unlabelled=project.params.unlabelled)
     checks = policy.expand(metrics, origin, has_baseline="baseline" in models)
     skipped = {condition.name for plan in plans for condition in plan.skipped}
     for name, _ in checks:

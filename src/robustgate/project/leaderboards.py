@@ -46,7 +46,7 @@ def _within(folder: Path) -> list[Path]:
         return [folder]
     # The pipeline's folders for single families have no metrics.
     found = sorted(p.parent for p in folder.rglob(PROVENANCE) if p.with_name(METRICS).is_file())
-    partial = [p for p in found if Provenance.read(p / PROVENANCE, _AGAIN).reached is not None]
+    partial = [p for p in found if Provenance.read(p / PROVENANCE, _AGAIN).is_partial]
     if partial:
         logger.warning("Left out, since check stopped early: %s", listing(list(map(str, partial))))
     if found == partial:

@@ -46,10 +46,15 @@ class Project:
     root: Path = Path()
     revision: Revision | None = None  # whose checkout `root` is; None for the working folder
     overrides: Mapping[str, object] = field(default_factory=dict)  # params for this run alone
+    chosen_params: Path | None = None  # from the root: a file in place of the project's own
 
     @cached_property
     def params_file(self) -> Path:
         """From the root."""
+        return self.chosen_params or self._own_params
+
+    @cached_property
+    def _own_params(self) -> Path:
         aside = ASIDE / "params.yaml"
         return aside if (self.root / aside).is_file() else Path("params.yaml")
 
@@ -77,6 +82,11 @@ class Project:
         if self.revision and self.params.suite not in BUILT_IN:
             fetching.fetch_config(self.revision, self.params.suite)
         return plan_suite(self.params.suite, root=self.root, declare_card=self._declare_surrogate)
+
+    @property
+    def recorded_plans(self) -> tuple[FamilyPlan, ...]:
+        """What the pipeline measures for the figures that it records."""
+        return tuple(plan.as_recorded() for plan in self.plans)
 
     @property
     def policy_file(self) -> str:
@@ -143,15 +153,15 @@ class Project:
 
     @property
     def outputs(self) -> Path:
-        return self.root / self.params_file.with_name("outputs")
+        return self.root / self._own_params.with_name("outputs")
 
     @property
     def pipeline_file(self) -> Path:
-        return self.root / self.params_file.with_name("dvc.yaml")
+        return self.root / self._own_params.with_name("dvc.yaml")
 
     @property
     def repro_command(self) -> str:
-        return repro_command(self.params_file)
+        return repro_command(self._own_params)
 
     @property
     def rerun(self) -> str:

@@ -146,8 +146,8 @@ def _unchanged_candidate(project: Project) -> ModelInfo:
 
 def _remedy(project: Project) -> str:
     return (
-        f"Run {project.repro_command} at the project's root. A version needs the "
-        "whole suite, where robustgate check stops early; what that has measured is used again."
+        f"Run {project.repro_command} at the project's root. robustgate check "
+        "registers no version, but what it has measured is used again."
     )
 
 

@@ -89,6 +89,8 @@ def _show_results(
     tags[MEASURED_TAG] = (
         f"{provenance.data.images} photos from {provenance.data.source}, suite {provenance.suite}"
     )
+    if fewer := [f"{p.family} on {p.images}" for p in provenance.families if p.recorded]:
+        tags[MEASURED_TAG] += f" (at most: {', '.join(fewer)})"
     shown = version.tags.get(RUN_TAG)
     unchanged = purpose == "baseline" and tags.items() <= version.tags.items()
     if shown and (shown == run_id or unchanged or purpose == "trial"):

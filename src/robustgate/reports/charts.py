@@ -10,6 +10,7 @@ from robustgate.errors import counted
 from robustgate.gates.verdict import Finding
 from robustgate.reports.formatting import is_distance
 from robustgate.results.breakdowns import Accuracy, AttackCurve, CorruptionAccuracy, Step
+from robustgate.results.metrics import lower_is_better
 
 _MOST_TICKS = 6
 # The change that gets the full colour is at least this, so that noise is not painted as disaster.
@@ -70,7 +71,8 @@ def _interval(finding: Finding) -> Interval | None:
     value = finding.negative_flips if finding.rule == "max_negative_flips" else finding.difference
     if finding.lower is None or finding.upper is None or value is None:
         return None
-    drop = finding.rule == "max_drop"
+    is_about_a_fall = finding.rule == "tolerance" and not lower_is_better(finding.metric)
+    drop = finding.rule == "max_drop" or is_about_a_fall
     margin = -finding.limit if drop else finding.limit
     return Interval(finding.lower, value, finding.upper, margin, fails_below=drop)
 

@@ -72,8 +72,16 @@ def finding_row(finding: Finding) -> FindingRow:
 
 
 def rule(finding: Finding) -> str:
-    limit = f"{finding.limit:g}" if is_distance(finding.metric) else f"{finding.limit * 100:.4g}%"
-    return f"{finding.rule} {limit}{' vs anchor' if finding.against == 'anchor' else ''}"
+    if finding.rule in ("added_class", "dropped_class"):
+        return finding.rule.replace("_", " ")
+    limits = f"{finding.rule} {limit(finding.metric, finding.limit)}"
+    if finding.tolerance is not None:
+        limits += f", tolerance {limit(finding.metric, finding.tolerance)}"
+    return limits + (" vs anchor" if finding.against == "anchor" else "")
+
+
+def limit(metric: str, value: float) -> str:
+    return f"{value:g}" if is_distance(metric) else f"{value * 100:.4g}%"
 
 
 def figure(metric: str, value: float | None) -> str:

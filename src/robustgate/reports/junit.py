@@ -42,7 +42,7 @@ def _properties(verdict: Verdict) -> Iterator[tuple[str, str]]:
     yield "format_version", str(FORMAT_VERSION)
     yield "verdict", wording.headline(verdict)
     for role, party in wording.parties(verdict).items():
-        for name, value in party.plain().items():
+        for name, value in party.model_dump(exclude_none=True).items():
             yield f"{role}.{name}", value
     if verdict.base:
         yield "base.ref", verdict.base.ref

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, get_args
 
+from robustgate.gates.policy import Rule
 from robustgate.gates.verdict import Finding
+from robustgate.results.metrics import lower_is_better
 
 # From what a reader most needs to see to what they least do.
 Status = Literal["failed", "undecided", "waived", "warned", "passed", "unchanged", "unfinished"]
@@ -19,11 +21,18 @@ def status(finding: Finding) -> Status:
         return "unfinished"
     if finding.outcome != "pass":
         return "warned"
-    return "unchanged" if finding.candidate is None else "passed"
+    return (
+        "unchanged"
+        if finding.candidate is None and not finding.images and finding.rule in get_args(Rule)
+        else "passed"
+    )
 
 
 def by_urgency(findings: Sequence[Finding]) -> list[Finding]:
-    """Checks on all the photos keep the policy's order. Slices follow them, worst first."""
+    """Checks on all the photos keep the policy's order, and slices go worst first.
+
+    A slice that has failed comes before all else, since it says the most about the cause.
+    """
     return sorted(findings, key=_urgency)
 
 
@@ -33,11 +42,11 @@ def excerpt(findings: Sequence[Finding], most: int) -> tuple[list[Finding], list
     return ranked[:most], ranked[most:]
 
 
-def _urgency(finding: Finding) -> tuple[bool, bool, int, float]:
+def _urgency(finding: Finding) -> tuple[bool, bool, int, bool, float]:
     rank, sliced = STATUSES.index(status(finding)), finding.slice is not None
     minor = rank > STATUSES.index("waived")
     # A thousand slices that only warn must not push out the checks on all the photos.
-    return minor, minor and sliced, rank, _headroom(finding) if sliced else float("-inf")
+    return minor, minor and sliced, rank, sliced == bool(rank), _headroom(finding) if sliced else 0
 
 
 def _headroom(finding: Finding) -> float:
@@ -53,3 +62,8 @@ def _headroom(finding: Finding) -> float:
             return finding.limit - (finding.difference or 0)
         case "max_negative_flips":
             return finding.limit - (finding.negative_flips or 0)
+        case "tolerance":
+            sign = -1 if lower_is_better(finding.metric) else 1
+            return finding.limit + sign * (finding.difference or 0)
+        case "added_class" | "dropped_class":
+            return -1

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from robustgate.errors import counted, listing
 from robustgate.gates.policy import MARGINS, Waiver
-from robustgate.gates.verdict import Finding, Party, Verdict, Work
-from robustgate.reports.formatting import finding_row, is_distance, rule
+from robustgate.gates.verdict import Finding, Party, Verdict
+from robustgate.reports.formatting import figure, finding_row, is_distance, limit, rule, signed
 from robustgate.reports.selection import STATUSES, Status, by_urgency, status
+from robustgate.results.metrics import lower_is_better
+from robustgate.results.provenance import Work
 from robustgate.safe_text import printable
 
 WARNING = "WARNING: "
@@ -116,10 +118,22 @@ def waived(waiver: Waiver, covered: Sequence[Finding]) -> Waived:
 def causes(verdict: Verdict) -> list[str]:
     """Why the gate is closed: failures first, then what could not be decided."""
     blocking = by_urgency([finding for finding in verdict.findings if finding.blocks])
-    if len(blocking) <= _MOST_CAUSES + 1:
-        return [explain(finding) for finding in blocking]
-    first, rest = blocking[:_MOST_CAUSES], blocking[_MOST_CAUSES:]
-    return [*map(explain, first), f"{len(rest):,} more checks block: {tally(rest)}."]
+    unfinished = [finding for finding in blocking if finding.unfinished]
+    blocking = [finding for finding in blocking if not finding.unfinished]
+    lines = [explain(finding) for finding in blocking]
+    if len(blocking) > _MOST_CAUSES + 1:
+        rest = blocking[_MOST_CAUSES:]
+        lines[_MOST_CAUSES:] = [f"{len(rest):,} more checks block: {tally(rest)}."]
+    if (work := verdict.work) and work.budget and work.more is not None and not verdict.passed:
+        names = listing([finding.name for finding in unfinished or blocking], _MOST_CAUSES)
+        lines.append(
+            printable(
+                f"The budget of {work.budget:,} passes ran out with "
+                f"{counted(len(unfinished or blocking), 'check')} undecided: {names}. A budget of "
+                f"{_about(max(work.needed + work.more, work.budget + 1))} should decide them."
+            )
+        )
+    return lines
 
 
 def explain(finding: Finding) -> str:
@@ -127,17 +141,42 @@ def explain(finding: Finding) -> str:
     if finding.reason:
         return printable(f"{finding.name} cannot be trusted, since {finding.reason}.")
     if finding.unfinished:
-        return printable(f"{finding.name} was not finished: another check ended the run.")
+        cause = "the budget ran out" if finding.blocks else "another check ended the run"
+        return printable(f"{finding.name} was not finished: {cause}.")
+    if finding.rule in ("added_class", "dropped_class"):
+        return printable(f"{_class_change(finding)} To allow it, write on_{finding.rule}: pass.")
     if finding.outcome == "inconclusive":
-        needed = finding.images_needed
-        cure = f"{_about(needed)} would" if needed else "it is too close to the margin to settle"
-        if finding.capped_by:
-            cure += f", with {finding.capped_by} raised in the suite"
-        fault = f"{counted(finding.images, 'photo')} cannot decide {rule(finding)}; {cure}"
+        fault = (
+            f"{counted(finding.images, 'photo')} cannot decide {rule(finding)}; {_cure(finding)}"
+        )
+    elif finding.never_predicted:
+        fault = "the candidate never predicts this class"
+    elif finding.tolerance is not None:
+        fault = f"beyond tolerance {limit(finding.metric, finding.tolerance)}"
     else:
         side = {"min": "under", "max": "over"}.get(finding.rule, "beyond")
         fault = f"{side} {rule(finding)}"
     return printable(f"{finding.name} {_movement(finding)}: {fault}.")
+
+
+def _cure(finding: Finding) -> str:
+    if finding.to_label:
+        return f"labels for {finding.to_label:,} of them in to-label.csv may"
+    needed = finding.images_needed
+    cure = f"{_about(needed)} would" if needed else "it is too close to the margin to settle"
+    return cure + (f", with {finding.capped_by} raised in the suite" if finding.capped_by else "")
+
+
+def _class_change(finding: Finding) -> str:
+    name = (finding.slice or "").partition("=")[2]
+    verb, whose, right = "adds", "It", finding.candidate
+    if finding.rule == "dropped_class":
+        verb, whose, right = "drops", "The baseline", finding.baseline
+    evidence = "None of its photos was measured."
+    if right is not None:
+        shown = figure(finding.metric, right)
+        evidence = f"{whose} is right on {shown} of {counted(finding.images, 'photo')} of it."
+    return f"The candidate {verb} the class {name}. {evidence}"
 
 
 def moot(finding: Finding) -> str:
@@ -184,6 +223,9 @@ def remarks(verdict: Verdict) -> list[str]:
     lines = [
         *([_work(verdict.work)] if verdict.work else []),
         *_not_decided(verdict.findings),
+        *_class_changes(verdict.findings),
+        *_without_labels(verdict.findings),
+        *_could_have_missed(verdict.findings),
         *_uninformative(verdict.findings),
         *_how_to_move_the_anchor(verdict),
         *verdict.notes,
@@ -203,6 +245,8 @@ def _movement(finding: Finding) -> str:
     shown = finding_row(finding)
     if finding.rule == "max_negative_flips" and shown.flips:
         return f"went from right to wrong on {shown.flips} of answers"
+    if finding.to_label is not None:
+        return f"changed by {shown.bounds or 'an unknown number of'} points"
     if finding.candidate is None:
         return "was not measured"
     if finding.difference is None or not round(finding.difference, 9):
@@ -215,34 +259,72 @@ def _movement(finding: Finding) -> str:
 
 def _confidence(verdict: Verdict) -> str:
     level = f"{verdict.confidence * 100:g}% confidence"
-    margins = sum(finding.rule in MARGINS for finding in verdict.findings)
+    margins = [finding for finding in verdict.findings if finding.rule in MARGINS]
     sentence = f"Each bound is one-sided, at {level}."
-    if margins > 1:
+    if len(margins) > 1:
         sentence = (
             f"A margin passes on a one-sided bound at {level}, and fails only on one corrected "
-            f"for all {margins:,} margins (Bonferroni)."
+            f"for all {len(margins):,} margins."
         )
+    if any(finding.tolerance is not None for finding in margins):
+        sentence += " It fails once the loss is shown to be beyond its tolerance."
     if verdict.work:
         sentence += (
-            " The error rate was also spent across the run's looks at the results. Each check "
-            "stopped once it was decided, so their numbers of photos differ."
+            " The bounds hold wherever the run stopped. Each check stopped once it was decided, "
+            "so their numbers of photos differ."
         )
     return sentence
 
 
 def _work(work: Work) -> str:
-    if not work.needed:
-        whole = f", where the whole suite takes about {work.suite:,}" if work.suite else ""
-        return f"This run needed no forward passes{whole}."
-    sentence = f"This run needed about {work.needed:,} forward passes"
-    if work.needed < work.suite:
-        saved = 100 * (work.suite - work.needed) // work.suite  # rounded down: never 100%
-        sentence += f" of the whole suite's {work.suite:,}, which saved {saved or 'under 1'}%."
-    elif work.needed == work.suite:
-        sentence += ", as many as the whole suite."
-    else:
-        sentence += f", more than the suite's {work.suite:,}, since conditions were added."
-    return sentence + (f" About {work.cached:,} came from the cache." if work.cached else "")
+    whole = f", where the whole suite takes about {work.suite:,}" if work.suite else ""
+    sentence = f"This verdict needed {f'{work.needed:,}' if work.needed else 'no'} forward passes"
+    return f"{sentence}{whole}." + (f" {work.cached:,} came from the cache." if work.cached else "")
+
+
+def _class_changes(findings: Sequence[Finding]) -> Iterator[str]:
+    changes = [f for f in findings if f.rule in ("added_class", "dropped_class")]
+    if changes:
+        yield from (
+            _class_change(finding) for finding in changes[:_MOST_CAUSES] if not finding.blocks
+        )
+        yield "The models are compared on the photos of the classes that both have."
+
+
+def _without_labels(findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in (f for f in findings if f.to_label is not None and not f.slice and f.images):
+        yield (
+            f"The candidate and the {finding.against} disagree on {finding.to_label:,} of "
+            f"{counted(finding.images, 'photo')} that still lack a label, and each of those is taken at "
+            "its worst. They are in to-label.csv, beside the verdict: fill in its labels, and run again."
+            if finding.to_label
+            else f"Every photo on which the candidate and the {finding.against} disagree has a label."
+        )
+
+
+def _could_have_missed(findings: Sequence[Finding]) -> Iterator[str]:
+    """A check with a tolerance alone claims only that no loss was proven."""
+    losses = sorted(
+        (
+            finding.upper if lower_is_better(finding.metric) else -finding.lower,
+            finding.name,
+            finding.metric,
+        )
+        for finding in findings
+        if finding.rule == "tolerance" and finding.outcome == "pass"
+        if finding.lower is not None and finding.upper is not None
+    )
+    sizes = [
+        signed(metric, max(loss, 0))[1:] + ("" if is_distance(metric) else " points")
+        for loss, _, metric in losses
+    ]
+    if len(losses) == 1:
+        yield f"{losses[0][1]} has a tolerance alone, so it could have missed a loss of {sizes[0]}."
+    elif losses:
+        yield (
+            f"{len(losses):,} checks have a tolerance alone, and block only a proven loss. The median "
+            f"one could have missed a loss of {sizes[len(sizes) // 2]}, and {losses[-1][1]} one of {sizes[-1]}."
+        )
 
 
 def _not_decided(findings: Sequence[Finding]) -> Iterator[str]:

@@ -93,6 +93,7 @@ def most_hurt(candidate: Results, baseline: Results, most: int) -> list[HurtClas
     photo = np.concatenate([pair.ours.photo for pair in among])
     labels = np.full(len(candidate.outcomes.images), -1)
     labels[photo] = np.concatenate([pair.ours.label for pair in among])
+    labels[photo[np.concatenate([pair.theirs.label for pair in among]) < 0]] = -1
     seen = labels >= 0
 
     def totals(right: Sequence[np.ndarray]) -> Scores:

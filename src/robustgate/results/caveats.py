@@ -14,6 +14,7 @@ from robustgate.results.results import Results
 
 def caveats(results: Results) -> list[str]:
     notes = [_at_chance(results), _sample(results), _narrowed(results), _duplicates(results)]
+    notes.append(_grouped(results))
     masking = [
         f"WARNING: {results.provenance.model.title} masks its gradients: {finding}."
         for finding in masking_findings(results)
@@ -64,6 +65,17 @@ def _duplicates(results: Results) -> str | None:
         return None
     pairs = [f"{duplicate.path} = {duplicate.of}" for duplicate in duplicates]
     return f"Left out {counted(len(pairs), 'duplicate photo')}: {listing(pairs)}."
+
+
+def _grouped(results: Results) -> str | None:
+    data = results.provenance.data
+    if not data.groups:
+        return None
+    photo, other = next((photo, other) for photo, other in data.groups.items() if photo != other)
+    return (
+        f"{counted(data.images, 'photo')} count as {counted(data.observations, 'observation')} in "
+        f"a margin, since some are near-duplicates or share a group, such as {photo} and {other}."
+    )
 
 
 def _skipped(results: Results) -> Iterator[str]:

@@ -9,12 +9,13 @@ from robustgate.spec.conditions import CLEAN
 
 
 def is_at_chance(results: Results, standard_errors: float = 2.33) -> bool:
-    """Whether its accuracy is within `standard_errors` of chance. False without clean photos.
+    """Whether its accuracy is within `standard_errors` of chance. False without labels.
 
     Chance is what the same answers would score if they were dealt out to the photos at random, as
     in Cohen's kappa. So a model gets no credit for always naming the commonest class.
     """
     rows = results.outcomes.answers[CLEAN.name]
+    rows = rows.kept(rows.label >= 0)
     if not len(rows.photo):
         return False
     classes = len(results.provenance.model.classes)

@@ -29,10 +29,11 @@ def constant_answers(results: Results) -> str | None:
             f"{title} has no answer, since its best logits are tied, on {tied.sum():,} of "
             f"{photos}, first on {images[clean.photo[tied][0]]}. {_REMEDY}"
         )
-    if not one_answer_so_far(results) or len(set(clean.label)) == 1:
+    labelled = clean.label >= 0
+    if not one_answer_so_far(results) or len(set(clean.label[labelled])) <= 1:
         return None
     answer = clean.prediction.max()
-    missed = np.flatnonzero((clean.label != answer) & ~tied)
+    missed = np.flatnonzero((clean.label != answer) & labelled & ~tied)
     if not len(missed) or (len(missed) < _TELLING_MISSES and not _never_changes(results, answer)):
         return None
     first = missed[0]

@@ -26,7 +26,7 @@ class Pair:
 
     @property
     def flipped(self) -> NDArray[np.bool_]:
-        return self.theirs.right & ~self.ours.right
+        return self.theirs.right & ~self.ours.right & (self.ours.label >= 0)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from robustgate.results.results import Results
 from robustgate.results.table import Flag
 from robustgate.spec.conditions import Condition
 
+_SQUARE, _ITERATIVE = "square_linf", ("pgd_linf", "mim_linf")
 # For each sign: the share of the attacked photos that must show it, and what it means.
 _SIGNS: dict[Flag, tuple[float, str]] = {
     "random_output": (0, "its output changes from one pass to the next (remove the randomness)"),
@@ -27,8 +28,21 @@ def masking_findings(results: Results) -> list[str]:
     attacks = [c for c in results.provenance.conditions if c.family == "attack" and not c.surrogate]
     if not attacks:
         return []
-    probed = min(attacks, key=lambda attack: attack.black_box)
-    return [*_signs(results.outcomes, probed), *_beaten_by_square(results.outcomes, attacks)]
+    outcomes = _as_attacked(results)
+    measured = {attack: len(outcomes.answers[attack.name].photo) for attack in attacks}
+    probed = min(attacks, key=lambda a: (not measured[a], a.black_box, -measured[a]))
+    return [*_signs(outcomes, probed), *_beaten_by_square(outcomes, attacks)]
+
+
+def cross_checks(attacks: Collection[Condition], among: Collection[Condition]) -> list[Condition]:
+    """What must run beside these attacks, for Square's lead over the gradient attacks to show."""
+    levels = {a.level for a in attacks} & {a.level for a in among if a.kind == _SQUARE}
+    return [a for a in among if a.level in levels and a.kind in (_SQUARE, *_ITERATIVE)]
+
+
+def _as_attacked(results: Results) -> Outcomes:
+    unlabelled = results.provenance.data.unlabelled
+    return results.outcomes.self_labelled if unlabelled else results.outcomes
 
 
 def weak_surrogates(results: Results) -> dict[str, str]:
@@ -36,7 +50,7 @@ def weak_surrogates(results: Results) -> dict[str, str]:
     weak = {}
     for transfer in {c.kind: c for c in results.provenance.conditions if c.surrogate}.values():
         wrong = (results.outcomes.answers[transfer.name].flag == "surrogate_wrong").sum()
-        attacked = results.outcomes.attacked(transfer.name)
+        attacked = _as_attacked(results).attacked(transfer.name)
         if wrong > attacked / 2:
             weak[transfer.kind] = (
                 f"The surrogate {transfer.surrogate} is wrong on {wrong} of "
@@ -64,11 +78,11 @@ def _signs(outcomes: Outcomes, attack: Condition) -> Iterator[str]:
 
 
 def _beaten_by_square(outcomes: Outcomes, attacks: list[Condition]) -> Iterator[str]:
-    for square in (attack for attack in attacks if attack.kind == "square_linf"):
+    for square in (attack for attack in attacks if attack.kind == _SQUARE):
         iterative = [
             attack.name
             for attack in attacks
-            if attack.level == square.level and attack.kind in ("pgd_linf", "mim_linf")
+            if attack.level == square.level and attack.kind in _ITERATIVE
         ]
         if iterative:
             survivors = outcomes.answers[square.name].right

@@ -18,6 +18,7 @@ from robustgate.spec.conditions import Condition, FamilyPlan
 HEADLINES = (
     *("clean/top1", "corruption/top1", "corruption/mce", "perturbation/flip_rate", "system/top1"),
     *("attack/worst/*/top1", "dataset/*/top1", "dataset/*/aupr", "dataset/*/chance_aupr"),
+    *("corruption/consistency", "system/consistency", "attack/worst/*/consistency"),
 )
 OTHER_FAMILIES = "*"
 _DIGITS = 12  # so that a mean of means exactly at a threshold does not fall under it
@@ -34,6 +35,7 @@ class Definition(NamedTuple):
     is_accuracy: bool = False
     needs_all: bool = False  # only the photos that got all the group's conditions count
     reads_clean: bool = False
+    needs_labels: bool = True
     lower_is_better: bool = False
     ceiling: float = 1.0  # the most that it can be
 
@@ -64,6 +66,11 @@ def _worst_cases(conditions: Conditions) -> Groups:
     return {name: own for name, own in levels.items() if not all(c.black_box for c in own)}
 
 
+def _all_worst_cases(conditions: Conditions) -> Groups:
+    members = [condition for own in _worst_cases(conditions).values() for condition in own]
+    return {"attack/worst": members} if members else {}
+
+
 def _imagenet_c(conditions: Conditions) -> Groups:
     grid = [c for c in conditions if c.canvas is None and c.name in aggregates.MCE_CONDITIONS]
     return {"corruption": grid} if len(grid) == len(aggregates.MCE_CONDITIONS) else {}
@@ -91,6 +98,14 @@ METRICS = [
         needs_all=True,
     ),
     Definition(
+        "top1",
+        photo_scores.worst_over_budgets,
+        {"attack": _all_worst_cases},
+        per_photo=True,
+        is_accuracy=True,
+        needs_all=True,
+    ),
+    Definition(
         "mce", aggregates.mce, {"corruption": _imagenet_c}, lower_is_better=True, ceiling=1.3
     ),
     Definition(
@@ -98,6 +113,7 @@ METRICS = [
         photo_scores.flip_rate,
         {"perturbation": _nested},
         per_photo=True,
+        needs_labels=False,
         lower_is_better=True,
     ),
     Definition(
@@ -105,6 +121,7 @@ METRICS = [
         photo_scores.top5_distance,
         {"perturbation": _nested},
         per_photo=True,
+        needs_labels=False,
         lower_is_better=True,
         ceiling=18.0,
     ),
@@ -115,6 +132,7 @@ METRICS = [
         per_photo=True,
         needs_all=True,
         reads_clean=True,
+        needs_labels=False,
         lower_is_better=True,
     ),
     Definition(
@@ -164,15 +182,11 @@ class Metric(NamedTuple):
         value = aggregate.weighted(equal)[0] if aggregate.photos else np.nan
         return Reading(round(float(value), _DIGITS), aggregate.photos)
 
-    def negative_flips(self, candidate: Outcomes, baseline: Outcomes) -> Scores:
-        """For an accuracy: the share of each photo's answers that were right and now are wrong."""
-        ours, theirs = (
-            photo_scores.right(side, self.conditions)
-            if self.definition.compute is photo_scores.top1
-            else self.of(side)[None]
-            for side in (candidate, baseline)
-        )
-        return photo_scores.across(np.maximum(theirs - ours, 0))
+    def by_condition(self, outcomes: Outcomes) -> Scores:
+        """The scores whose mean is each photo's: a row for each condition, or one for them all."""
+        if self.definition.needs_all:
+            return np.asarray(self.of(outcomes))[None]
+        return np.stack([self.definition.compute(outcomes, [c]) for c in self.conditions])
 
 
 class Reading(NamedTuple):
@@ -188,12 +202,35 @@ class Reading(NamedTuple):
         )
 
 
-def catalogue(plans: Iterable[FamilyPlan], *, imagenet: bool = True) -> dict[str, Metric]:
-    """Every metric that these plans ask for. mCE needs a model with ImageNet's classes."""
+def _without_labels(definition: Definition) -> Definition | None:
+    """Top-1 becomes consistency: the model's own clean answer stands in for the label."""
+    if definition.name != "top1":
+        return None if definition.needs_labels else definition
+    is_mean = definition.compute is photo_scores.top1
+    return definition._replace(
+        name="consistency",
+        compute=lambda outcomes, conditions: definition.compute(outcomes.self_labelled, conditions),
+        groupings={**definition.groupings, **({"perturbation": _nested} if is_mean else {})},
+        is_accuracy=False,
+        reads_clean=True,
+    )
+
+
+def catalogue(
+    plans: Iterable[FamilyPlan], *, imagenet: bool = True, unlabelled: bool = False
+) -> dict[str, Metric]:
+    """Every metric that these plans ask for. mCE needs a model with ImageNet's classes.
+
+    `clean/top1` is there even for `unlabelled` data, since two models' answers bound its change.
+    """
     metrics = {}
     for plan in plans:
-        conditions = plan.conditions + plan.skipped
-        for definition in METRICS if conditions else ():
+        conditions, definitions = plan.conditions + plan.skipped, METRICS
+        if unlabelled and plan.family == CLEAN.name:
+            definitions = METRICS[:1]
+        elif unlabelled and not any(condition.source for condition in conditions):
+            definitions = [own for own in map(_without_labels, METRICS) if own]
+        for definition in definitions if conditions else ():
             groupings = definition.groupings
             grouping = groupings.get(plan.family) or groupings.get(OTHER_FAMILIES)
             for group, members in (grouping(conditions) if grouping else {}).items():

@@ -1,6 +1,6 @@
 """The table as arrays, split by condition."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -33,6 +33,9 @@ class Answers(NamedTuple):
     @property
     def right(self) -> NDArray[np.bool_]:
         return np.asarray((self.prediction == self.label) & (self.label >= 0))
+
+    def kept(self, rows: Any) -> Self:
+        return self._make(column[rows] for column in self)
 
     @property
     def tied(self) -> NDArray[np.bool_]:
@@ -72,7 +75,7 @@ class Outcomes:
         if not np.diff(keys[:, order]).any(axis=0).all():
             raise RobustgateError("The table has a row twice. Evaluate again.")
         parts = np.split(order, np.searchsorted(group[order], range(1, len(names))))
-        answers = (Answers._make(column[part] for column in rows) for part in parts)
+        answers = map(rows.kept, parts)
         return cls(images.to_pylist(), dict(zip(names, answers, strict=True)))
 
     def per_photo(self, photos: Integers, values: NDArray[Any]) -> Scores:
@@ -81,10 +84,32 @@ class Outcomes:
         with np.errstate(invalid="ignore"):  # 0 / 0 is the NaN of a photo that has none
             return np.asarray(totals / np.bincount(photos, minlength=len(self.images)))
 
+    def where_labelled(self, rows: Answers, values: NDArray[Any]) -> Scores:
+        """`per_photo`, with no score for a photo that has no label among the model's classes."""
+        return self.per_photo(rows.photo, np.where(rows.label >= 0, values, np.nan))
+
     def right(self, conditions: Iterable[str]) -> Scores:
-        """Conditions by photos: 1 right, 0 wrong, NaN not measured."""
+        """Conditions by photos: 1 right, 0 wrong, NaN not measured or not labelled."""
         answers = (self.answers[name] for name in conditions)
-        return np.stack([self.per_photo(rows.photo, rows.right) for rows in answers])
+        return np.stack([self.where_labelled(rows, rows.right) for rows in answers])
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {image: index for index, image in enumerate(self.images)}
+
+    @cached_property
+    def self_labelled(self) -> Self:
+        """With the model's own clean answer in place of each photo's label."""
+        clean, own = self.answers[CLEAN.name], np.full(len(self.images), -1, np.int32)
+        own[clean.photo] = clean.prediction
+        answers = {name: r._replace(label=own[r.photo]) for name, r in self.answers.items()}
+        return replace(self, answers=answers)
+
+    def within(self, wanted: Mapping[str, NDArray[np.bool_]]) -> Self:
+        """Of these conditions, only the rows of the photos that are wanted under each."""
+        rows = ((name, self.answers[name]) for name in wanted)
+        kept = {name: own.kept(wanted[name][own.photo]) for name, own in rows}
+        return replace(self, answers=self.answers | kept)
 
     def only(self, photos: Integers, conditions: Iterable[str]) -> Self:
         """These conditions' rows for these photos, which are ascending and are numbered anew.
@@ -96,7 +121,7 @@ class Outcomes:
             rows, order = self.answers[name], self._photo_order[name]
             spans = np.searchsorted(rows.photo, bounds, sorter=order)
             kept = sorted(row for start, end in spans for row in order[start:end])
-            part = Answers._make(column[kept] for column in rows)
+            part = rows.kept(kept)
             answers[name] = part._replace(photo=photos.searchsorted(part.photo).astype(np.int32))
         return replace(self, images=[self.images[photo] for photo in photos], answers=answers)
 
@@ -106,4 +131,4 @@ class Outcomes:
 
     def attacked(self, attack: str) -> int:
         """How many of an attack's photos were right when clean. The rest are not attacked."""
-        return int(self.right([CLEAN.name])[0, self.answers[attack].photo].sum())
+        return int(np.nansum(self.right([CLEAN.name])[0, self.answers[attack].photo]))

@@ -34,12 +34,22 @@ def top1(outcomes: Outcomes, conditions: Conditions) -> Scores:
 
 def top5(outcomes: Outcomes, conditions: Conditions) -> Scores:
     rows = outcomes.answers[conditions[0].name]
-    return outcomes.per_photo(rows.photo, (rows.top5 == rows.label[:, None]).any(axis=1))
+    return outcomes.where_labelled(rows, (rows.top5 == rows.label[:, None]).any(axis=1))
 
 
 def worst(outcomes: Outcomes, conditions: Conditions) -> Scores:
     """Right under every condition. A photo that did not get them all has no score."""
     return np.asarray(right(outcomes, conditions).min(axis=0))
+
+
+def worst_over_budgets(outcomes: Outcomes, attacks: Conditions) -> Scores:
+    """The share of the budgets at which a photo withstands every attack.
+
+    So it follows the smallest budget that breaks the photo, however fragile or robust the model is.
+    """
+    levels = dict.fromkeys(attack.level for attack in attacks)
+    withstood = [worst(outcomes, [a for a in attacks if a.level == level]) for level in levels]
+    return np.asarray(np.mean(withstood, axis=0))
 
 
 def change_rate(outcomes: Outcomes, variants: Conditions) -> Scores:

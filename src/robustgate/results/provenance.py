@@ -45,6 +45,34 @@ class DataSummary(Record):
     classes: int | None = None  # how many classes the logits were restricted to
     # A label file's other columns, each with its value for every photo's path.
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
+    # For each photo that counts as one observation with others: the path that stands for them all.
+    groups: dict[str, str] = Field(default_factory=dict)
+    has_group_column: bool = False  # or else those are the near-duplicates
+    unlabelled: bool = False
+    # Where the table may lack some: every path in seeded order, with the model's class for it.
+    photos: tuple[tuple[str, str | None], ...] = ()
+
+    @property
+    def observations(self) -> int:
+        return self.images - len(self.groups) + len(set(self.groups.values()))
+
+
+class Work(Record):
+    """What a verdict took, in forward passes for all the models together."""
+
+    needed: int  # counted, whether or not they came from the cache
+    cached: int = 0  # the part of `needed` that an earlier run had done
+    suite: int  # about what evaluating the whole suite takes
+    budget: int | None = None
+    more: int | None = None  # if the budget ran out: about how many more the rest would take
+
+
+class Sampling(Record):
+    """How a run that measures only what its verdict needs chose its rows."""
+
+    reached: dict[str, Extent]  # by sample
+    terms_sha256: str  # of the policy, and of whatever else steered it
+    work: Work
 
 
 if TYPE_CHECKING:
@@ -78,7 +106,12 @@ class Provenance(_WithSettings):
     code: dict[str, str]  # for each family, a hash of the code and libraries that measured it
     libraries: dict[str, str]
     predictions_sha256: str
-    reached: dict[str, Extent] | None = None  # by condition, for a run that stops once decided
+    sampling: Sampling | None = None
+    reached: dict[str, Extent] | None = None  # by condition, in stored results without `sampling`
+
+    @property
+    def is_partial(self) -> bool:
+        return self.sampling is not None or self.reached is not None
 
     def settings(self, *marks: Changes) -> dict[str, Any]:
         return {name: getattr(self, name) for name in settings_marked(*marks)}

@@ -14,6 +14,7 @@ from robustgate.errors import RobustgateError
 from robustgate.results.metrics import Metric, Reading, catalogue
 from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.results.provenance import Provenance
+from robustgate.results.sampling import Samples
 from robustgate.results.table import read_seal, read_table, table_digest, write_table
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.records import FORMAT_VERSION
@@ -42,19 +43,37 @@ class Results:
     @cached_property
     def catalogue(self) -> dict[str, Metric]:
         """Every metric that the suite asks for, whether or not it could be measured."""
-        imagenet = set(self.provenance.model.classes) == set(imagenet_classes())
-        return catalogue(self.provenance.families, imagenet=imagenet)
+        provenance = self.provenance
+        imagenet = set(provenance.model.classes) == set(imagenet_classes())
+        unlabelled = provenance.data.unlabelled
+        return catalogue(provenance.families, imagenet=imagenet, unlabelled=unlabelled)
+
+    @cached_property
+    def samples(self) -> Samples:
+        return Samples(self.provenance)
 
     @cached_property
     def readings(self) -> dict[str, Reading]:
-        """A run that stopped early has no mean over conditions that got different photos."""
-        reached = self.provenance.reached
-        readings = {
-            name: metric.read(self.outcomes)
-            for name, metric in self.catalogue.items()
-            if reached is None or len({reached.get(c.name) for c in metric.conditions}) == 1
-        }
+        evenly = ((name, self._evenly_measured(name)) for name in self.catalogue)
+        readings = {name: self.catalogue[name].read(rows) for name, rows in evenly if rows}
         return {name: reading for name, reading in readings.items() if reading.photos}
+
+    def _evenly_measured(self, name: str) -> Outcomes | None:
+        """A run gives more photos to the kinds of noise that it suspects, which would tilt a mean."""
+        metric, sampling, reached = (
+            self.catalogue[name],
+            self.provenance.sampling,
+            self.provenance.reached,
+        )
+        if reached is not None and len({reached.get(c.name) for c in metric.conditions}) > 1:
+            return None
+        if sampling is None or len({tuple(c.name.split("/")[:2]) for c in metric.conditions}) == 1:
+            return self.outcomes
+        for as_in_suite in (True, False):
+            sample = self.samples.of(name, metric, as_in_suite=as_in_suite)
+            if extent := sampling.reached.get(sample.name):
+                return sample.restrict(self.outcomes, extent)
+        return self.outcomes if metric.definition.needs_all else None
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -88,7 +107,7 @@ class Results:
         figures: dict[str, float] = {"format_version": FORMAT_VERSION}
         for name, reading in self.readings.items():
             figures[name] = reading.value
-            if self.provenance.reached is not None:
+            if self.provenance.is_partial:
                 figures[f"{name}/images"] = reading.photos
         write_json(Path(folder, METRICS), figures)
         self.save_part(folder)

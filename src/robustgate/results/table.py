@@ -30,6 +30,8 @@ SCHEMA = pa.schema(
         ("flag", pa.string()),
     ]
 )
+# The cache's rows also say what work an attack's row rests on: JSON, with each step's passes.
+PASSES = pa.field("passes", pa.string())
 
 
 # On an attack's row: a sign of gradient masking on that photo, or that the surrogate got it wrong.
@@ -86,7 +88,7 @@ def table_digest(table: pa.Table) -> str:
     def add(values: pa.ChunkedArray, dtype: str) -> None:
         sha256.update(np.ascontiguousarray(pc.fill_null(values, -1).to_numpy(), dtype).data)
 
-    for name in ("image", "condition", "flag"):
+    for name in ("image", "condition", "flag", *{PASSES.name} & set(table.column_names)):
         distinct = pc.unique(table[name])
         sha256.update("\0".join(map(str, distinct.to_pylist())).encode())
         add(pc.index_in(table[name], distinct), "<i4")
@@ -105,7 +107,7 @@ def write_table(table: pa.Table, path: Path, seal: str = "") -> None:
         pq.write_table(table.replace_schema_metadata(metadata), partial, compression="zstd")
 
 
-def read_table(path: Path) -> pa.Table:
+def read_table(path: Path, schema: pa.Schema = SCHEMA) -> pa.Table:
     """Read what `write_table` wrote, and refuse it if any value has changed since."""
     if not path.is_file():
         raise RobustgateError(f"{path} is missing. Evaluate again.")
@@ -118,7 +120,7 @@ def read_table(path: Path) -> pa.Table:
                 f"{path} has format {version}, but this robustgate reads format "
                 f"{FORMAT_VERSION}. Upgrade robustgate."
             )
-        table = stored.select(SCHEMA.names).cast(SCHEMA).replace_schema_metadata()
+        table = stored.select(schema.names).cast(schema).replace_schema_metadata()
         intact = metadata.get(_DIGEST_KEY) == table_digest(table).encode()
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise RobustgateError(f"{path} is damaged ({gist(error)}). Evaluate again.") from None

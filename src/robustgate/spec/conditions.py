@@ -52,7 +52,7 @@ CLEAN = Condition(name="clean")
 
 
 class Extent(Record):
-    """How far a family has been measured: its first photos, with so many conditions for each."""
+    """How far a sample has been measured: its first photos, with so many conditions for each."""
 
     images: int
     per_image: int
@@ -66,6 +66,7 @@ class FamilyPlan(Record):
     per_image: int | None = None  # None: every photo gets every condition
     complete: int = 0  # the first so many photos get every condition in any case
     images: int | None = None  # None: all photos; else the first so many
+    recorded: int | None = None  # the pipeline records its figures on no more photos than this
     stand_ins: tuple[Condition, ...] = ()  # attacks that only a model without gradients gets
     skipped: tuple[Condition, ...] = ()  # attacks that this model could not be given
 
@@ -79,6 +80,11 @@ class FamilyPlan(Record):
         """Whether a photo can be given any number of the conditions, as it can of made noise."""
         made = self.family not in ("clean", "attack", "dataset")
         return made and not any(condition.source for condition in self.conditions)
+
+    def as_recorded(self) -> Self:
+        if self.recorded is None:
+            return self
+        return self.model_copy(update={"images": min(self.recorded, self.images or self.recorded)})
 
     def for_model(self, *, has_gradients: bool) -> Self:
         if has_gradients or self.family != "attack":

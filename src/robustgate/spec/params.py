@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from robustgate.spec.config import load_yaml
+from robustgate.spec.numbers import Whole
 from robustgate.spec.records import Document
 from robustgate.spec.run_config import RunConfig
 from robustgate.spec.urls import SourceText
@@ -23,6 +24,7 @@ class Params(RunConfig, Document):
     data: SourceText
     suite: Text = "pr"
     policy: Text
+    budget: Annotated[Whole, Field(ge=1)] | None = None  # the most forward passes for a verdict
     # Tells this project's models on a shared server. By default, its first commit does.
     project: Annotated[Text, Field(coerce_numbers_to_str=True)] | None = None
     gallery: bool = True
@@ -37,6 +39,11 @@ class Params(RunConfig, Document):
             return baseline
         word = baseline.casefold()
         return None if word == "none" else word if word in (CHAMPION, SHIPPED, FIRST) else baseline
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _no_budget(cls, budget: object) -> object:
+        return None if isinstance(budget, str) and budget.casefold() == "none" else budget
 
 
 def load_params(path: Path) -> Params:

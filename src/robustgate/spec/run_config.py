@@ -40,6 +40,9 @@ class RunConfig(Record):
     skip_unreadable: Annotated[bool, Changes.PHOTOS] = Field(
         default=False, description="Leave out and count photos that cannot be read."
     )
+    unlabelled: Annotated[bool, Changes.PHOTOS] = Field(
+        default=False, description="The photos have no labels: measure consistency instead."
+    )
     seed: Annotated[Whole, Changes.INPUTS] = Field(
         default=0, description="Decides the subset and the noise."
     )
@@ -66,6 +69,16 @@ class RunConfig(Record):
     @classmethod
     def _all_images(cls, images: object) -> object:
         return None if isinstance(images, str) and images.casefold() == "all" else images
+
+    @field_validator("unlabelled", mode="before")
+    @classmethod
+    def _not_a_source(cls, value: object) -> object:
+        if isinstance(value, str) and value.casefold() not in ("true", "false", "yes", "no"):
+            raise ValueError(
+                f"is '{value}', but it only says whether the data has labels. Name the photos as "
+                "the data, and write `unlabelled: true`."
+            )
+        return value
 
     def settings(self, *marks: Changes) -> dict[str, Any]:
         """The values of the settings that have one of these marks."""

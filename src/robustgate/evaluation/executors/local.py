@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from robustgate.evaluation.forward_passes import ForwardPasses, ShardScores, batch_size
 from robustgate.evaluation.inputs import Inputs, make_inputs
+from robustgate.evaluation.row_cache import to_cached
 from robustgate.evaluation.shards import Shard, Task
 from robustgate.evaluation.threads import prefetch, single_threaded_libraries
 from robustgate.models.batching import Batcher
@@ -22,7 +23,7 @@ from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
 from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
-from robustgate.results.table import Prediction, Row, to_table
+from robustgate.results.table import Prediction, Row
 from robustgate.spec.arrays import Batch
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition
@@ -61,9 +62,9 @@ class LocalExecutor:
             for shard, photos in zip(shards, by_photo, strict=True):
                 scores = self._passes.score(photos, islice(inputs, len(photos)), advance)
                 for role, tasks in _by_role([t for t in shard.tasks if not t.is_attack]):
-                    yield role, to_table([row for task in tasks for row in _rows(task, scores)])
+                    yield role, to_cached([row for task in tasks for row in _rows(task, scores)])
                 for role, tasks in _by_role([t for t in shard.tasks if t.is_attack]):
-                    yield role, to_table(self._attack(role, tasks, scores, advance))
+                    yield role, self._attack(role, tasks, scores, advance)
 
     def _inputs(self, job: tuple[Path, list[Task]]) -> dict[str, Inputs]:
         root, tasks = job
@@ -74,7 +75,7 @@ class LocalExecutor:
 
     def _attack(
         self, role: str, tasks: list[Task], scores: ShardScores, advance: Advance
-    ) -> list[Row]:
+    ) -> pa.Table:
         from robustgate.attacks.runner import AttackRunner
         from robustgate.attacks.target import CleanImage, TargetModel
         from robustgate.models.surrogates import Surrogate
@@ -84,10 +85,9 @@ class LocalExecutor:
         for task in tasks:
             sha256, card = task.photo.sha256, task.condition.surrogate
             crop, (clean,) = scores.crops[role, sha256], scores.of(task)
-            assert task.label is not None
-            wanted[task.condition].append(
-                CleanImage(task.position, sha256, task.label, crop, clean)
-            )
+            # Without a label, the attack is on the model's own answer. A tie counts as broken.
+            label = (clean.best or 0) if task.label is None else task.label
+            wanted[task.condition].append(CleanImage(task.position, sha256, label, crop, clean))
             if card and card not in networks:
                 classes = predictor.info.classes
                 networks[card] = Surrogate(self.surrogates[card], classes, predictor.device)
@@ -99,10 +99,11 @@ class LocalExecutor:
             task = _attacked_task(error.image, tasks, scores)
             raise error.on(task.photo_under(f"attack/{runner.under_way}"), role) from None
         outcomes = [attacked[task.condition.name][task.position] for task in tasks]
-        return [
-            Row(task.photo.sha256, task.key, None, prediction, flag=flag)
-            for task, (prediction, flag) in zip(tasks, outcomes, strict=True)
+        rows = [
+            Row(task.photo.sha256, task.key, None, outcome.prediction, flag=outcome.flag)
+            for task, outcome in zip(tasks, outcomes, strict=True)
         ]
+        return to_cached(rows, [outcome.passes for outcome in outcomes])
 
 
 def _attacked_task(example: Batch, tasks: list[Task], scores: ShardScores) -> Task:

@@ -12,6 +12,8 @@ from robustgate.errors import RobustgateError, counted, listing
 from robustgate.models.declarations import Declaration, declare
 from robustgate.project.init.card import blanks, described, project_name, quoted
 from robustgate.project.init.inspection import inspect_model
+from robustgate.project.init.policies import PR_IMAGES
+from robustgate.project.project import Project
 from robustgate.spec.cards import BLANK, Card
 from robustgate.spec.config import as_path, validate
 from robustgate.spec.imagenet import imagenet_classes
@@ -21,7 +23,6 @@ from robustgate.spec.urls import is_url
 from robustgate.storage.credentials import hide_credentials, strip_credentials
 
 CARD = Path("registry/model.yaml")
-_PR_IMAGES = 1000  # what the margins of gates/pr.yaml are set for
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Draft:
     params: str
     full_suite: str = "full"
     has_gradients: bool = True  # of the model
+    photos: Source | None = None  # where they are at hand
+    images: int | None = None
     files: dict[Path, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -63,6 +66,16 @@ def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None
         own.params += f"project: {_new_id():<25}# marks its models in a shared MLflow\n"
 
 
+def recall(own: Draft, project: Project) -> None:
+    """What an existing project's params say of its model and photos."""
+    params = project.params
+    own.has_gradients = project.declare(params.model).has_gradients
+    if not (source_name(params.data) or "://" in params.data):
+        source = project.open_source(params.data)
+        own.photos = source.without_labels() if params.unlabelled else source
+        own.images = params.images
+
+
 def _new_id() -> str:
     """It starts with a letter, so that YAML never reads it as a number."""
     return f"p{secrets.token_hex(6)}"
@@ -76,18 +89,14 @@ def _use_data(own: Draft, data: str) -> Source | None:
     source = open_source(data, root=own.root)
     if source_name(data) or "://" in data:  # listing these could mean a long download
         own.notes.append(
-            f"{data} was not listed. If it has many more than {_PR_IMAGES:,} photos, set images in "
+            f"{data} was not listed. If it has many more than {PR_IMAGES:,} photos, set images in "
             f"{own.params_file}."
         )
         return None
-    photos = len(source.everything)
-    if photos >= 2 * _PR_IMAGES:
-        own.set(images=_PR_IMAGES)
-    elif photos < _PR_IMAGES:
-        own.notes.append(
-            f"gates/pr.yaml has margins for {_PR_IMAGES:,} photos, and the data has "
-            f"{counted(photos, 'photo')}. Widen them, or equal models will be inconclusive."
-        )
+    own.photos = source
+    if len(source.everything) >= 2 * PR_IMAGES:
+        own.images = PR_IMAGES
+        own.set(images=PR_IMAGES)
     return source
 
 

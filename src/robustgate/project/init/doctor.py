@@ -205,7 +205,7 @@ def _data(project: Project, *, match: bool) -> str:
     if source.name in PUBLISHED:
         return f"{source.text}, which is fetched and checked on first use"
     manifest = project.pull_data(()).manifest
-    if match:
+    if match and not project.params.unlabelled:
         checkpoint, _, _ = pull_checkpoint(project.declare(project.params.model))
         match_labels(manifest.labels, checkpoint.classes, source.text, manifest.empty)
     available = counted(manifest.available, "photo")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from robustgate.errors import RobustgateError, gist, listing
 from robustgate.project.git import ask_git, git
-from robustgate.project.init.card_and_params import Draft, fill_in
+from robustgate.project.init.card_and_params import Draft, fill_in, recall
+from robustgate.project.init.policies import PR_IMAGES, PR_POLICY, RELEASE_POLICY, policies
 from robustgate.project.init.workflows import requirements, workflow_for
 from robustgate.project.project import ASIDE, Project
 from robustgate.project.revision.dvc_files import dvc_root
@@ -49,6 +50,7 @@ def init(
     top = _git_top(root, done)
     _ensure_dvc(root, top, done)
     files = dict(_files(own, top, sample=is_new and not model)) | own.files
+    files |= _policies(own, done)
     if not (root / _REQUIREMENTS).exists():
         files[_REQUIREMENTS], warning = requirements()
         done.notes += [f"{_REQUIREMENTS} {warning}"] if warning else []
@@ -93,17 +95,27 @@ def _files(own: Draft, top: Path, *, sample: bool) -> Iterator[tuple[Path, str]]
             yield own.params_file, own.params
         elif path.name == "dvc.yaml" and pipeline.parts:  # DVC runs a stage in its file's folder
             yield pipeline / path, text.replace("cmd: robustgate", "cmd: cd .. && robustgate")
-        elif path.name in ("pr.yaml", "release.yaml") and not own.has_gradients:
-            yield path, _for_a_bare_onnx_file(text)
         elif sample or path.parts[0] != "registry":
             yield path, text
 
 
-def _for_a_bare_onnx_file(policy: str) -> str:
-    """It gets Square in place of the suite's attacks, so one check on that replaces theirs."""
-    first, *others = re.findall(r".*metric: attack/.*\n", policy)
-    square = re.sub(r"attack/\w+/", "attack/square_linf/", first)
-    return policy.replace("".join([first, *others]), square)
+def _policies(own: Draft, done: Scaffold) -> Iterator[tuple[Path, str]]:
+    """Only the missing ones, since sizing them reads the photos."""
+    missing = [path for path in (PR_POLICY, RELEASE_POLICY) if not (own.root / path).exists()]
+    if not missing:
+        return
+    try:
+        if (own.root / own.params_file).exists():
+            recall(own, Project(own.root))
+        made = policies(own.photos, own.images, has_gradients=own.has_gradients)
+    except RobustgateError as error:
+        made = policies(None, None, has_gradients=own.has_gradients)
+        done.notes.append(
+            f"The margins are for {PR_IMAGES:,} photos, since init could not size them: {gist(error)}"
+        )
+    yield from ((path, made[path][0]) for path in missing)
+    if own.photos and PR_POLICY in missing:
+        done.notes.append(f"{PR_POLICY}: {' '.join(made[PR_POLICY][1])}")
 
 
 def _notes(root: Path, pipeline: Path, files: list[Path]) -> Iterator[str]:

@@ -25,12 +25,13 @@ def _write_curves(
     path: Path, axis: str, curve_of: Callable[[Results], Curve], results: Mapping[str, Results]
 ) -> None:
     """A column for each role. Each curve starts from the clean accuracy, at 0."""
+    labelled = {role: side for role, side in results.items() if "clean/top1" in side.metrics}
     curves = {
-        role: {0: side.metrics["clean/top1"]} | curve_of(side) for role, side in results.items()
+        role: {0: side.metrics["clean/top1"]} | curve_of(side) for role, side in labelled.items()
     }
     rows = [[axis, *ROLES]] + [
         [f"{x:g}", *(f"{curves[role][x]:g}" if x in curves.get(role, ()) else "" for role in ROLES)]
-        for x in sorted(curves["candidate"])
+        for x in sorted(curves.get("candidate", [0]))
     ]
     write_text(path, "".join(",".join(row) + "\n" for row in rows))
 
@@ -47,7 +48,11 @@ def _by_budget(results: Results) -> Curve:
     """The strongest L-infinity attack at each budget."""
     curve: Curve = {}
     for condition in results.provenance.conditions:
-        if condition.norm == "linf" and condition.budget:
+        if (
+            condition.norm == "linf"
+            and condition.budget
+            and f"{condition.name}/top1" in results.metrics
+        ):
             budget = 255 * condition.budget
             curve[budget] = min(results.metrics[f"{condition.name}/top1"], curve.get(budget, 1))
     return curve

@@ -1,22 +1,26 @@
 """What the stages leave in `outputs/`. `dvc.yaml` repeats the paths."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.to_label import TO_LABEL
 from robustgate.families import families
 from robustgate.project.project import Project
 from robustgate.results.results import Results
+from robustgate.spec.run_config import ROWS
 from robustgate.storage.files import write_text
 from robustgate.storage.ownership import is_signed, require_own, starts_with
 
 Role = Literal["candidate", "baseline"]
 ROLES: tuple[Role, ...] = get_args(Role)
+SAMPLED = "sampled"  # in a folder of results
 
 # How the pipeline's other files start: a plot's table, and the headline metrics.
-_STARTS = rb'\w+,candidate,baseline\s|\{\s*(\}\s*\Z|"clean/top1":)'
+_STARTS = rb'\w+,candidate,baseline\s|\{\s*(\}\s*\Z|"(clean/top1|[\w/]+/(consistency|flip_rate|top1|aupr))":)'
 # Copies of a model's own files, which have no signature.
 _COPIES = re.compile(r"checkpoint/(weights(\.\w+)?|(onnx|code)/.*)|export/model\.onnx")
 _LEFTOVERS = re.compile(r".*\.[0-9a-f]{32}\.partial|\.DS_Store|Thumbs\.db")
@@ -36,6 +40,42 @@ def load_results(project: Project) -> dict[str, Results]:
     return {role: Results.load(folder) for role, folder in folders.items() if not is_absent(folder)}
 
 
+def load_sampled(project: Project, results: Mapping[str, Results]) -> dict[str, Results]:
+    """The rows that the sequential test chose for the verdict, for the roles in `results`."""
+    sampled = {}
+    for role, recorded in results.items():
+        folder = results_folders(project)[role] / SAMPLED
+        if not folder.is_dir():
+            raise RobustgateError(f"There are no results in {folder}. {project.rerun}")
+        sampled[role] = Results.load(folder)
+        if _subject(sampled[role]) != _subject(recorded):
+            raise RobustgateError(f"{folder} is from another run than its parent. {project.rerun}")
+    if (
+        len(
+            {
+                side.provenance.sampling and side.provenance.sampling.digest()
+                for side in sampled.values()
+            }
+        )
+        > 1
+    ):
+        raise RobustgateError(f"The models' results are from different runs. {project.rerun}")
+    return sampled
+
+
+def for_reports(
+    results: Mapping[str, Results], sampled: Mapping[str, Results]
+) -> Mapping[str, Results]:
+    """The recorded rows where they are the whole suite's, and else the verdict's."""
+    is_cut = any(plan.recorded for plan in results["candidate"].provenance.families)
+    return sampled if is_cut else results
+
+
+def _subject(results: Results) -> tuple[object, ...]:
+    provenance = results.provenance
+    return provenance.model, provenance.data.sha256, provenance.settings(*ROWS), provenance.code
+
+
 def mark_absent(folder: Path, role: str) -> None:
     """DVC's stages are fixed, so one with nothing to do still has to write its output."""
     write_text(folder / "ABSENT", f"The project has no {role}.\n")
@@ -52,6 +92,7 @@ def require_own_outputs(project: Project) -> None:
     folders += [outputs / role / stage for role in ROLES for stage in ("checkpoint", "export")]
     files = [outputs / "versions.json", *(outputs / "metrics" / f"{role}.json" for role in ROLES)]
     files += sorted(path for folder in folders for path in folder.rglob("*"))
+    files = [path for path in files if path != outputs / "gate" / TO_LABEL]  # not a stage's output
 
     def is_own(path: Path) -> bool:
         in_role = path.relative_to(outputs).as_posix().partition("/")[2]

@@ -19,6 +19,7 @@ from robustgate.models.pins import require_fixed_addresses
 from robustgate.project.baselines import is_first_release
 from robustgate.project.comparison import declare_models
 from robustgate.project.dvc_status import model_files, require_up_to_date
+from robustgate.project.measuring import terms_sha256
 from robustgate.project.pipeline.outputs import ROLES
 from robustgate.project.project import Project
 from robustgate.spec.conditions import FamilyPlan
@@ -50,6 +51,7 @@ class EvaluationPlan(Document):
     families: tuple[FamilyPlan, ...]
     anchor: ModelPlan
     first_release: bool
+    terms_sha256: str  # of what steers the sequential test
     code: tuple[str, ...]
 
 
@@ -76,8 +78,9 @@ def write_plan(project: Project) -> None:
         families=project.plans,
         anchor=models.get("anchor", ModelPlan()),
         first_release=is_first_release(declared),
+        terms_sha256=terms_sha256(project),
         code=(
-            code_version("results", "project"),
+            code_version("results", "gates", "project"),
             *(family_version(p.family) for p in project.plans),
         ),
     ).write(folder / "evaluate.json")

@@ -8,7 +8,7 @@ from robustgate.evaluation.columns import keep_results_columns
 from robustgate.gates.verdict import Verdict
 from robustgate.project.ownership import origin_tags, require_own_name
 from robustgate.project.pipeline.model_stages import exported_model
-from robustgate.project.pipeline.outputs import ROLES, Role, load_results
+from robustgate.project.pipeline.outputs import ROLES, Role, for_reports, load_results, load_sampled
 from robustgate.project.pipeline.staleness import current_verdict
 from robustgate.project.project import Project
 from robustgate.project.releases import measured_model
@@ -49,7 +49,10 @@ def register(project: Project, *, by_hand: bool = False) -> None:
     Registered(models=versions).write(project.outputs / "versions.json")
     path = project.outputs / "gate" / VERDICT
     verdict = current_verdict(project) if by_hand else Verdict.read(path, project.rerun)
-    with reports_for_upload(project, verdict, results) as reports:
+    sampled = load_sampled(project, load_results(project))
+    with reports_for_upload(project, verdict, for_reports(results, sampled)) as reports:
+        for name, side in sampled.items():
+            side.save_part(reports / name)
         _tag(project, versions["candidate"], verdict, reports, is_trial=is_trial)
 
 

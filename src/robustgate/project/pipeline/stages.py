@@ -7,21 +7,26 @@ from robustgate.errors import counted
 from robustgate.evaluation.columns import keep_data_columns
 from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
-from robustgate.gates.gate import apply_policy
 from robustgate.models.model import load_model
 from robustgate.project.comparison import declare_models
+from robustgate.project.labels import ask_for_labels, filled_labels
+from robustgate.project.measuring import measure_for_verdict
 from robustgate.project.pipeline.metrics_and_plots import write_metrics_and_plots
 from robustgate.project.pipeline.model_stages import exported_model
 from robustgate.project.pipeline.outputs import (
     ROLES,
+    SAMPLED,
+    for_reports,
     is_absent,
     load_results,
+    load_sampled,
     mark_absent,
     remove_family_results,
     require_own_outputs,
     results_folders,
 )
 from robustgate.project.pipeline.plan import EvaluationPlan, write_plan
+from robustgate.project.pipeline.staleness import pipeline_verdict
 from robustgate.project.project import Project, with_overrides
 from robustgate.project.reports import write_project_reports
 from robustgate.reports import remove_reports
@@ -55,6 +60,10 @@ def data(project: Project) -> None:
 
 @within_limit()
 def evaluate(project: Project) -> None:
+    """What the verdict needs, and then the figures to record.
+
+    Those are on photos that were fixed beforehand, so that they can be compared between versions.
+    """
     outputs, rerun = project.outputs, project.rerun
     plan = EvaluationPlan.read(outputs / "plan/evaluate.json", rerun)
     roles = [role for role in ROLES if not is_absent(outputs / role / "export")]
@@ -73,10 +82,15 @@ def evaluate(project: Project) -> None:
     )
     config = project.params.model_copy(update=plan.settings)
     evaluator = Evaluator(models, photos, plan.families, config, root=project.root)
-    results = evaluator.evaluate(plan.suite)
+    labels = filled_labels(project, (model.info for model in models.values()))
+    sampled, _ = measure_for_verdict(project, evaluator, labels, first_release=plan.first_release)
+    results = evaluator.with_plans([own.as_recorded() for own in plan.families]).evaluate(
+        plan.suite
+    )
     for role, folder in results_folders(project).items():
         if role in results:
             results[role].save(folder)
+            sampled[role].save_part(folder / SAMPLED)
         else:
             mark_absent(folder, role)
     write_metrics_and_plots(outputs, results)
@@ -90,12 +104,14 @@ def gate(project: Project) -> None:
     for role in results.keys() & ROLES:
         for family, part in results[role].by_family().items():
             part.save_part(project.outputs / role / family)
-    pair = results["candidate"], results.get("baseline")
-    verdict = apply_policy(*pair, project.policy, project.policy_file, results.get("anchor"))
+    sampled = load_sampled(project, results)
+    labels = filled_labels(project, (side.provenance.model for side in sampled.values()))
+    verdict = pipeline_verdict(project, results, sampled, labels)
     command = with_overrides(f"{project.repro_command} && python gates/check.py")
     plan = EvaluationPlan.read(project.outputs / "plan/evaluate.json", project.rerun)
     verdict = verdict.model_copy(update={"command": command, "first_release": plan.first_release})
-    write_project_reports(project, verdict, results, project.outputs / "gate")
+    ask_for_labels(sampled, labels, project.outputs / "gate")
+    write_project_reports(project, verdict, for_reports(results, sampled), project.outputs / "gate")
     logger.info("Verdict: %s. gates/check.py shows it, and exits accordingly.", verdict.outcome)
 
 

@@ -1,19 +1,22 @@
 """The verdict of the last `dvc repro`, provided that it is about the project as it is now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from robustgate.data.manifest import pull_manifest
 from robustgate.errors import RobustgateError, listing
 from robustgate.evaluation.columns import keep_columns
 from robustgate.evaluation.photo_sets import pull_sets
 from robustgate.families import family_version
-from robustgate.gates.gate import apply_policy
+from robustgate.gates.gate import decide
+from robustgate.gates.unlabelled import Labels
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
 from robustgate.models.isolation.file_access import changed_files
 from robustgate.project.baselines import is_first_release
-from robustgate.project.comparison import declare_models
-from robustgate.project.pipeline.outputs import load_results
+from robustgate.project.comparison import declare_models, references_of
+from robustgate.project.labels import filled_labels
+from robustgate.project.measuring import terms_sha256
+from robustgate.project.pipeline.outputs import load_results, load_sampled
 from robustgate.project.pipeline.plan import ModelPlan, plan_models
 from robustgate.project.project import Project
 from robustgate.reports import VERDICT
@@ -43,8 +46,9 @@ def current_verdict(project: Project) -> Verdict:
         changed.append("the date, which ended a waiver,")
     # Last, and only if nothing else has changed: new settings could mean a long download.
     if not changed:
-        now = _photos(project)
-        if any((side.provenance.data, side.provenance.sets) != now for side in results.values()):
+        now = _comparable(*_photos(project))
+        sides = (side.provenance for side in results.values())
+        if any(_comparable(side.data, side.sets) != now for side in sides):
             changed.append("the photos")
     if changed:
         raise RobustgateError(
@@ -52,12 +56,33 @@ def current_verdict(project: Project) -> Verdict:
             f"changed since it was made. Run {project.repro_command}, and mend any error that it "
             "gives."
         )
-    pair = results["candidate"], results.get("baseline")
-    again = apply_policy(*pair, project.policy, stored.policy, results.get("anchor"))
+    sampled = load_sampled(project, results)
+    labels = filled_labels(project, (side.provenance.model for side in sampled.values()))
+    again = pipeline_verdict(project, results, sampled, labels)
     told = {"command": stored.command, "first_release": is_first_release(declared)}
     if stored != again.model_copy(update=told):
         raise RobustgateError(f"{path} does not follow from the results beside it. {project.rerun}")
     return stored
+
+
+def pipeline_verdict(
+    project: Project, results: Mapping[str, Results], sampled: Mapping[str, Results], labels: Labels
+) -> Verdict:
+    """On the `sampled` rows. It names the recorded `results` too, by which MLflow knows a run."""
+    sampling = sampled["candidate"].provenance.sampling
+    if sampling is None or sampling.terms_sha256 != terms_sha256(project):
+        raise RobustgateError(
+            "The verdict is out of date: the policy, the budget or the labels changed since the "
+            f"models were measured. {project.rerun}"
+        )
+    sides = sampled["candidate"], references_of(sampled)
+    verdict = decide(*sides, project.policy, project.policy_file, labels)
+    hashes = {
+        role: {"results_sha256": results[role].sha256, "sampled_sha256": sampled[role].sha256}
+        for role in results
+    }
+    parties = {role: getattr(verdict, role).model_copy(update=own) for role, own in hashes.items()}
+    return verdict.model_copy(update=parties)
 
 
 def _is_same(now: ModelPlan, measured: ModelInfo) -> bool:
@@ -89,7 +114,7 @@ def changed_terms(project: Project, verdict: Verdict, provenance: Provenance) ->
 
 def _changed_inputs(project: Project, provenance: Provenance) -> Iterator[str]:
     params, has_gradients = project.params, provenance.model.has_gradients
-    families = tuple(plan.for_model(has_gradients=has_gradients) for plan in project.plans)
+    families = tuple(plan.for_model(has_gradients=has_gradients) for plan in project.recorded_plans)
     if (provenance.suite, provenance.families) != (params.suite, families):
         yield "the suite"
     if provenance.data.source != params.data:
@@ -108,8 +133,17 @@ def _changed_settings(project: Project, provenance: Provenance) -> Iterator[str]
         yield "robustgate or its libraries"
 
 
+def _comparable(data: DataSummary, sets: Mapping[str, DataSummary]) -> dict[str, DataSummary]:
+    """Finding near-duplicates would take decoding, and the same bytes give the same ones."""
+    return {
+        name: own if own.has_group_column else own.model_copy(update={"groups": {}})
+        for name, own in {"": data, **sets}.items()
+    }
+
+
 def _photos(project: Project) -> tuple[DataSummary, dict[str, DataSummary]]:
     params, source = project.params, project.open_source(project.params.data)
+    source = source.without_labels() if params.unlabelled else source
     manifest = pull_manifest(
         source, params.images, params.seed, decode=False, skip_unreadable=params.skip_unreadable
     )

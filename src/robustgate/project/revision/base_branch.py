@@ -19,7 +19,14 @@ from robustgate.spec.run_config import Changes
 
 def base_project(revision: Revision, own: Project) -> Project:
     """Its model is the baseline. The branch chooses the candidate, and how the work is done."""
-    base = Project(revision.root, revision)
+    if own.chosen_params and not revision.root.joinpath(own.chosen_params).resolve().is_relative_to(
+        revision.root.resolve()
+    ):
+        raise RobustgateError(
+            f"{own.chosen_params} is outside the project, so the base has no copy of it. Give a "
+            "params file that is committed, by its path from the project's root."
+        )
+    base = Project(revision.root, revision, chosen_params=own.chosen_params)
     if not (base.root / base.params_file).is_file():
         raise RobustgateError(
             f"there is no {own.params_file}, so there is nothing to judge by. Merge the "
@@ -30,6 +37,7 @@ def base_project(revision: Revision, own: Project) -> Project:
         "model": own.params.model,
         "device": own.params.device,
         "baseline": base.params.model,
+        "budget": own.params.budget,  # running out of it is never a pass
         "gallery": own.params.gallery and base.params.gallery,
         "share_photos": own.params.share_photos and base.params.share_photos,
     }

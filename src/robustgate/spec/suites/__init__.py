@@ -36,6 +36,7 @@ Segment = Annotated[str, BeforeValidator(str), AfterValidator(_one_segment)]
 
 class Section(Record):
     images: Count | None = None
+    recorded: Count | None = None
 
 
 class RotatedSection(Section):

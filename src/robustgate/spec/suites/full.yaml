@@ -26,6 +26,9 @@ system:
 attack:
   names: [fgsm, pgd_linf, pgd_l2, pgd_l1, mim_linf, ddn_l2, autoattack_linf, square_linf]
   budgets:
+    # Few photos of an ordinary model withstand `small`. Below it, one step is as strong as many.
+    minute: {linf: 0.03125/255, names: [fgsm]}
+    tiny: {linf: 0.125/255, names: [fgsm]}
     small: {linf: 0.5/255, l2: 0.5, l1: 100}
     medium: {linf: 2/255, l2: 2, l1: 400}
     large: {linf: 8/255, l2: 8, l1: 1600}

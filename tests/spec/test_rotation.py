@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from robustgate.evaluation.rotation import conditions_for
 from robustgate.evaluation.suites import plan_suite
+from robustgate.spec.rotation import conditions_for
 
 PLANS = {plan.family: plan for plan in plan_suite("pr")}
 

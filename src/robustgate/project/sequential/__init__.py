@@ -1,1 +1,0 @@
-"""Sequential testing: measuring in steps, and stopping each check once it is decided."""
