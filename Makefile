@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test test-slow test-zoo test-ray test-gpu bench lint fidelity statistics templates ui install
+.PHONY: run test test-slow test-zoo test-ray test-gpu bench lint fidelity statistics changes templates ui install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -51,7 +51,10 @@ fidelity: $(INSTALLED)
 
 statistics: $(INSTALLED)
 	$(BIN)/python benchmarks/error_rates.py
-	$(BIN)/python benchmarks/policies.py
+	$(BIN)/python benchmarks/sequential.py
+
+changes: $(INSTALLED)
+	$(BIN)/python -m benchmarks.changes $(ARGS)
 
 # What `robustgate init` writes: copies of this project's own files.
 templates:

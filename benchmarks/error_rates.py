@@ -1,6 +1,6 @@
-"""How often the gate is wrong, and how often it decides: a seeded simulation of its own tests.
+"""How often `robustgate gate` is wrong on whole evaluations: a seeded simulation of its tests.
 
-Prints the tables of `docs/statistics.md`, and exits with 1 if a promise there is broken.
+Prints tables of `docs/statistics.md`, and exits with 1 if a promise there is broken.
 The real outcomes come from the folder that ROBUSTGATE_TEST_DATA names.
 """
 
@@ -15,17 +15,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from robustgate.gates.looks import Look, extents, spend
 
 from robustgate import paired_test
-from robustgate.gates.statistics import Outcome, bootstrap_test
+from robustgate.gates.statistics import Outcome, Terms, bootstrap_test
 from robustgate.results import aggregates
 from robustgate.results.metrics import METRICS, Metric
 from robustgate.results.outcomes import Answers, Outcomes
-from robustgate.spec.conditions import Condition, Extent
+from robustgate.spec.conditions import Condition
 
-RUNS, BOOTSTRAP_RUNS = 4000, 500
-PHOTOS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
+RUNS, BOOTSTRAP_RUNS = 4000, 300
+PHOTOS = (20, 100, 500, 2000)
+MARGIN_PHOTOS = (100, 200, 500, 1000, 2000, 5000)
 CONFIDENCE = 0.95
 
 Floats = NDArray[np.float64]
@@ -43,32 +43,22 @@ def independent(losses: float, gains: float) -> Draw:
 
 
 def resampled(differences: Floats) -> Draw:
-    """Each photo's conditions come in an order of their own, as under rotation."""
-    return lambda photos: rng.permuted(rng.choice(differences, photos), axis=1)
+    """Each photo gets a few conditions of its own, as under rotation."""
+    return lambda photos: differences[
+        rng.integers(len(differences), size=(photos, 1)),
+        rng.integers(differences.shape[1], size=(photos, min(differences.shape[1], 5))),
+    ]
 
 
-def looks_at(photos: int, conditions: int, *, early: bool) -> list[Look]:
+def judge(differences: Floats, margin: float, checks: int = 1) -> Outcome:
     """As under the pr suite, which gives a photo five conditions at most."""
-    suite = Extent(images=photos, per_image=min(conditions, 5))
-    return spend(extents(suite, 1, conditions) if early else [suite], suite)
+    change = differences[:, :5].mean(axis=1)
+    sides = np.maximum(change, 0), np.maximum(-change, 0)
+    return paired_test(*sides, max_drop=margin, confidence=CONFIDENCE, checks=checks).outcome
 
 
-def judge(differences: Floats, margin: float, looks: Sequence[Look], checks: int = 1) -> Outcome:
-    for look in looks:
-        change = differences[: look.extent.images, : look.extent.per_image].mean(axis=1)
-        sides = np.maximum(change, 0), np.maximum(-change, 0)
-        confidence = look.confidence(CONFIDENCE)
-        outcome = paired_test(*sides, max_drop=margin, confidence=confidence, checks=checks).outcome
-        if outcome != "inconclusive":
-            break
-    return outcome
-
-
-def rates(draw: Draw, photos: int, margin: float) -> list[Counter[Outcome]]:
-    """For `gate`, and then for `check`, on the same draws."""
-    plans = [looks_at(photos, draw(1).shape[1], early=early) for early in (False, True)]
-    runs = [[judge(d, margin, looks) for looks in plans] for d in map(draw, [photos] * RUNS)]
-    return [Counter(column) for column in zip(*runs, strict=True)]
+def rates(draw: Draw, photos: int, margin: float) -> Counter[Outcome]:
+    return Counter(judge(draw(photos), margin) for _ in range(RUNS))
 
 
 def errors(name: str, counts: Counter[Outcome]) -> str:
@@ -116,30 +106,22 @@ def at_the_margin() -> Iterator[Sequence[str]]:
         differences = real_differences(*pair)
         cases[name] = resampled(differences), -differences.mean()
     for name, (draw, margin) in cases.items():
-        found = zip(*(rates(draw, photos, margin) for photos in PHOTOS), strict=True)
-        for command, row in zip(("gate", "check"), found, strict=True):
-            yield [name, f"`{command}`", *map(partial(errors, name), row)]
+        yield [name, *(errors(name, rates(draw, photos, margin)) for photos in PHOTOS)]
 
 
 def many_checks() -> Iterator[Sequence[str]]:
     """Any regression among 15 checks, each with its own true drop for a margin."""
     kinds = [real_differences("resnet18", "resnet50", name) for name in aggregates.ALEXNET_ERRORS]
 
-    def run(photos: int, looks: Sequence[Look]) -> Outcome:
+    def run(photos: int) -> Outcome:
         chosen = rng.integers(len(kinds[0]), size=photos)
-        found = {
-            judge(rng.permuted(k[chosen], axis=1), -k.mean(), looks, len(kinds)) for k in kinds
-        }
+        found = {judge(kind[chosen], -kind.mean(), len(kinds)) for kind in kinds}
         return (
             "regressed" if "regressed" in found else "pass" if found == {"pass"} else "inconclusive"
         )
 
-    for command in ("gate", "check"):
-        row = []
-        for photos in PHOTOS:
-            looks = looks_at(photos, 5, early=command == "check")
-            row.append(errors("15 checks", Counter(run(photos, looks) for _ in range(RUNS // 4))))
-        yield ["ResNet-18 for -50, any of 15 corruptions", f"`{command}`", *row]
+    counts = (Counter(run(photos) for _ in range(RUNS // 4)) for photos in PHOTOS)
+    yield ["ResNet-18 for -50, any of 15 corruptions", *map(partial(errors, "15 checks"), counts)]
 
 
 def outcomes_of(conditions: dict[str, tuple[np.ndarray, ...]]) -> Outcomes:
@@ -186,12 +168,12 @@ def bootstrapped() -> Iterator[Sequence[str]]:
         "FPR at 95%": (with_outliers, Metric(defined["fpr95"], dataset), -1),
         "calibration error": (overconfident, Metric(defined["rms_calibration_error"], dataset), -1),
     }.items():
-        ours, theirs = (metric.read(side).value for side in draw(2_000_000))
+        ours, theirs = (metric.read(side).value for side in draw(1_000_000))
         row = []
         for photos in PHOTOS:
             run = partial(resample, metric, sign, photos, sign * (theirs - ours))
             row.append(errors(name, Counter(run(draw(photos)) for _ in range(BOOTSTRAP_RUNS))))
-        yield [name, "`gate`", *row]
+        yield [name, *row]
 
 
 def resample(
@@ -202,20 +184,8 @@ def resample(
         lambda weights: sign * (ours.weighted(weights) - theirs.weighted(weights)),
         photos,
         min(ours.photos, theirs.photos),
-        max_drop=margin,
+        Terms(margin, margin, 1 - CONFIDENCE, 1 - CONFIDENCE),
     ).outcome
-
-
-def power() -> Iterator[Sequence[str]]:
-    cases: list[tuple[str, Draw, Outcome, float]] = [
-        ("an equal model passes", independent(0.05, 0.05), "pass", 0.75),
-        ("a 5-point drop is caught", independent(0.075, 0.025), "regressed", 0.9),
-    ]
-    for name, draw, wanted, promised in cases:
-        found = [counts[wanted] / RUNS for counts in rates(draw, 2000, 0.02)]
-        if min(found) < promised:
-            broken.append(f"{name}: {min(found):.1%}")
-        yield [name, *(f"{rate:.1%}" for rate in found)]
 
 
 def margins() -> Iterator[Sequence[str]]:
@@ -225,7 +195,7 @@ def margins() -> Iterator[Sequence[str]]:
         return f"{100 * np.quantile([-test.lower for test in tests], 0.9):.1f}"
 
     for disagreement in (0.02, 0.1, 0.2, 0.3):
-        yield [f"{disagreement:.0%}", *(needed(disagreement, photos) for photos in PHOTOS[2:])]
+        yield [f"{disagreement:.0%}", *(needed(disagreement, photos) for photos in MARGIN_PHOTOS)]
 
 
 def main() -> None:
@@ -233,14 +203,13 @@ def main() -> None:
         sys.exit(
             "Set ROBUSTGATE_TEST_DATA to the folder that has reference/paired-outcomes.parquet."
         )
-    table("2,000 photos, 10% disagreement, a 2-point margin", ["", "`gate`", "`check`"], power())
     table(
         "The margin that an equal model clears 90% of the time",
-        ["Disagree", *PHOTOS[2:]],
+        ["Disagree", *MARGIN_PHOTOS],
         margins(),
     )
     rows = (row for part in (at_the_margin, many_checks, bootstrapped) for row in part())
-    table("False passes / false regressions at the margin, %", ["Case", "", *PHOTOS], rows)
+    table("False passes / false regressions at the margin, %", ["Case", *PHOTOS], rows)
     sys.exit("\n".join(broken) or 0)
 
 

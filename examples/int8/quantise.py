@@ -32,7 +32,9 @@ class Calibration(quantization.CalibrationDataReader):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", nargs="+", type=Path, help="to calibrate on; never gate on these")
-    photos = parser.parse_args().photos
+    parser.add_argument("--out", type=Path, default=TARGET, help="the file to write")
+    options = parser.parse_args()
+    photos = options.photos
 
     parent = timm.create_model(PARENT, pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(parent))
@@ -53,14 +55,14 @@ def main() -> None:
         quantization.quant_pre_process(exported, exported, skip_symbolic_shape=True)
         quantization.quantize_static(
             exported,
-            TARGET,
+            options.out,
             Calibration(inputs),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             # Seven-bit weights. With eight, the sums saturate on x86 processors that lack VNNI.
             reduce_range=True,
         )
-    print(f"Wrote {TARGET}, calibrated on {len(photos)} photos")
+    print(f"Wrote {options.out}, calibrated on {len(photos)} photos")
 
 
 if __name__ == "__main__":

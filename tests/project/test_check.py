@@ -1,14 +1,18 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 
 import robustgate
-from robustgate import Results
+from robustgate import Results, Verdict
 from robustgate.project.check import check
+from robustgate.project.pipeline.staleness import current_verdict
 from robustgate.project.project import Project
-from tests.project.support import PARAMS, SUITE, run, write_model, write_policy
+from robustgate.spec.conditions import Extent
+from tests.project.support import PARAMS, SUITE, repro, run, write_model, write_policy
 from tests.support import edit, refused, write, write_photos
 
 PHOTOS = 300
@@ -44,45 +48,68 @@ def rows(results):
     return {(row["image"], row["condition"]): row for row in results.predictions.to_pylist()}
 
 
+def reached():
+    return Results.load(OUT / "candidate").provenance.sampling.reached
+
+
 def test_the_first_regression_ends_the_run(project, passes):
     write_model(project, "new", blue=-1)
-    write_policy(project, CORRUPTION, CLEAN)
+    write_policy(project, {"metric": "system/top1", "max_drop": "1%"}, CLEAN)
     verdict = check(Project(), OUT)
-    corruption, clean = verdict.findings
-    assert (verdict.outcome, clean.outcome, clean.images) == ("regressed", "regressed", 100)
-    assert (corruption.unfinished, corruption.candidate, corruption.blocks) == (True, None, False)
-    assert sum(passes) == verdict.work.needed == 2 * 100
+    system, clean = verdict.findings
+    assert (verdict.outcome, clean.outcome) == ("regressed", "regressed")
+    assert (system.unfinished, system.blocks) == (True, False)
+    assert sum(passes) == verdict.work.needed <= 2 * 150
     assert verdict.work.suite == 2 * (PHOTOS * (1 + 2) + 60 * 3 + 240)
 
 
-def test_a_likely_regression_is_followed_before_cheaper_checks_are_finished(project):
+def test_a_run_goes_on_until_it_has_named_the_class_that_collapsed(project):
     write_model(project, "new", blue=-1)
-    green = {"metric": "clean/top1", "slice": {"class": "green"}, "max_drop": "1%"}
-    write_policy(project, green, CORRUPTION)
-    clean, corruption = check(Project(), OUT).findings
-    assert corruption.outcome == "regressed"
-    assert clean.unfinished
-    assert clean.images < PHOTOS / 3 / 2
+    write_policy(
+        project, CLEAN, {"metric": "clean/top1", "slice": {"class": "*"}, "tolerance": "10%"}
+    )
+    assert [f.slice for f in check(Project(), OUT).findings if f.blocks] == [None, "class=blue"]
 
 
-def test_another_family_never_carries_the_clean_photos_past_a_look(project):
-    write_policy(project, CLEAN | {"max_drop": "12%"}, {"metric": "system/change_rate", "max": 0})
-    assert check(Project(), OUT).findings[0].images == 100
+def test_a_suspect_gets_its_photos_before_the_other_checks_are_finished(project):
+    write_model(project, "new", blue=-0.04)  # which tells only where colours are faint
+    write_policy(project, {"metric": "corruption/*/top1", "max_drop": "3%", "tolerance": "2%"})
+    verdict = check(Project(), OUT)
+    assert [f.metric for f in verdict.findings if f.blocks] == ["corruption/contrast/top1"]
+    assert all(f.unfinished for f in verdict.findings if not f.blocks)
+    assert verdict.work.needed < 2 * PHOTOS
 
 
 def test_a_check_stops_once_it_passes_and_the_rest_go_on(project):
     wide, narrow = ({"metric": f"corruption/{name}/top1"} for name in ("brightness", "contrast"))
     write_policy(project, wide | {"max_drop": "40%"}, narrow | {"max_drop": "4%"})
-    verdict = check(Project(), OUT)
-    assert verdict.passed
-    reached = Results.load(OUT / "candidate").provenance.reached
-    assert reached["corruption/brightness/1"].images <= 100
-    assert reached["corruption/contrast/1"].images == PHOTOS
-    assert not any(name.startswith(("system", "corruption/gaussian")) for name in reached)
+    assert check(Project(), OUT).passed
+    photos = {name: extent.images for name, extent in reached().items()}
+    assert photos == {"clean": 50, "corruption/brightness": 25, "corruption/contrast": 125}
+
+
+def test_a_check_reads_its_own_sample_whatever_others_have_measured(project):
+    write_model(project, "new", blue=-0.005)
+    mean = CORRUPTION | {"max_drop": "15%"}
+    write_policy(project, mean)
+    (alone,) = check(Project(), OUT).findings
+    write_policy(
+        project,
+        mean,
+        {"metric": "corruption/contrast/top1", "max_drop": "1%", "on_inconclusive": "warn"},
+    )
+    first, contrast = check(Project(), OUT).findings
+    assert contrast.images > 2 * first.images
+    assert (first.images, first.candidate, first.lower) == (
+        alone.images,
+        alone.candidate,
+        alone.lower,
+    )
+    assert Results.load(OUT / "candidate").metrics["corruption/top1"] == first.candidate
 
 
 def test_a_stopped_run_gives_sample_sizes_and_cannot_be_gated_again(project):
-    write_policy(project, CLEAN | {"max_drop": "12%"})
+    write_policy(project, CLEAN)
     (finding,) = check(Project(), OUT).findings
     metrics = json.loads((OUT / "candidate/metrics.json").read_text())
     assert metrics["clean/top1/images"] == finding.images == 100
@@ -91,32 +118,103 @@ def test_a_stopped_run_gives_sample_sizes_and_cannot_be_gated_again(project):
         robustgate.gate(OUT / "candidate", OUT / "baseline", "policy.yaml")
 
 
-def test_when_the_photos_run_out_each_gets_more_conditions(project):
+def test_a_check_gets_photos_that_the_suites_rotation_would_not_give_it(project):
     # Under the suite, brightness/1 has 2/9 of the photos: too few to show a margin of 4 points.
-    one = {"metric": "corruption/brightness/1/top1", "max_drop": "4%"}
-    write_policy(project, one)
-    assert (
-        robustgate.gate(evaluate("new"), evaluate("old"), "policy.yaml").outcome == "inconclusive"
-    )
-    verdict = check(Project(), OUT)
-    assert verdict.passed
-    assert verdict.findings[0].images == PHOTOS
-    write_policy(project, one | {"on_inconclusive": "warn"})
-    (warning,) = check(Project(), OUT).findings
-    assert (warning.outcome, warning.images) == ("inconclusive", pytest.approx(67, abs=1))
+    write_policy(project, {"metric": "corruption/brightness/1/top1", "max_drop": "4%"})
+    whole = robustgate.gate(evaluate("new"), evaluate("old"), "policy.yaml")
+    assert (whole.outcome, check(Project(), OUT).outcome) == ("inconclusive", "pass")
 
 
-def test_what_all_the_conditions_cannot_settle_is_inconclusive(project):
+def test_when_the_photos_run_out_each_gets_more_conditions_if_that_could_decide(project):
+    write_model(project, "new", blue=-0.01)
+    loss = evaluate("old").metrics["corruption/top1"] - evaluate("new").metrics["corruption/top1"]
+    write_policy(project, near := CORRUPTION | {"max_drop": loss + 0.017})
+    check(Project(), OUT)
+    assert reached()["corruption"].per_image > 2
+    write_policy(project, near | {"on_inconclusive": "warn"})
+    check(Project(), OUT)
+    assert reached()["corruption"] == Extent(images=PHOTOS, per_image=2)
+
+
+def test_what_more_conditions_could_not_settle_is_inconclusive_without_them(project):
     write_policy(project, CORRUPTION | {"max_drop": "0.1%"})
+    assert run("check", "--out", OUT).exit_code == 3
+    (finding,) = Verdict.read(OUT / "verdict.json", "").findings
+    assert finding.images_needed > 10 * PHOTOS
+    measured = rows(Results.load(OUT / "candidate"))
+    assert len(measured) == 50 + 2 * PHOTOS
+    assert measured.items() <= rows(evaluate("new")).items()
+
+
+def test_the_flip_rate_takes_a_few_frames_of_each_of_many_photos(project, passes):
+    write(
+        project / "suite.yaml",
+        "canvas: 32\nperturbation: {names: [rotate, shot_noise], images: 20}",
+    )
+    write_policy(project, {"metric": "perturbation/flip_rate", "max_rise": "5%"})
+    verdict = check(Project(), OUT)
+    assert (verdict.outcome, verdict.findings[0].images) == ("pass", 100)
+    assert sum(passes) <= verdict.work.needed == 2 * (50 + 100 * 4)
+
+
+@pytest.mark.parametrize("budget", [2, 130, 333])
+def test_a_budget_that_runs_out_is_kept_and_is_never_a_pass(project, passes, budget):
+    write_policy(project, CLEAN, CORRUPTION, on_inconclusive="warn")
+    result = run("check", "--budget", budget, "--out", OUT)
+    verdict, said = Verdict.read(OUT / "verdict.json", ""), " ".join(result.output.split())
+    assert (result.exit_code, sum(passes)) == (3, verdict.work.needed)
+    assert budget - 4 < verdict.work.needed <= budget
+    assert f"The budget of {budget} passes ran out" in said
+    assert "corruption/top1. A budget of about" in said
+    assert f"robustgate check --budget {budget}" in said
+
+
+def test_the_budget_that_a_verdict_asks_for_is_enough(project):
+    write(project / "params.yaml", PARAMS + "budget: 300\n")
+    work = check(Project(), OUT).work
+    assert run("check", "--budget", work.needed + work.more).exit_code == 0
+    assert run("check", "--budget", 1).exit_code == 2
+
+
+@pytest.mark.parametrize("blue", [-0.002, -0.04])
+def test_check_and_the_pipeline_reach_one_verdict_whatever_is_cached(project, blue):
+    write_model(project, "new", blue=blue)
+    write_policy(
+        project, CLEAN, {"metric": "corruption/*/top1", "max_drop": "9%", "tolerance": "3%"}
+    )
+    said = run("check", "--out", OUT).output
+    cold = Verdict.read(OUT / "verdict.json", "")
+    assert re.search(r"passes so far.* About [\d,]+ passes and \d+ s left", said)
+    shutil.rmtree("cache")
+    evaluate("old")
+    assert "passes so far" in repro()
+    for verdict in (current_verdict(Project()), check(Project(), OUT)):
+        assert (verdict.findings, verdict.work.needed) == (cold.findings, cold.work.needed)
+
+
+def test_the_pipeline_records_no_more_photos_than_the_suite_says(project):
+    edit(project / "suite.yaml", "per_image: 2", "per_image: 2, recorded: 40")
+    repro()
+    readings = Results.load("outputs/candidate/results").readings
+    assert (readings["corruption/top1"].photos, readings["system/top1"].photos) == (40, PHOTOS)
+    assert current_verdict(Project()).findings[1].images == 100
+
+
+def test_a_model_with_a_class_that_the_baseline_lacks_goes_through_the_pipeline(project):
+    graph = """
+        <ir_version: 10, opset_import: ["" : 18]>
+        two (float[batch, 3, 32, 32] images) => (float[batch, 2] logits) <int64[2] kept = {0, 1}>
+        { pooled = GlobalAveragePool(images)  means = Flatten(pooled)  logits = Gather<axis = 1>(means, kept) }
+    """
+    onnx.save(onnx.parser.parse_model(graph), "old.onnx")
+    edit(project / "old.yaml", ", blue", "")
+    repro()
+    verdict = current_verdict(Project())
+    assert verdict.passed
+    assert (verdict.findings[-1].rule, verdict.findings[-1].images) == ("added_class", PHOTOS / 3)
+    edit(project / "params.yaml", "new.yaml\nbaseline: old", "old.yaml\nbaseline: new")
     result = run("check")
-    assert result.exit_code == 3
-    (finding,) = json.loads(Path("outputs/check/verdict.json").read_text())["findings"]
-    assert finding["images_needed"] > 10 * PHOTOS
-    edit(project / "suite.yaml", ", per_image: 2", "")
-    grid = rows(evaluate("new", only="corruption/*"))
-    measured = rows(Results.load("outputs/check/candidate"))
-    assert len(measured) == 50 + 9 * PHOTOS
-    assert measured.items() <= grid.items()
+    assert (result.exit_code, "drops the class blue" in result.output) == (1, True)
 
 
 def test_thresholds_get_the_gates_answer(project):

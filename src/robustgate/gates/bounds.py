@@ -47,14 +47,16 @@ def anytime_bound(differences: Floats, error: float) -> float:
 
     values, counts = np.unique(differences, return_counts=True)
 
+    start = np.log(_WEALTH * error)
+
     def surplus(mean: float) -> float:
-        payouts = 1 + _STAKES[:, None] * (mean - values) / (1 - mean)
-        return float(np.logaddexp.reduce(np.log(payouts) @ counts + np.log(_WEALTH * error)))
+        gains = _STAKES[:, None] * ((mean - values) / (1 - mean))
+        return float(np.logaddexp.reduce(start + np.log1p(gains) @ counts))
 
     highest = 1 - 1e-9
     if not len(differences) or surplus(highest) <= 0:
         return 1.0
-    return float(brentq(surplus, -1, highest, xtol=1e-12))
+    return float(brentq(surplus, -1, highest, xtol=1e-10))
 
 
 def exact_bound(images: int, total: float, error: float) -> float:

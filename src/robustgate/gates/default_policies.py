@@ -25,7 +25,7 @@ class Default(NamedTuple):
 
 PULL_REQUEST = (
     Default(CLEAN_TOP1, 0.055, 0.01, 1000, "clean accuracy"),
-    Default("corruption/top1", 0.03, 0.01, 1000, "the corruptions' mean"),
+    Default("corruption/top1", 0.035, 0.01, 1000, "the corruptions' mean"),
     Default("corruption/*/top1", 0.09, 0.03, 300, "one corruption"),
     Default("perturbation/flip_rate", 0.05, 0.01, 1000, "the flip rate"),
     Default("system/top1", 0.055, 0.01, 1000, "system noise"),

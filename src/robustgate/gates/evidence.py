@@ -51,8 +51,10 @@ class Evidence:
     def sample(self, clause: Clause) -> Sample | None:
         if self._samples is None:
             return None
-        metric = self.metric(clause)
-        return self._samples.of(clause.metric, metric, as_in_suite=clause.is_threshold)
+        return self._samples.of(clause.metric, self.metric(clause), as_in_suite=clause.is_threshold)
+
+    def columns(self, sample: Sample) -> Indices:
+        return self._keep(("columns", sample), lambda: sample.columns(self.candidate.outcomes))
 
     def extent(self, sample: Sample) -> Extent:
         return self._reached.get(sample.name, NOTHING)
@@ -79,6 +81,10 @@ class Evidence:
         if not self.is_complete(clause):  # most of these mean something else on fewer photos
             return Reading(np.nan, 0)
         return metric.read(self.outcomes(side, clause))
+
+    def by_condition(self, side: Results, clause: Clause) -> Scores:
+        """For every row that the model has, whichever sample asked for it."""
+        return side.catalogue[clause.metric].by_condition(side.outcomes)
 
     def paired(self, clause: Clause, depth: int | None = None) -> Paired:
         """For a metric that has a score for each photo."""
@@ -127,8 +133,7 @@ class Evidence:
         return np.stack([np.bincount(groups, row[scored]) for row in scores]) / np.bincount(groups)
 
     def _cells(self, side: Results, clause: Clause, depth: int | None) -> Scores:
-        metric = side.catalogue[clause.metric]
-        every = self._keep((id(side), clause.metric), lambda: metric.by_condition(side.outcomes))
+        every = self._keep((id(side), clause.metric), lambda: self.by_condition(side, clause))
         scores = _at(every, self._columns(clause))
         if (sample := self.sample(clause)) is None:
             return scores
@@ -143,8 +148,7 @@ class Evidence:
             images = clause.slice.images if clause.slice else outcomes.images
             return np.array([outcomes.index.get(image, -1) for image in images], np.intp)
         positions = self._positions(clause, sample)
-        columns = self._keep(("columns", sample), lambda: sample.columns(outcomes))
-        return np.asarray(columns[positions[positions < self.extent(sample).images]])
+        return np.asarray(self.columns(sample)[positions[positions < self.extent(sample).images]])
 
     def _positions(self, clause: Clause, sample: Sample) -> Indices:
         return sample.positions(clause.slice.images if clause.slice else None)

@@ -60,8 +60,8 @@ def measure_for_verdict(
 ) -> Measured:
     """Each model's rows, as far as the project's policy needs them. None are, if `excused`."""
     policy, budget = project.policy, project.params.budget
-    in_parts = evaluator.with_plans(list(_in_parts(evaluator.suite_plans, policy)))
-    run = _Run(in_parts, policy, labels)
+    sampler = evaluator.with_plans(list(in_parts(evaluator.suite_plans, policy)))
+    run = _Run(sampler, policy, labels)
     more = None
     if not excused:
         clauses = run.clauses(project.policy_file)
@@ -77,7 +77,7 @@ def measure_for_verdict(
     sampling = Sampling(reached=run.reached, terms_sha256=terms_sha256(project), work=work)
     update = {"suite": project.params.suite, "sampling": sampling}
     results = {role: _amended(own, update) for role, own in run.results.items()}
-    return Measured(results, in_parts.passes_cached)
+    return Measured(results, sampler.passes_cached)
 
 
 def terms_sha256(project: Project) -> str:
@@ -117,7 +117,7 @@ def _test(run: "_Run", clauses: Sequence[Clause], budget: int | None) -> int | N
     return test.passes_left() if test.ran_out else None
 
 
-def _in_parts(plans: Sequence[FamilyPlan], policy: Policy) -> Iterator[FamilyPlan]:
+def in_parts(plans: Sequence[FamilyPlan], policy: Policy) -> Iterator[FamilyPlan]:
     """A part of a sequence on each of many photos tells more than all of it on a few.
 
     A threshold is on the suite's own figure, and so keeps its family's conditions whole.

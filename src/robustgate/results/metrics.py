@@ -13,7 +13,7 @@ import numpy as np
 from robustgate.results import aggregates, photo_scores
 from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.results.photo_scores import Conditions
-from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
 
 HEADLINES = (
     *("clean/top1", "corruption/top1", "corruption/mce", "perturbation/flip_rate", "system/top1"),

@@ -90,13 +90,14 @@ class Samples:
     def __init__(self, provenance: Provenance) -> None:
         self._provenance = provenance
         self._orders = {plan.family: _Order(plan, provenance) for plan in provenance.families}
+        self._divisible = {plan.family for plan in provenance.families if plan.divisible}
         self._made: dict[str, Sample] = {}
 
     def of(self, metric_name: str, metric: Metric, *, as_in_suite: bool = False) -> Sample:
         """A threshold is on the figure that the suite gives, so it takes the suite's own cells."""
         name = metric_name.rpartition("/")[0]
         coverage: Coverage = "all"
-        if self._orders[metric.conditions[0].family].plan.divisible:
+        if metric.conditions[0].family in self._divisible:
             coverage = "suite" if as_in_suite else "all" if metric.definition.needs_all else "few"
             name += "" if coverage == "few" else f" ({coverage})"
         if name not in self._made:

@@ -21,6 +21,7 @@ from robustgate.project.pipeline.plan import ModelPlan, plan_models
 from robustgate.project.project import Project
 from robustgate.reports import VERDICT
 from robustgate.results.provenance import DataSummary, Provenance
+from robustgate.results.results import Results
 from robustgate.spec.models import ModelInfo
 from robustgate.spec.run_config import Changes
 

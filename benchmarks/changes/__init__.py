@@ -1,0 +1,1 @@
+"""Realistic changes to a model, and what the default gate makes of each."""

@@ -1,0 +1,227 @@
+"""Prints the tables of `docs/changes.md`. The photos come from ROBUSTGATE_TEST_DATA.
+
+Each task is a project that `robustgate init` has set up, and each change is judged by
+`robustgate check` with an empty cache. Finished steps are kept in `.changes/`.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import permutations
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from benchmarks.changes import models
+from benchmarks.changes.models import LOST_CLOTHING, SEEDS, Maker, Task, run
+from robustgate import Results, Verdict
+from robustgate.evaluation.evaluator import Evaluator
+from robustgate.evaluation.photo_sets import pull_data
+from robustgate.evaluation.suites import plan_suite
+from robustgate.models.declarations import declare
+from robustgate.models.model import load_model
+from robustgate.reports.selection import by_urgency
+from robustgate.results.breakdowns import most_hurt
+from robustgate.results.metrics import matching
+from robustgate.spec.run_config import RunConfig
+
+WORK = Path(__file__).parents[2] / ".changes"
+CLEAN_THRESHOLD = 0.01  # what a team might give MLflow's validation as `min_absolute_change`
+
+# By task and name: what the change is, and how it is made.
+CHANGES: dict[str, dict[str, tuple[str, Maker]]] = {
+    "resnet": {
+        "int8": ("static int8", models.static_int8),
+        "pruned20": ("20% of each convolution pruned", models.pruned(0.2)),
+        "pruned15": ("15% pruned", models.pruned(0.15)),
+        "five": ("five classes lost", models.five_classes_lost),
+        "float16": ("weights rounded to float16", models.rounded(torch.float16)),
+        "bilinear": ("bilinear in place of bicubic", models.preprocessed(interpolation="bilinear")),
+    },
+    "clothing": {
+        "lost": (f"trained without `{LOST_CLOTHING}`", models.fine_tuned(without=LOST_CLOTHING)),
+        "plain": ("no augmentation", models.fine_tuned(auto_augment=False, min_area=1, flip=False)),
+        "halves": ("mean and std of 0.5", models.preprocessed(mean=[0.5] * 3, std=[0.5] * 3)),
+        "seed1": ("another seed", models.fine_tuned(seed=1)),
+        "bfloat16": ("weights rounded to bfloat16", models.rounded(torch.bfloat16)),
+        "int8": ("weights alone in int8", models.weights_in_int8),
+        "pruned5": ("5% pruned", models.pruned(0.05)),
+        "bilinear": ("bilinear in place of bicubic", models.preprocessed(interpolation="bilinear")),
+    },
+}
+TITLES = {"resnet": "ResNet-18", "clothing": "Clothing"}
+
+
+def set_up(name: str, data: Path) -> Task:
+    task = Task(WORK / name, data)
+    photos = task.folder / "photos"
+    if not photos.exists():
+        task.folder.mkdir(parents=True, exist_ok=True)
+        sets = ["photos"] if name == "resnet" else ["clothing/validation", "clothing/test"]
+        for file in (file for own in sets for file in (data / "data" / own).glob("*/*")):
+            (photos / file.parent.name).mkdir(parents=True, exist_ok=True)
+            (photos / file.parent.name / file.name).symlink_to(file)
+    make(task, "baseline", models.resnet if name == "resnet" else models.fine_tuned())
+    if not (task.folder / "params.yaml").exists():
+        subprocess.run(["git", "init", "--quiet", task.folder], check=True)
+        run(task.folder, "init", "--model", "baseline.yaml", "--data", "photos")
+    return task
+
+
+def make(task: Task, name: str, maker: Maker) -> None:
+    if not (task.folder / f"{name}.yaml").exists():
+        maker(task, name)
+
+
+def kept(file: Path, work: Callable[[], Any]) -> Any:
+    if not file.exists():
+        found = work()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(found))
+    return json.loads(file.read_text())
+
+
+def check(task: Task, model: str, baseline: str, policy: str, *, timed: bool) -> dict[str, Any]:
+    out = task.folder / "verdicts" / f"{model}-{baseline}-{Path(policy).stem}"
+
+    def work() -> dict[str, Any]:
+        params = task.card("params") | {"model": f"{model}.yaml", "baseline": f"{baseline}.yaml"}
+        task.write("trial", params | {"policy": policy, "device": "cpu", "gallery": False})
+        with TemporaryDirectory() as cache:
+            env = os.environ | ({"ROBUSTGATE_CACHE": cache} if timed else {})
+            started = time.monotonic()
+            run(task.folder, "check", "--params", "trial.yaml", "--out", out, check=False, env=env)
+            seconds = time.monotonic() - started
+        verdict = Verdict.read(out / "verdict.json", "")
+        blocking = by_urgency([finding for finding in verdict.findings if finding.blocks])
+        named = [finding.slice or finding.metric for finding in blocking]
+        passes = verdict.work.needed if verdict.work else 0
+        return {"outcome": verdict.outcome, "named": named, "passes": passes, "seconds": seconds}
+
+    found: dict[str, Any] = kept(out / "summary.json", work)
+    return found
+
+
+def truths(task: Task, names: Sequence[str], photos: int | None) -> dict[str, dict[str, Any]]:
+    """Every clean photo, and all 75 conditions on each of the first `photos`."""
+    clean, grid = (plan for plan in plan_suite("pr") if plan.family in ("clean", "corruption"))
+    plans = [clean, grid.model_copy(update={"per_image": None, "images": photos})]
+    config = RunConfig(device="cpu")
+    loaded = {
+        name: load_model(declare(f"{name}.yaml", task.folder)) for name in ("baseline", *names)
+    }
+    data = pull_data(str(task.folder / "photos"), plans, config)
+    results = Evaluator(loaded, data, plans, config).evaluate()
+    return {name: _truth(results[name], results["baseline"]) for name in names}
+
+
+def _truth(ours: Results, theirs: Results) -> dict[str, Any]:
+    change = {name: value - theirs.metrics[name] for name, value in ours.metrics.items()}
+    worst = min(matching("corruption/*/top1", change), key=change.__getitem__)
+    only_clean = (side.by_family()["clean"] for side in (ours, theirs))
+    hurt = next(iter(most_hurt(*only_clean, 1)), None)
+    return {
+        "clean": change["clean/top1"],
+        "mean": change["corruption/top1"],
+        "worst": [worst.split("/")[1], change[worst]],
+        "class": [hurt.name, hurt.accuracy.change] if hurt else ["", 0],
+    }
+
+
+def change_rows(name: str, task: Task, photos: int | None) -> Iterator[list[str]]:
+    for change, (_, maker) in CHANGES[name].items():
+        make(task, change, maker)
+    verdicts = {c: check(task, c, "baseline", "gates/pr.yaml", timed=True) for c in CHANGES[name]}
+    file = task.folder / f"truth-{photos or 'all'}.json"
+    for change, truth in kept(file, lambda: truths(task, list(CHANGES[name]), photos)).items():
+        verdict = verdicts[change]
+        yield [
+            f"{TITLES[name]}, {CHANGES[name][change][0]}",
+            *(f"{100 * truth[key]:+z.1f}" for key in ("clean", "mean")),
+            *(f"{100 * truth[key][1]:+z.1f} {truth[key][0]}".strip() for key in ("worst", "class")),
+            "blocked" if truth["clean"] < -CLEAN_THRESHOLD else "pass",
+            _told(verdict),
+            f"{verdict['passes']:,}",
+            f"{verdict['seconds']:.0f}",
+        ]
+
+
+def seed_rows(task: Task) -> Iterator[list[str]]:
+    """Each seed is judged against each other one, under a policy from the four that it is not."""
+    seeds = ["baseline", *(f"seed{seed}" for seed in range(1, SEEDS))]
+    for number, seed in enumerate(seeds):
+        make(task, seed, models.fine_tuned(seed=number))
+        if not (task.folder / "results" / seed / "metrics.json").exists():
+            run(
+                task.folder,
+                "evaluate",
+                f"{seed}.yaml",
+                "--data",
+                "photos",
+                "--out",
+                f"results/{seed}",
+            )
+    for seed in seeds:
+        others = [f"results/{other}" for other in seeds if other != seed]
+        run(task.folder, "calibrate", *others, "--out", f"gates/without-{seed}.yaml")
+    pairs = list(permutations(seeds, 2))
+    for title, policy in (("`init`'s", "gates/pr.yaml"), ("calibrated", "gates/without-{}.yaml")):
+        verdicts = [check(task, *pair, policy.format(pair[0]), timed=False) for pair in pairs]
+        outcomes = Counter(verdict["outcome"] for verdict in verdicts)
+        lost = check(task, "lost", "baseline", policy.format(seeds[-1]), timed=False)
+        yield [
+            title,
+            f"{len(pairs) - outcomes['pass']} of {len(pairs)}",
+            f"{max(verdict['passes'] for verdict in verdicts):,}",
+            f"{_told(lost)}, in {lost['passes']:,} passes",
+        ]
+
+
+def _told(verdict: dict[str, Any]) -> str:
+    return verdict["outcome"] + "".join(f": `{name}`" for name in verdict["named"][:1])
+
+
+def table(header: Sequence[str], rows: Iterator[list[str]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--grid", type=int, help="photos that get all 75 conditions (default: all)")
+    parser.add_argument("--only", choices=[*CHANGES, "seeds"], action="append")
+    options = parser.parse_args()
+    if "ROBUSTGATE_TEST_DATA" not in os.environ:
+        sys.exit("Set ROBUSTGATE_TEST_DATA to the folder that has data/photos and data/clothing.")
+    data, wanted = (
+        Path(os.environ["ROBUSTGATE_TEST_DATA"]).resolve(),
+        options.only or [*CHANGES, "seeds"],
+    )
+    truth = ["Clean", "Corruptions", "Worst corruption", "Worst class"]
+    table(
+        ["Change", *truth, "Clean threshold", "robustgate", "Passes", "Seconds"],
+        (
+            row
+            for name in CHANGES
+            if name in wanted
+            for row in change_rows(name, set_up(name, data), options.grid)
+        ),
+    )
+    if "seeds" in wanted:
+        task = set_up("clothing", data)
+        make(task, "lost", CHANGES["clothing"]["lost"][1])
+        table(
+            ["Policy", "Another seed is blocked", "Most passes", "The lost class"], seed_rows(task)
+        )
+
+
+if __name__ == "__main__":
+    main()
