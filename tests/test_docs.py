@@ -116,7 +116,16 @@ def test_no_example_is_overlooked():
     assert {record_for(example) for example in blocks("yaml")} == {*REQUIRED, None}
     assert {"docs/reference.md", "docs/mlflow.md"} <= {each.page for each in blocks("python")}
     shown = {example.text.split()[1] for example in commands()}
-    assert shown >= {"init", "doctor", "evaluate", "gate", "check", "promote", "rollback", "train"}
+    assert shown >= {
+        "init",
+        "calibrate",
+        "evaluate",
+        "gate",
+        "check",
+        "promote",
+        "rollback",
+        "train",
+    }
     assert len(mentions()) >= 10
 
 

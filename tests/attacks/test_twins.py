@@ -50,13 +50,14 @@ class Calibration(quantization.CalibrationDataReader):
         return {"images": to_batch([self._crops.pop()])} if self._crops else None
 
 
+# With eight-bit weights, the sums saturate on x86 processors that lack VNNI.
 CONVERSIONS = {
     "float32": lambda path: None,
     "float16": lambda path: onnx.save(
         convert_float_to_float16(onnx.load(path), keep_io_types=True), path
     ),
-    "static": lambda path: quantization.quantize_static(path, path, Calibration()),
-    "dynamic": lambda path: quantization.quantize_dynamic(path, path),
+    "static": lambda path: quantization.quantize_static(path, path, Calibration(), reduce_range=True),
+    "dynamic": lambda path: quantization.quantize_dynamic(path, path, reduce_range=True),
 }
 
 

@@ -40,7 +40,7 @@ def test_a_right_model_on_three_photos_is_not_at_chance():
 def test_a_model_at_chance_vouches_for_nothing(role):
     labels = np.arange(60) % 3
     good, other = answering(labels, labels), answering(labels, labels, "b")
-    shifted = answering(labels, (labels + 1) % 3, "c")
+    shifted = answering(labels, np.arange(60) // 20, "c")
     sides = {"baseline": other, "anchor": None} | {role: shifted}
     with refused(f"The {role}, timm:c, is no better than chance", "classes in another order"):
         judge(good, sides["baseline"], MARGIN, anchor=sides["anchor"])

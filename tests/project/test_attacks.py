@@ -64,7 +64,7 @@ def evaluate(model, **options):
     return robustgate.evaluate(model, "photos", suite="suite.yaml", **options)
 
 
-def gate(folder, candidate, baseline, metric, rule="min: 0"):
+def gate(folder, candidate, baseline, metric, rule="min: 1%"):
     policy = write(folder / "policy.yaml", f"checks: [{{metric: '{metric}', {rule}}}]")
     return robustgate.gate(candidate, baseline, policy)
 
@@ -89,7 +89,7 @@ def test_an_honest_model_has_no_finding(folder):
 )
 def test_masking_fails_the_attack_checks_and_says_why(folder, trick, why):
     masked = evaluate(card(folder, trick), only="attack/pgd_linf/*")
-    verdict = gate(folder, masked, masked, "attack/*/large/top1", "min: 0, max_drop: 10%")
+    verdict = gate(folder, masked, masked, "attack/*/large/top1", "min: 1%, max_drop: 10%")
     assert {finding.outcome for finding in verdict.findings} == {"regressed"}
     assert why in causes(verdict)[0]
     assert gate(folder, masked, None, "clean/top1").passed
@@ -208,7 +208,7 @@ def test_a_bare_onnx_file_gets_square_and_transfer_and_cannot_pass_a_white_box_c
     assert bare.metrics["attack/transfer_twin/large/fool_rate"] == 1
     assert bare.metrics["attack/square_linf/large/top1"] < 0.5
 
-    verdict = gate(folder, bare, torch_model, "attack/transfer_twin/large/top1", "max_drop: 40%")
+    verdict = gate(folder, bare, torch_model, "attack/transfer_twin/small/top1", "max_drop: 40%")
     assert verdict.passed
     assert "black-box attacks ran: square_linf, transfer_twin" in " ".join(verdict.notes)
     assert "square_linf has 100 queries, not 5000" in " ".join(verdict.notes)

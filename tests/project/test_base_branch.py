@@ -80,7 +80,7 @@ def run_action(repository, clone, base, scratch):
 def test_the_workflow_blocks_a_worse_model_with_a_looser_policy(origin, repository, tmp_path):
     base = branch(origin)
     worsen(origin)
-    write_policy(origin, STRICT | {"max_drop": "90%"})
+    write_policy(origin, STRICT | {"max_drop": "60%"})
     assert check(Project(), OUT).passed
     clone = shallow_clone(origin)
     assert run_action(repository, clone, base, tmp_path) == [1, 0]
@@ -341,6 +341,7 @@ def test_a_link_does_not_lead_the_base_into_the_working_folder(origin, name):
     (origin / name).symlink_to(real)
     branch(origin)
     write(real, real.read_bytes() + b"\n")
+    edit(origin / "new.yaml", "bilinear", "bicubic")  # an unchanged model may mend the policy
     with refused("On main", f"real-{name}", "working folder"):
         check(Project(), OUT, base_ref="main")
 

@@ -49,9 +49,9 @@ def test_a_first_release_says_so_before_and_after_its_commit(home):
     assert check(code=0).first_release
 
 
-def test_a_first_release_at_chance_is_refused(home):
+def test_a_first_release_with_its_classes_in_the_wrong_order_is_refused(home):
     edit(home / "new.yaml", "red, green, blue", "green, blue, red")
-    assert "no better than chance" in check(code=2)
+    assert "in the wrong order" in check(code=2)
 
 
 @pytest.mark.parametrize("baseline", ["shipped", "new.yaml", "./new.yaml"])

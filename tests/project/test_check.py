@@ -221,7 +221,7 @@ def test_thresholds_get_the_gates_answer(project):
     write_model(project, "new", blue=-0.08)
     names = ["clean/top1", "corruption/top1", "system/worst/top1", "system/change_rate"]
     whole = evaluate("new", cache=False).metrics
-    write_policy(project, *({"metric": name, "min": whole[name]} for name in names))
+    write_policy(project, *({"metric": n, "max" if "rate" in n else "min": whole[n]} for n in names))
     verdict = check(Project(), OUT)
     assert verdict.passed
     assert [finding.candidate for finding in verdict.findings] == [whole[name] for name in names]
@@ -243,7 +243,7 @@ def test_an_unchanged_model_passes_at_once(project, passes):
     shutil.copy("old.onnx", "new.onnx")
     result = run("check")
     assert (result.exit_code, passes) == (0, [])
-    write_policy(project, CLEAN, {"metric": "corruption/top1", "max": "1%"})
+    write_policy(project, CLEAN, {"metric": "corruption/top1", "min": "100%"})
     assert run("check").exit_code == 1
 
 

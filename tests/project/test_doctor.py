@@ -22,7 +22,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     write_photos(tmp_path / "photos", per_class=2)
     init(tmp_path, str(write_model(tmp_path / "registry", "mine")), data="photos")
-    edit(tmp_path / "gates/pr.yaml", "attack/(worst|fgsm)", "attack/square_linf")
     return tmp_path
 
 

@@ -76,6 +76,13 @@ def test_weights_outside_the_repository_must_be_pinned(store, place):
         write_model(store, "next", blue=-1)
         edit(Path("new.yaml"), "latest.onnx", "next.onnx")
         edit(Path("new.yaml"), pin, f"sha256: {sha256_of(store / 'next.onnx')}")
+        with refused("The anchor, which is the first release, cannot be loaded", "anchor: none"):
+            check_branch()
+        git(".", "stash", "--quiet")
+        edit(Path("policy.yaml"), '"checks"', '"anchor": "none", "checks"')
+        assert check_branch().passed
+        merge()
+        git(".", "stash", "pop", "--quiet")
         assert check_branch().outcome == "regressed"
 
 
@@ -131,6 +138,8 @@ def test_nothing_else_of_a_model_may_lie_outside(store, file, old, new, named):
     write(Path("twin.yaml"), "source: timm:resnet18\nweights: ../store/w.pt")
     edit(Path(file), old, new)
     branch(".")
+    if file == "suite.yaml":  # an unchanged model may mend the suite
+        write_model(Path(), "new", scale=3)
     with refused("On main", f"{named} is outside the repository"):
         check_branch()
 

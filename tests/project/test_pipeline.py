@@ -122,10 +122,10 @@ def test_swapped_models_are_stale_and_then_blocked(project):
     assert changes["outputs/metrics/candidate.json"]["clean/top1"]["diff"] == pytest.approx(-1 / 3)
 
 
-def test_a_new_policy_runs_no_model(project):
-    edit(project / "policy.yaml", "max_drop: 5%", "max_rise: 30%")
-    assert repro(project) == ALWAYS
-    assert "18 photos cannot decide max_rise 30%" in check(project, 3)
+def test_a_new_policy_measures_again_and_exports_no_model(project):
+    edit(project / "policy.yaml", "max_drop: 5%", "max_drop: 0.1%, tolerance: 0.1%")
+    assert repro(project) == ALWAYS | {"evaluate"}
+    assert "18 photos cannot decide max_drop 0.1%" in check(project, 3)
     assert registered(project)[1][2] == "inconclusive"
 
 

@@ -12,9 +12,10 @@ from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import Policy
 from robustgate.models.model import Model
 from robustgate.registry import promotion
+from robustgate.registry.baseline import declare_version
 from robustgate.registry.history import read_history
 from robustgate.registry.promotion import ChangeRequest
-from robustgate.registry.references import resolve
+from robustgate.registry.references import parse_uri, resolve
 from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.registry.verdicts import tag_verdict
@@ -22,7 +23,7 @@ from robustgate.reports import write_reports
 from tests.support import make_results, write_colour_onnx
 
 NAME = "classifier"
-HALF_RIGHT = (1, 1, 0, 0)
+HALF_RIGHT = (1, 1, 0, 0) * 15  # enough to be better than chance
 
 
 @contextmanager
@@ -49,6 +50,12 @@ class ProcessGroup:
     def register(self, model=1, right=HALF_RIGHT, purpose="candidate"):
         with measured(model, right) as (files, results), open_store(self.home) as store:
             return register(store, results, files, {"mlflow.source.git.commit": "abc"}, purpose)
+
+    def declare(self, which="champion", name=NAME):
+        """A version by its alias, its number or its URI."""
+        with open_store(self.home) as store:
+            named = parse_uri(which) if which.startswith("models:") else (name, which)
+            return declare_version(store, *named)
 
     def gate(self, model=1, against=None, *, trial=False, amend=None, **rules):
         """What dvc repro does. Returns the verdict, which `amend` may change first."""

@@ -2,20 +2,17 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 import pytest
 
 from robustgate.models.model import load_model
-from robustgate.registry.baseline import declare_version
 from robustgate.registry.registration import register
 from robustgate.registry.store import open_store
 from robustgate.storage.files import sha256_of
 from tests.registry.support import NAME
 from tests.support import edit, make_results, refused, write, write_colour_onnx
 
-PARAMS = Path("params.yaml")
 CONTENTS = "robustgate.contents"
 
 
@@ -26,7 +23,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def fetched(team, baseline="champion", name=NAME):
-    declared = declare_version(baseline, name, team.home, PARAMS)
+    declared = team.declare(baseline, name)
     return declared.label, declared.weights_sha256
 
 
@@ -48,7 +45,7 @@ def test_a_renamed_model_goes_by_its_new_name(local):
     local.crown(1)
     with local.client() as client:
         client.rename_registered_model(NAME, "pets")
-    assert declare_version("champion", "pets", local.home, PARAMS).card.name == "pets"
+    assert local.declare(name="pets").card.name == "pets"
 
 
 def test_the_cache_saves_the_download_and_is_mended_when_damaged(local, cache):
@@ -86,7 +83,7 @@ def round_trip(team, card):
     with open_store(team.home) as store:
         entry = register(store, make_results({"clean": [1]}, model.info), model, {})
     uri = f"models:/{entry.name}/{entry.version}"
-    return model, load_model(declare_version(uri, "", team.home, PARAMS))
+    return model, load_model(team.declare(uri))
 
 
 def write_card(folder, classes, more=""):

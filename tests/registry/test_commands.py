@@ -77,7 +77,7 @@ def project(local, monkeypatch):
 
 def test_promote_block_promote_and_roll_back(team, monkeypatch):
     furnish(team.home, monkeypatch)
-    assert "Set `baseline: champion`" in begin()
+    assert begin() == "models:/classifier/1 is the champion.\n"
 
     assert "/2 is tagged regressed" in repro(model="worse.yaml", baseline="champion")
     assert verdict().baseline.title == "classifier v1 (champion)"
@@ -195,7 +195,8 @@ def test_results_wait_for_a_server_that_is_down(remote, server, monkeypatch):
     home = furnish(remote.home, monkeypatch)
     with held_port(listening=False) as port:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:hunter2@127.0.0.1:{port}")
-        said = [repro(2), *(ok(c, code=2) for c in ("register", "promote", "rollback", "history"))]
+        said = [repro(2, baseline="second.yaml")]
+        said += [ok(words, code=2) for words in ("register", "promote", "rollback", "history")]
     assert all(f"http://127.0.0.1:{port} cannot be reached" in each for each in said)
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri.replace("//", "//ann:hunter2@"))
@@ -251,7 +252,7 @@ def test_every_command_follows_the_overrides_of_the_params(project, monkeypatch)
 def test_a_remedy_names_the_projects_own_params_and_pipeline(project):
     (project / "gates").mkdir()
     (project / "params.yaml").rename(project / "gates/params.yaml")
-    with refused("baseline in gates/params.yaml, run dvc repro gates/dvc.yaml,"):
+    with refused("`baseline: shipped` in gates/params.yaml, run dvc repro gates/dvc.yaml,"):
         releases.history(Project(), None)
     with refused("Run dvc repro gates/dvc.yaml at"):
         releases.promote(Project(), None, None, None, first=False, force=False)
@@ -290,7 +291,7 @@ def test_the_pipeline_fetches_the_url_as_written_and_only_if_it_is_pinned(projec
     monkeypatch.setenv("SIGNED", "sig=sesame")
     with serving(project, lambda request: request.path.endswith("?sig=sesame")) as (host, _):
         edit(project / "first.yaml", "first.onnx", f"http://{host}/first.onnx?$SIGNED")
-        assert "Pin them with sha256" in repro(code=2)
+        assert "is not pinned" in repro(code=2)
         edit(
             project / "first.yaml",
             "classes",

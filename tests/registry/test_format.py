@@ -2,12 +2,10 @@
 
 import json
 import tarfile
-from pathlib import Path
 
 import pytest
 
 from robustgate.models.model import load_model
-from robustgate.registry.baseline import declare_version
 from tests.project.support import run
 from tests.registry.support import NAME, ProcessGroup
 
@@ -36,7 +34,7 @@ def test_the_history_means_the_same(stored):
 
 
 def test_its_bundles_and_verdicts_are_still_accepted(stored):
-    declared = declare_version("champion", NAME, stored.home, Path("params.yaml"))
+    declared = stored.declare()
     champion = load_model(declared).info
     assert (champion.title, champion.preprocess.size) == ("classifier v4 (champion)", (32, 32))
     assert [stored.rollback().version for _ in range(2)] == [3, 1]

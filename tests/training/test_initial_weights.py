@@ -39,7 +39,6 @@ def test_a_backbone_that_was_published_without_a_head_gets_one(monkeypatch):
     ("learnt", "listed", "classes", "kept"),
     [
         ("red green blue", "", "red green blue", True),
-        ("red green blue", "classes: [blue, green, red]", "blue green red", False),
         ("cat dog eel", "", "blue green red", False),
         ("LABEL_0 LABEL_1", "", "blue green red", False),
     ],
