@@ -189,7 +189,7 @@ def sides_of(photos: int, classes: int, seed: int) -> tuple[Results, Results]:
 
 @cache
 def real_answers() -> dict[str, Scores]:
-    """By condition: whether ResNet-18's int8 copy was right on each of 200 photos, and ResNet-18."""
+    """By condition: whether the int8 copy and ResNet-18 were right on each of 200 photos."""
     path = Path(os.environ["ROBUSTGATE_TEST_DATA"], "reference/paired-outcomes.parquet")
     frame = pq.read_table(path).to_pandas().dropna().sort_values("path")
     return {

@@ -1,6 +1,6 @@
 # For the full suite on 5,000 photos. It stops a loss, in points, of 2.5 on clean accuracy, 2 on the
 # corruptions' mean, 4 on one corruption, 1.5 on the flip rate, 2.5 on system noise, 3 on the worst
-# system noise or 3 on attacks. A smaller loss may pass: it is blocked only if it is proven to be
+# system noise, 3 on attacks. A smaller loss may pass: it is blocked only if it is proven to be
 # beyond its tolerance.
 format_version: 1
 confidence: 0.95

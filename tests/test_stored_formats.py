@@ -121,7 +121,7 @@ def test_a_projects_release_goes_on(project):
 
 
 def test_a_projects_champion_is_rebuilt_with_its_gradients_and_blocks_a_worse_model(project):
-    before = Results.load("outputs/baseline/results").metrics["attack/fgsm/large/top1"]
+    before = Results.load("outputs/baseline/results").scores("attack/fgsm/large/top1")
     (project / "first.safetensors").unlink()
     edit(project / "params.yaml", "second.yaml", "worse.yaml")
     result = run("check")
@@ -131,4 +131,4 @@ def test_a_projects_champion_is_rebuilt_with_its_gradients_and_blocks_a_worse_mo
     edit(project / "policy.yaml", "clean/top1", "attack/fgsm/large/top1")
     run("check", "--out", "attacked")
     (finding,) = Verdict.read(project / "attacked/verdict.json", "").findings
-    assert 0 < finding.baseline == pytest.approx(before)
+    assert 0 < finding.baseline == pytest.approx(before[: finding.images].mean())

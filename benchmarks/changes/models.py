@@ -141,7 +141,7 @@ def preprocessed(**keys: object) -> Maker:
 
 
 def static_int8(task: Task, name: str) -> None:
-    """Calibrated on photos that are not the task's: a few of each kind of clothing, and the samples."""
+    """Calibrated on photos that are not the task's: the samples, and some clothes."""
     from robustgate.data.sources import open_source
 
     sample = open_source("sample")

@@ -56,7 +56,9 @@ CONVERSIONS = {
     "float16": lambda path: onnx.save(
         convert_float_to_float16(onnx.load(path), keep_io_types=True), path
     ),
-    "static": lambda path: quantization.quantize_static(path, path, Calibration(), reduce_range=True),
+    "static": lambda path: quantization.quantize_static(
+        path, path, Calibration(), reduce_range=True
+    ),
     "dynamic": lambda path: quantization.quantize_dynamic(path, path, reduce_range=True),
 }
 

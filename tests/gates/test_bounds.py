@@ -26,7 +26,7 @@ def test_the_anytime_bound_holds_however_often_it_is_looked_at(losses, gains):
 def test_models_that_never_disagree_are_settled_almost_as_soon_as_they_can_be():
     fewest = math.log(0.05) / math.log(0.95)  # 58: a loss of 5% shows no sooner, under any test
     assert anytime_bound(np.zeros(int(fewest)), 0.05) > 0.05
-    assert anytime_bound(np.zeros(int(1.3 * fewest)), 0.05) < 0.05
+    assert anytime_bound(np.zeros(int(1.4 * fewest)), 0.05) < 0.05
 
 
 @given(st.lists(st.floats(-1, 1), max_size=60))

@@ -180,7 +180,7 @@ def test_a_difference_in_device_is_reported():
 
 @pytest.mark.parametrize(
     ("policy", "suite", "checks"),
-    [("sample", "smoke", 5), ("pr", "pr", 21), ("release", "full", 25)],
+    [("sample", "smoke", 5), ("pr", "pr", 21), ("release", "full", 26)],
 )
 def test_the_shipped_policies_fit_their_suites(repository, policy, suite, checks):
     metrics = catalogue(plan_suite(suite))

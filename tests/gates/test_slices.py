@@ -1,6 +1,6 @@
 import pytest
 
-from robustgate.gates import findings
+from robustgate.gates import judge as judging
 from robustgate.results.provenance import DataSummary
 from robustgate.results.table import Prediction, Row
 from robustgate.spec.models import ModelInfo
@@ -74,12 +74,12 @@ def test_classes_that_differ_in_case_stay_apart(pattern, names):
 
 def test_the_work_for_a_slice_does_not_grow_with_the_others(monkeypatch):
     hashed, resampled = [], []
-    fingerprint, bootstrap = ModelInfo.fingerprint.fget, findings.bootstrap_test
+    fingerprint, bootstrap = ModelInfo.fingerprint.fget, judging.bootstrap_test
     monkeypatch.setattr(
         ModelInfo, "fingerprint", property(lambda model: hashed.append(1) or fingerprint(model))
     )
     monkeypatch.setattr(
-        findings, "bootstrap_test", lambda *a, **k: resampled.append(a[1]) or bootstrap(*a, **k)
+        judging, "bootstrap_test", lambda *a, **k: resampled.append(a[1]) or bootstrap(*a, **k)
     )
 
     def work(chosen):

@@ -67,7 +67,8 @@ def test_a_policy_that_was_deleted_is_sized_again_from_the_params(folder):
 def test_it_slices_by_categories_and_not_by_what_could_name_a_person(folder):
     photos = sorted(write_photos(folder / "photos", per_class=20).glob("*/*"))
     rows = [
-        f"{p.relative_to(folder)},{p.parent.name},{('rear', 'front')[at % 2]},{'ab'[at % 2]},P-10{at % 3},{at}"
+        f"{p.relative_to(folder)},{p.parent.name},"
+        f"{('rear', 'front')[at % 2]},{'ab'[at % 2]},P-10{at % 3},{at}"
         for at, p in enumerate(photos)
     ]
     write(folder / "labels.csv", "\n".join(["path,label,camera,patient,code,shot", *rows]))

@@ -28,7 +28,7 @@ clean/top1 fell 20.0 points, from 90.0% to 70.0%: under min 80%.
 clean/top1 fell 20.0 points, from 90.0% to 70.0%: beyond max_drop 5%.
 
 Changes are in points. A margin passes on a one-sided bound at 95% confidence, and fails only on
-one corrected for all 2 margins (Bonferroni).
+one corrected for all 2 margins.
 Negative flips are the share of answers that were right and now are wrong.
 The policy only warns about the 1 inconclusive margin.
 """  # noqa: E501

@@ -50,8 +50,10 @@ def test_every_format_reports_the_base_the_work_and_the_command(report):
     text = report(verdict(finding(), base=base, work=work, command="robustgate check --out here"))
     assert "Baseline, policy, suite, data and seed from main at 012345678901" in text
     for deed in base.ignored:
-        assert text.index(f"change {deed}. The gate used what is on main") < text.index("saved 94%")
-    assert "also spent across" in text
+        assert text.index(f"change {deed}. The gate used what is on main") < text.index(
+            "needed 2,400"
+        )
+    assert "hold wherever the run stopped" in text
     assert "robustgate check --out here" in text
 
 
@@ -146,14 +148,14 @@ def test_the_correction_counts_margins_and_not_thresholds():
     ("needed", "cached", "sentence"),
     [
         (0, 0, "no forward passes, where the whole suite takes about 10,000."),
-        (1, 0, "of the whole suite's 10,000, which saved 99%."),
-        (2500, 500, "which saved 75%. About 500 came from the cache."),
-        (9999, 0, "which saved under 1%."),
-        (10_000, 0, "about 10,000 forward passes, as many as the whole suite."),
-        (12_000, 0, "more than the suite's 10,000, since conditions were added."),
+        (
+            2500,
+            500,
+            "where the whole suite takes about 10,000. 500 came from the cache.",
+        ),
     ],
 )
-def test_the_work_saved(needed, cached, sentence):
+def test_the_work(needed, cached, sentence):
     work = Work(needed=needed, cached=cached, suite=10_000)
     assert wording.remarks(verdict(finding(), work=work))[0].endswith(sentence)
 
@@ -164,12 +166,12 @@ def test_many_slices_share_one_remark():
     assert uninformative.startswith("500 checks cannot inform: clean/top1[class=0], ")
 
 
-def test_causes_start_with_whole_checks_then_the_worst_slices():
+def test_causes_start_with_the_worst_slices():
     slices = [finding(slice=f"class={n}", candidate=0.8 - n / 100) for n in range(10)]
     undecided = finding("system/top1", outcome="inconclusive")
     *named, rest = wording.causes(verdict(undecided, *slices, finding()))
     names = [cause.split()[0].removeprefix("clean/top1") for cause in named]
-    assert names == ["", "[class=9]", "[class=8]", "[class=7]", "[class=6]"]
+    assert names == ["[class=9]", "[class=8]", "[class=7]", "[class=6]", "[class=5]"]
     assert rest == "7 more checks block: 6 failed, 1 inconclusive."
 
 

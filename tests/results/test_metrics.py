@@ -33,6 +33,7 @@ def test_metrics_worked_out_by_hand():
         "attack/fgsm/small/top1": 0.5,
         "attack/pgd_linf/small/top1": 0.5,
         "attack/worst/small/top1": 0.25,
+        "attack/worst/top1": 0.25,
         "attack/fgsm/small/ar": pytest.approx(2 / 3),
         "attack/pgd_linf/small/ar": pytest.approx(2 / 3),
         "attack/worst/small/wcar": pytest.approx(1 / 3),

@@ -47,7 +47,7 @@ def _has_one_threshold_each(policy: Policy) -> bool:
 
 
 def _looks_retrained(candidate: Results, baseline: Results) -> bool:
-    """Its weights are not a copy of the baseline's, and its errors are other ones, not just more."""
+    """Its weights are its own, and its errors are other ones, not just more."""
     models = [side.provenance.model for side in (candidate, baseline)]
     if len({(model.twin or model).weights_sha256 for model in models}) == 1:
         return False

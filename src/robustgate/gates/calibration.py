@@ -55,8 +55,9 @@ def calibrate(folders: Sequence[Path], out: Path) -> list[str]:
             checks.append(check)
         else:
             unmeasured.append(check.metric)
+    measured = counted(first.provenance.data.images, "photo")
     about = [
-        f"{_OPENING} from {len(models)} models on {counted(first.provenance.data.images, 'photo')}.",
+        f"{_OPENING} from {len(models)} models on {measured}.",
         *reach(checks, photos),
     ]
     if unmeasured:

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from robustgate.errors import counted
+from robustgate.errors import counted, listing
 from robustgate.gates.bounds import exact_bound
 from robustgate.gates.clauses import CLEAN_TOP1
 from robustgate.gates.policy import Check
@@ -92,7 +92,7 @@ def reach(checks: Sequence[Check], photos: Photos) -> Iterator[str]:
         for check in checks
         if check.main_margin
     ]
-    yield f"It stops a loss, in points, of {', '.join(margins[:-1])}{' or ' * (len(margins) > 1)}{margins[-1]}."
+    yield f"It stops a loss, in points, of {listing(margins, len(margins))}."
     yield "A smaller loss may pass: it is blocked only if it is proven to be beyond its tolerance."
     for check in (check for check in checks if CLASS in check.slice and photos.by_class):
         size = round(statistics.median(photos.by_class.values()))
@@ -100,7 +100,7 @@ def reach(checks: Sequence[Check], photos: Photos) -> Iterator[str]:
         lost = (n for n in range(1, size + 1) if exact_bound(size, -n, error) < -tolerance)
         typical = f"A typical class has {counted(size, 'photo')}"
         if fewest := next(lost, None):
-            yield f"{typical}, and is blocked once it loses {fewest:,} of them, or is never predicted."
+            yield f"{typical}, and is blocked once it loses {fewest:,} or is never predicted."
         else:
             yield f"{typical}, too few to show anything less than that it is never predicted."
 

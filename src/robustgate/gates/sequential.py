@@ -1,7 +1,7 @@
 """The sequential test: measure a little for every check, and more only where there is doubt.
 
 This decides only how far each sample is measured. A check's bounds hold wherever its sample stops,
-so nothing here can change the error rates: it changes what a verdict costs. It reads no clock and no
+so nothing here can change the error rates, only what a verdict costs. It reads no clock and no
 cache, so the same inputs always give the same steps.
 """
 

@@ -1,7 +1,8 @@
 """Comparing accuracy without labels.
 
 Where two models give the same answer, both are right or both are wrong, and the label changes
-nothing. So only their disagreements need one, and until then each is taken at its worst and its best.
+nothing. So only their disagreements need one. Until then, each counts against the candidate for a
+pass, and in its favour for a regression.
 """
 
 from collections.abc import Iterable, Mapping

@@ -87,7 +87,7 @@ def terms_sha256(project: Project) -> str:
 
 
 def _measure_clean(run: "_Run", budget: int | None, *, all_photos: bool) -> None:
-    """Until every model is clearly better than chance, so that no pass is spent on one that is not."""
+    """Until every model is clearly better than chance, or the photos run out."""
     sample, photos = run.clean, _FIRST_CLEAN_PHOTOS
     while not sample.is_complete(run.judge().evidence.extent(sample)):
         wanted = {sample: sample.first(len(sample.photos) if all_photos else photos)}

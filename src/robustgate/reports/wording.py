@@ -293,12 +293,14 @@ def _class_changes(findings: Sequence[Finding]) -> Iterator[str]:
 
 def _without_labels(findings: Sequence[Finding]) -> Iterator[str]:
     for finding in (f for f in findings if f.to_label is not None and not f.slice and f.images):
+        pair = f"the candidate and the {finding.against}"
+        if not finding.to_label:
+            yield f"No photo on which {pair} disagree lacks a label."
+            continue
         yield (
-            f"The candidate and the {finding.against} disagree on {finding.to_label:,} of "
-            f"{counted(finding.images, 'photo')} that still lack a label, and each of those is taken at "
-            "its worst. They are in to-label.csv, beside the verdict: fill in its labels, and run again."
-            if finding.to_label
-            else f"Every photo on which the candidate and the {finding.against} disagree has a label."
+            f"On {finding.to_label:,} of {counted(finding.images, 'photo')}, {pair} disagree and "
+            "there is no label, so each counts as a loss. They are in to-label.csv, beside the "
+            "verdict: fill in its labels, and run again."
         )
 
 
@@ -322,8 +324,9 @@ def _could_have_missed(findings: Sequence[Finding]) -> Iterator[str]:
         yield f"{losses[0][1]} has a tolerance alone, so it could have missed a loss of {sizes[0]}."
     elif losses:
         yield (
-            f"{len(losses):,} checks have a tolerance alone, and block only a proven loss. The median "
-            f"one could have missed a loss of {sizes[len(sizes) // 2]}, and {losses[-1][1]} one of {sizes[-1]}."
+            f"{len(losses):,} checks have a tolerance alone, and block only a proven loss. The "
+            f"median one could have missed a loss of {sizes[len(sizes) // 2]}, and "
+            f"{losses[-1][1]} one of {sizes[-1]}."
         )
 
 

@@ -59,7 +59,7 @@ class Results:
         return {name: reading for name, reading in readings.items() if reading.photos}
 
     def _evenly_measured(self, name: str) -> Outcomes | None:
-        """A run gives more photos to the kinds of noise that it suspects, which would tilt a mean."""
+        """A run gives more photos to the noises that it suspects, which would tilt a mean."""
         metric, sampling, reached = (
             self.catalogue[name],
             self.provenance.sampling,

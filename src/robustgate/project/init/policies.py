@@ -52,7 +52,7 @@ def _policy(
     ]
     if photos.columns:
         about.append(
-            f"It slices by {listing(photos.columns, 10)}, whose values reports and MLflow will show."
+            f"It slices by {listing(photos.columns, 10)}, so reports and MLflow show the values."
         )
     return policy_text(checks, about), about
 

@@ -111,7 +111,7 @@ def _policies(own: Draft, done: Scaffold) -> Iterator[tuple[Path, str]]:
     except RobustgateError as error:
         made = policies(None, None, has_gradients=own.has_gradients)
         done.notes.append(
-            f"The margins are for {PR_IMAGES:,} photos, since init could not size them: {gist(error)}"
+            f"The margins are for {PR_IMAGES:,} photos, as yours were not read: {gist(error)}"
         )
     yield from ((path, made[path][0]) for path in missing)
     if own.photos and PR_POLICY in missing:

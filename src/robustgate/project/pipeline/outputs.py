@@ -20,7 +20,7 @@ ROLES: tuple[Role, ...] = get_args(Role)
 SAMPLED = "sampled"  # in a folder of results
 
 # How the pipeline's other files start: a plot's table, and the headline metrics.
-_STARTS = rb'\w+,candidate,baseline\s|\{\s*(\}\s*\Z|"(clean/top1|[\w/]+/(consistency|flip_rate|top1|aupr))":)'
+_STARTS = rb'\w+,candidate,baseline\s|\{\s*(\}\s*\Z|"(clean/top1|\w+/(consistency|flip_rate))":)'
 # Copies of a model's own files, which have no signature.
 _COPIES = re.compile(r"checkpoint/(weights(\.\w+)?|(onnx|code)/.*)|export/model\.onnx")
 _LEFTOVERS = re.compile(r".*\.[0-9a-f]{32}\.partial|\.DS_Store|Thumbs\.db")
