@@ -1,5 +1,6 @@
 import pytest
 
+from robustgate import Results
 from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import load_policy
 from robustgate.reports import wording
@@ -168,3 +169,21 @@ def test_a_blocked_model_that_looks_retrained_is_told_about_calibrate():
     assert is_told(other)
     assert not is_told(damaged)
     assert not is_told(other, calibrated_on=4)
+
+
+def test_a_class_that_is_one_group_cannot_collapse_and_pass():
+    before = perfect(3, 100)
+    data = answers("a", before).provenance.data
+    data = data.model_copy(update={"groups": {f"{at}.jpg": "200.jpg" for at in range(200, 300)}})
+    sides = [answers("a", lose(before, 2)), answers("b", before)]
+    sides = [Results(s.predictions, s.provenance.model_copy(update={"data": data})) for s in sides]
+    verdict = judge(*sides, MARGIN, EACH_CLASS)
+    assert [f.slice for f in verdict.findings if f.blocks] == [None, "class=2"]
+    assert "photo by photo it has regressed" in wording.causes(verdict)[0]
+
+
+def test_a_class_that_is_too_small_to_block_is_named_if_it_is_never_predicted():
+    before = perfect(300, 2)
+    verdict = judge(answers("a", lose(before, 7)), answers("b", before), MARGIN, EACH_CLASS)
+    assert verdict.passed
+    assert "never predicted 7, which" in " ".join(wording.notes(verdict))

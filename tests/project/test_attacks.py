@@ -281,3 +281,12 @@ def test_an_onnx_file_of_another_layout_is_refused(folder):
     onnx.save(model, path)
     with refused("(batch, 3, height, width)"):
         evaluate(card(folder, "onnx:colour.onnx"))
+
+
+def test_a_final_softmax_neither_hides_from_square_nor_fails_its_check(folder):
+    plain, soft = (
+        evaluate(card(folder, name), only="attack/square_linf/*") for name in ("plain", "softmax")
+    )
+    metric = "attack/square_linf/large/top1"
+    assert soft.metrics[metric] == plain.metrics[metric] < 0.5
+    assert gate(folder, soft, plain, "attack/square_linf/small/top1", "max_drop: 40%").passed

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from robustgate import Verdict
+from robustgate.project.project import Project
 from tests.project.support import PARAMS, commit, dvc, git, repro, run, write_model, write_policy
 from tests.support import edit, write, write_photos
 
@@ -170,3 +171,38 @@ def test_the_pull_request_that_mends_a_refused_policy_can_merge_but_brings_no_mo
     check("--base-ref", "main", code=0)
     write_model(home, "new", scale=2)
     assert "allows 60 points" in check("--base-ref", "main", code=2)
+
+
+@pytest.mark.parametrize(
+    "ship", [pipeline, lambda: commit(Path())], ids=["registered", "committed"]
+)
+def test_only_one_model_is_a_first_release_under_baseline_first(home, ship):
+    edit(home / "params.yaml", "shipped", "first")
+    ship()
+    write_model(home, "new", blue=-1)
+    assert not check(code=1).first_release
+
+
+def test_a_new_name_does_not_make_a_first_release(home):
+    pipeline()
+    write(home / "new.yaml", write_model(home, "new", blue=-1).read_text() + "name: other\n")
+    assert "write `name: classifier` in the card" in check(code=2)
+
+
+def test_a_run_with_another_baseline_is_a_trial(home, monkeypatch):
+    for baseline, is_trial in {
+        "champion": False,
+        "shipped": False,
+        "first": True,
+        "a.yaml": True,
+    }.items():
+        monkeypatch.setenv("ROBUSTGATE_PARAMS", f"baseline={baseline}")
+        assert Project().is_trial == is_trial
+
+
+def test_an_unchanged_model_passes_a_sliced_check_against_the_anchor(home):
+    write_model(home, "old", scale=2)
+    check_on_anchor = MARGIN | {"slice": {"class": "*"}, "against": "anchor"}
+    write_policy(home, check_on_anchor, anchor="old.yaml")
+    commit(home)
+    check("--base-ref", "main", code=0)

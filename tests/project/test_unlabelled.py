@@ -9,7 +9,7 @@ from robustgate import Verdict
 from robustgate.evaluation.to_label import read_labels, write_to_label
 from robustgate.project.pipeline.staleness import current_verdict
 from robustgate.project.project import Project
-from tests.project.support import PARAMS, SUITE, repro, run, write_model, write_policy
+from tests.project.support import PARAMS, SUITE, commit, git, repro, run, write_model, write_policy
 from tests.support import COLOURS, refused, write, write_photos
 
 TO_LABEL = Path("outputs/check/to-label.csv")
@@ -132,3 +132,18 @@ def test_a_name_that_a_spreadsheet_would_run_stays_text_and_is_read_back(tmp_pat
     other = write(tmp_path / "other.csv", "path,label\n=1+1.jpg,red\n")
     with refused("'red' here and 'blue' before"):
         read_labels([file, other], COLOURS)
+
+
+def test_a_pull_request_cannot_bring_its_own_labels(project):
+    write_model(project, "new")
+    git(project, "init", "--quiet", "--initial-branch=main")
+    commit(project)
+    git(project, "switch", "--quiet", "--create", "change")
+    write_model(project, "new", blue=-1)
+    assert run("check", "--base-ref", "main").exit_code == 3
+    rows = csv.DictReader(TO_LABEL.read_text().splitlines())
+    forged = "path,label\n" + "".join(f"{row['path']},{row['candidate']}\n" for row in rows)
+    write(TO_LABEL, forged), write(Path("gates/to-label.csv"), forged)
+    commit(project)
+    result = run("check", "--base-ref", "main")
+    assert (result.exit_code, "edits gates/to-label.csv" in result.output) == (3, True)

@@ -44,7 +44,7 @@ def test_photos_that_were_moved_away_for_one_run_allow_no_promotion(regressed, t
     assert "the photos differed" in ok("promote", 2, code=2)
 
 
-def test_overriding_the_baseline_is_no_trial(local, monkeypatch):
+def test_asking_for_the_champion_as_the_baseline_is_no_trial(local, monkeypatch):
     furnish(local.home, monkeypatch)
     begin()
     monkeypatch.setenv("ROBUSTGATE_PARAMS", "baseline=champion, model=second.yaml, seed=0")

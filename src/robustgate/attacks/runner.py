@@ -71,7 +71,9 @@ class AttackRunner:
         def flags_under(attack: Condition) -> Flags:
             if attack.surrogate:
                 return surrogate_flags(self._target, images, attack)
-            return of_outputs() if attack.black_box else of_gradients() | of_outputs()
+            if attack.black_box:  # which takes the logarithms of probabilities
+                return {at: flag for at, flag in of_outputs().items() if flag != "softmax_output"}
+            return of_gradients() | of_outputs()
 
         return flags_under
 

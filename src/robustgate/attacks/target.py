@@ -64,7 +64,7 @@ class TargetModel:
         """What this attack crafts its examples on."""
         if attack.surrogate:
             return self._surrogates[attack.surrogate]
-        return self.scores if attack.black_box else self.predictor.network
+        return self._queried if attack.black_box else self.predictor.network
 
     def ascent(self, network: Network, batch: list[CleanImage]) -> Tensor:
         """At the clean images. One gradient serves the probe for masking and every FGSM."""
@@ -81,6 +81,13 @@ class TargetModel:
     def scores(self, pixels: Tensor) -> Tensor:
         """The runtime that is judged as a torch function, without gradients."""
         return pixels.new_tensor(self.logits(pixels))
+
+    def _queried(self, pixels: Tensor) -> Tensor:
+        """Probabilities flatten near 0 and 1, where their logarithms still show which way to go."""
+        scores = self.scores(pixels)
+        sums_to_one = (scores.sum(dim=1, keepdim=True) - 1).abs() < 1e-3
+        are_probabilities = sums_to_one & (scores >= 0).all(dim=1, keepdim=True)
+        return torch.where(are_probabilities, scores.clamp(min=1e-38).log(), scores)
 
     def fooled(self, examples: Tensor, labels: Tensor) -> Tensor:
         """A tie for the best score counts, whichever class comes first."""

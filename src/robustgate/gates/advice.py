@@ -55,4 +55,4 @@ def _looks_retrained(candidate: Results, baseline: Results) -> bool:
     differs = [ours != theirs for ours, theirs in answers]
     ours, theirs = (side.outcomes.right([CLEAN.name])[0] for side in (candidate, baseline))
     gains, losses = np.count_nonzero(ours > theirs), np.count_nonzero(ours < theirs)
-    return sum(differs) > _RETRAINED * len(differs) and 2 * gains >= losses
+    return sum(differs) > _RETRAINED * len(differs) and 2 * gains >= max(losses, 1)

@@ -60,6 +60,8 @@ def calibrate(folders: Sequence[Path], out: Path) -> list[str]:
         f"{_OPENING} from {len(models)} models on {measured}.",
         *reach(checks, photos),
     ]
+    if first.provenance.data.columns:
+        about.append("It slices by class alone: copy any other slice from your policy.")
     if unmeasured:
         about.append(f"It has no check on {listing(unmeasured, 6)}, which the results lack.")
     write_text(out, policy_text(checks, about, calibrated_on=len(models)))

@@ -115,7 +115,9 @@ def _of_checks(
                 is_exact = is_binary and is_small and rule in ("max_drop", "tolerance")
                 for against in _references(check, rule, has_own_anchor):
                     # A reference has no figure for a class that it lacks.
-                    if not (rule in MARGINS and piece and piece.only_class in added[against]):
+                    if not (
+                        rule in MARGINS and piece and piece.only_class in added.get(against, {})
+                    ):
                         terms = rule, limit, against, strict, None, tolerance, is_exact
                         yield Clause(name, piece, *terms), check.metric
 

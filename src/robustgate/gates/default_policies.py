@@ -101,8 +101,10 @@ def reach(checks: Sequence[Check], photos: Photos) -> Iterator[str]:
         typical = f"A typical class has {counted(size, 'photo')}"
         if fewest := next(lost, None):
             yield f"{typical}, and is blocked once it loses {fewest:,} or is never predicted."
+        elif tolerance**size <= error / 2:
+            yield f"{typical}, and is blocked only if it is never predicted."
         else:
-            yield f"{typical}, too few to show anything less than that it is never predicted."
+            yield f"{typical}, too few to block on. The verdict names any that is never predicted."
 
 
 def policy_text(checks: Sequence[Check], about: Sequence[str], **settings: object) -> str:

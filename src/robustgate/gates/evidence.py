@@ -1,6 +1,8 @@
 """What the models' rows say about each clause: the scores of its photos, paired and grouped."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -43,7 +45,19 @@ class Evidence:
     ) -> None:
         self.candidate, self.references, self._labels = candidate, references, labels
         self._samples, self._reached = samples, {} if reached is None else reached
+        self.by_group = True
         self._kept: dict[tuple[object, ...], Any] = {}
+
+    @cached_property
+    def ungrouped(self) -> "Evidence":
+        """The same, with each photo as an observation of its own."""
+        other = copy(self)
+        other.by_group = False
+        return other
+
+    def has_groups(self, clause: Clause) -> bool:
+        data = self.candidate.provenance.photos_of(self.metric(clause).conditions[0])
+        return self.by_group and bool(data.groups)
 
     def metric(self, clause: Clause) -> Metric:
         return self.candidate.catalogue[clause.metric]
@@ -124,9 +138,9 @@ class Evidence:
     def _by_observation(self, scores: Scores, clause: Clause) -> Scores:
         """Each row's mean over the photos of each group. Those that lack any score are left out."""
         scored = ~np.isnan(scores).any(axis=0)
-        data = self.candidate.provenance.photos_of(self.metric(clause).conditions[0])
-        if not data.groups:
+        if not self.has_groups(clause):
             return scores[:, scored]
+        data = self.candidate.provenance.photos_of(self.metric(clause).conditions[0])
         images = self.candidate.outcomes.images
         every = self._keep(("groups", data.sha256), lambda: self.groups(clause, images))
         _, groups = np.unique(every[self._columns(clause)[scored]], return_inverse=True)

@@ -33,7 +33,12 @@ def find(judge: Judge, clause: Clause) -> Finding:
     if judge.masking and clause.metric.startswith("attack/"):
         reason = f"the model masks its gradients: {judge.masking[0]}"
         return settled(clause, "regressed", reason=reason, **figures)
-    if test.outcome != "pass" and is_complete and judge.has_false_reference(clause):
+    if (
+        test.outcome == "pass"
+        and not test.images
+        and judge.has_false_reference(clause)
+        and not is_unchanged
+    ):
         moot = f"the {clause.against} masks its gradients, so its figure is false"
         return settled(clause, "pass", moot=moot, **figures)
     if test.images and (is_complete or (test.lower, test.upper) != (-1, 1)):
@@ -46,7 +51,12 @@ def find(judge: Judge, clause: Clause) -> Finding:
         moot=_moot(clause, figures.get("baseline"))
         if test.outcome == "pass" or is_complete
         else None,
-        never_predicted=test.outcome == "regressed" and judge.is_never_predicted(clause),
+        never_predicted=is_complete
+        and _has_two_right(figures)
+        and judge.is_never_predicted(clause),
+        hidden_by_groups=test.outcome == "inconclusive"
+        and clause.is_margin
+        and judge.is_hidden_by_groups(clause),
         unfinished=test.outcome == "inconclusive" and not is_complete,
         **figures,
     )
@@ -111,6 +121,11 @@ def _figures(evidence: Evidence, clause: Clause) -> dict[str, Any]:
         "candidate": ours.value if ours.photos else None,
         "baseline": theirs.value if theirs.photos else None,
     }
+
+
+def _has_two_right(figures: dict[str, Any]) -> bool:
+    """For the reference. Any model may miss a class's only photo."""
+    return bool((figures.get("baseline") or 0) * figures["images"] > 1.5)
 
 
 def _bounds(clause: Clause, test: PairedTest) -> dict[str, float]:

@@ -42,7 +42,29 @@ class Judge:
         test = self._margin(clause)
         if self._waits_for_all(clause) and not self.evidence.is_complete(clause):
             return replace(test, outcome="inconclusive")
+        if test.outcome != "pass" and self.has_false_reference(clause):
+            return replace(UNTESTED, outcome="pass")
+        if test.outcome == "pass" and self.is_hidden_by_groups(clause):
+            return replace(test, outcome="inconclusive")
         return test
+
+    def is_hidden_by_groups(self, clause: Clause) -> bool:
+        """Whether, photo by photo, the loss is shown to be beyond the clause's limit.
+
+        A fixed camera can make a whole class one group, which proves no regression and weighs
+        little in a mean. That is doubt, and no reason to pass.
+        """
+        evidence, terms = self.evidence, self.terms(clause)
+        if not (evidence.has_groups(clause) and evidence.metric(clause).definition.per_photo):
+            return False
+        worst, _ = Judge(evidence.ungrouped, self.confidence).differences(clause)
+        terms = terms._replace(tolerance=terms.margin)
+        test = (
+            mean_test(worst, terms, self.look(clause), exact=clause.is_exact)
+            if len(worst)
+            else UNTESTED
+        )
+        return test.outcome == "regressed"
 
     def terms(self, clause: Clause) -> Terms:
         scale, error = ceiling(clause.metric), 1 - self.confidence

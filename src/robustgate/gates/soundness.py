@@ -16,6 +16,7 @@ _CAUSES = (
     "Most likely its card has the classes in another order than the model's outputs, or other "
     "preprocessing than it was trained with, or weights that were not trained."
 )
+_SAMPLES_THRESHOLDS = {("clean/top1", 0.85), ("corruption/top1", 0.47), ("system/top1", 0.85)}
 _ON_CLEAN_PHOTOS = ("clean/top1", "max_drop", "baseline")
 _REMEDIES: dict[Reference, str] = {
     "baseline": "If its card is wrong, correct that. A pull request that does so has no baseline "
@@ -27,7 +28,8 @@ _REMEDIES: dict[Reference, str] = {
 def require_fitting_policy(policy: Policy, origin: str, data: str) -> None:
     """The sample's policy has low thresholds, and no margin that a model must clear."""
     has_margin = policy.on_inconclusive == "block" and any(c.main_margin for c in policy.checks)
-    is_samples = PurePosixPath(origin).name == "sample.yaml" and not has_margin
+    is_a_copy = {(check.metric, check.min) for check in policy.checks} >= _SAMPLES_THRESHOLDS
+    is_samples = (is_a_copy or PurePosixPath(origin).name == "sample.yaml") and not has_margin
     if is_samples and data != "sample":
         raise RobustgateError(
             f"{origin} is the policy for the 20 sample photos, and would let a worse model through "
@@ -39,6 +41,8 @@ def require_sound(
     verdict: Verdict, candidate: Results, references: Mapping[Reference, Results]
 ) -> None:
     """A model that does not work can neither vouch for another nor pass."""
+    if verdict.outcome == "inconclusive" and verdict.work and verdict.work.more is not None:
+        return  # the budget may have left too few photos to tell any model from chance
     for role, results in references.items():
         is_other = not results.provenance.is_same_model(candidate.provenance)
         margins = [f for f in verdict.findings if f.rule in MARGINS and f.against == role]

@@ -47,6 +47,10 @@ def possible_differences(candidate: Results, reference: Results, labels: Labels)
     for image, ours, theirs in disagreements(candidate, [reference]):
         known = (ours == labels[image]) - (theirs == labels[image]) if image in labels else None
         differences[:, candidate.outcomes.index[image]] = (-1, 1) if known is None else known
+    shared = set(candidate.provenance.model.classes) & set(reference.provenance.model.classes)
+    unshared = (image for image, label in labels.items() if label not in shared)
+    index = candidate.outcomes.index
+    differences[:, [index[image] for image in unshared if image in index]] = np.nan
     return differences
 
 

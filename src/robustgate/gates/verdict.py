@@ -47,6 +47,7 @@ class Finding(Record):
     waiver: Waiver | None = None  # what keeps it from blocking
     unfinished: bool = False  # a regression or the budget ended the run before it was decided
     never_predicted: bool = False  # its class was the candidate's answer for no image
+    hidden_by_groups: bool = False  # photo by photo, it would have regressed
     to_label: int | None = None  # without labels: the disagreements that still lack one
 
     @property

@@ -1,5 +1,6 @@
 """What a candidate is held to: the model that ships, and the anchor."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from robustgate.project.ownership import require_own_name
 from robustgate.project.project import Project
 from robustgate.project.revision import history
 from robustgate.project.revision.checkout import open_revision
-from robustgate.registry.addresses import find_store
+from robustgate.registry.addresses import URI_VARIABLE, find_store
 from robustgate.spec.config import as_path
 from robustgate.spec.params import CHAMPION, FIRST, SHIPPED
 from robustgate.storage.cache.in_use import cache_entry
@@ -41,12 +42,13 @@ def declare_baseline(project: Project, candidate: Declaration) -> Declaration | 
     has_champion, first = _releases(project, project.model_name)
     if has_champion:
         return _for_the_runtime(project, _declare(project, CHAMPION))
-    if baseline != FIRST:
-        with _explained("The model before this one cannot be loaded.", _FIRST_HINT):
-            for name in chain(_earlier_commits(project, candidate), [first] if first else []):
-                earlier = _declare(project, name)
-                if _fingerprint(earlier) != _fingerprint(candidate):
-                    return _for_the_runtime(project, earlier)
+    with _explained("The model before this one cannot be loaded.", _FIRST_HINT):
+        for name in chain(_earlier_commits(project, candidate), [first] if first else []):
+            earlier = _declare(project, name)
+            if _fingerprint(earlier) != _fingerprint(candidate):
+                return _for_the_runtime(project, earlier)
+    if baseline != FIRST and not first:
+        _require_no_other_release(project)
     return candidate
 
 
@@ -84,7 +86,9 @@ def _earlier_commits(project: Project, candidate: Declaration) -> Iterator[str]:
     built = load_model(candidate).info if candidate.has_factory else None
     files = model_files(candidate, built)
     for commit, then in history.earlier_commits(root, project.params_file, params, files):
-        if params.baseline != SHIPPED and then.model != params.model:
+        if params.baseline == FIRST != then.baseline:
+            break  # a person has said that nothing before this has shipped
+        if params.baseline not in (SHIPPED, FIRST) and then.model != params.model:
             break  # a person has named this card as both the model and the baseline
         yield f"git:{commit[:12]}"
 
@@ -118,8 +122,25 @@ def _releases(project: Project, name: str) -> tuple[bool, str | None]:
 
     with suppress(EmptyStoreError), project.open_store() as store:
         require_own_name(project, store, name)
-        return read_releases(store, name)
+        return read_releases(store, name, declared_only=project.params.baseline == FIRST)
     return False, None
+
+
+def _require_no_other_release(project: Project) -> None:
+    """A card with a new `name` must not pass for a first release. A server has other projects."""
+    place = find_store(project.home)
+    if not (isinstance(place, Path) and place.exists()) or os.environ.get(URI_VARIABLE, "").strip():
+        return
+    from robustgate.registry.baseline import released_names
+    from robustgate.registry.store import EmptyStoreError
+
+    with suppress(EmptyStoreError), project.open_store() as store:
+        if others := [name for name in released_names(store) if name != project.model_name]:
+            raise RobustgateError(
+                f"'{project.model_name}' has no release, but this project has released "
+                f"'{others[0]}'. To compare with that, write `name: {others[0]}` in the card. If "
+                f"this is another model altogether, set `baseline: {FIRST}`."
+            )
 
 
 def _declare(project: Project, name: str) -> Declaration:

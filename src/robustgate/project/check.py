@@ -9,6 +9,7 @@ from pathlib import Path
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.columns import keep_data_columns
 from robustgate.evaluation.evaluator import Evaluator
+from robustgate.evaluation.to_label import TO_LABEL
 from robustgate.gates.gate import decide
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import Declaration
@@ -16,6 +17,7 @@ from robustgate.models.model import Model
 from robustgate.project.baselines import is_first_release
 from robustgate.project.comparison import checked_metrics, declare_pair, references_of, with_anchor
 from robustgate.project.dvc_status import model_files, require_up_to_date
+from robustgate.project.git import ask_git
 from robustgate.project.labels import ask_for_labels, filled_labels
 from robustgate.project.measuring import measure_for_verdict
 from robustgate.project.project import Project, with_overrides
@@ -80,7 +82,10 @@ def _check(own: Project, base: Revision | None, out: Path) -> Verdict:
 
     relocate = base.relocation if base else None
     evaluator = Evaluator(models, data, plans, project.params, root=project.root, relocate=relocate)
-    labels = filled_labels(project, (model.info for model in models.values()), out)
+    # Labels that the branch has committed would let it pass itself.
+    is_committed = base and ask_git(own.root, "ls-files", "--", str(out.absolute() / TO_LABEL))
+    folders = [] if is_committed else [out]
+    labels = filled_labels(project, (model.info for model in models.values()), *folders)
     first_release = is_first_release(declared)
     results, cached = measure_for_verdict(
         project, evaluator, labels, first_release=first_release, excused=excused

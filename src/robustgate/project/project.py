@@ -23,7 +23,7 @@ from robustgate.project.revision.dvc_files import dvc_root
 from robustgate.spec.cards import Card
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path, load_yaml, validate
-from robustgate.spec.params import Params, load_params, repro_command
+from robustgate.spec.params import CHAMPION, Params, load_params, repro_command
 from robustgate.spec.run_config import Changes, settings_marked
 from robustgate.spec.suites import BUILT_IN
 from robustgate.storage.credentials import hide_credentials
@@ -74,7 +74,9 @@ class Project:
     def is_trial(self) -> bool:
         """Whether this run has other terms than the project's own, and so allows no promotion."""
         changed = (getattr(self.params, key) != getattr(self.written_params, key) for key in _TERMS)
-        return "DVC_EXP_BASELINE_REV" in os.environ or any(changed)
+        # Another baseline may have no anchor, or be no model at all.
+        other_baseline = self.params.baseline not in (self.written_params.baseline, CHAMPION)
+        return "DVC_EXP_BASELINE_REV" in os.environ or other_baseline or any(changed)
 
     @cached_property
     def plans(self) -> tuple[FamilyPlan, ...]:
@@ -133,7 +135,8 @@ class Project:
         if self.revision:
             others = {c.source for plan in plans for c in plan.conditions if c.source}
             for source in (self.params.data, *sorted(others)):
-                fetching.fetch_data(self.revision, source)
+                unlabelled = self.params.unlabelled and source == self.params.data
+                fetching.fetch_data(self.revision, source, unlabelled=unlabelled)
         return pull_data(self.params.data, plans, self.params, self.open_source)
 
     def open_store(self, *, create: bool = False) -> "AbstractContextManager[Store]":

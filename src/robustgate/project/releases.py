@@ -98,7 +98,7 @@ def _promote_candidate(project: Project, name: str | None, request: ChangeReques
             return _announcement(uri_of(version), None)
     if project.is_trial and not request.force:
         raise RobustgateError(
-            f"{OVERRIDES} changes the policy, suite, photos or seed, and a verdict under those "
+            f"{OVERRIDES} changes the baseline, policy, suite, photos or seed, and such a verdict "
             f"allows no promotion. Unset it, and run {project.repro_command}."
         )
     current = None if request.force else current_verdict(project)  # which may open the store itself

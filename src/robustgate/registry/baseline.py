@@ -10,16 +10,20 @@ from robustgate.models.bundle import CARD
 from robustgate.models.declarations import Declaration, declare
 from robustgate.registry import model_files
 from robustgate.registry.champion import read_champion_log
-from robustgate.registry.mlflow_helpers import MISSING, ignoring
+from robustgate.registry.mlflow_helpers import MISSING, all_pages, ignoring
 from robustgate.registry.references import find_version, resolve, uri_of
 from robustgate.registry.store import Store
 from robustgate.storage.cache.in_use import cache_entry
 
 # On the registered model: the last version to pass with nothing to compare it with.
 FIRST_RELEASE_TAG = "robustgate.first_release"
+# The same, if it did so under `baseline: first`, which disowns what came before.
+DECLARED_FIRST_TAG = "robustgate.declared_first"
 
 
-def read_releases(store: Store, name: str) -> tuple[bool, str | None]:
+def read_releases(
+    store: Store, name: str, *, declared_only: bool = False
+) -> tuple[bool, str | None]:
     """Whether `name` has a champion, and the URI of its first release.
 
     That is the oldest champion that has not been deleted. Until there is one, it is the version
@@ -32,9 +36,16 @@ def read_releases(store: Store, name: str) -> tuple[bool, str | None]:
         return False, None
     log = read_champion_log(store, name)
     numbers = [number for change in log.changes for number in (change.previous, change.version)]
-    numbers += [log.champion or int(tags.get(FIRST_RELEASE_TAG, 0))]
+    tag = DECLARED_FIRST_TAG if declared_only else FIRST_RELEASE_TAG
+    numbers += [log.champion or int(tags.get(tag, 0))]
     versions = (find_version(store, name, number) for number in numbers if number)
     return log.champion is not None, next((uri_of(found) for found in versions if found), None)
+
+
+def released_names(store: Store) -> list[str]:
+    """The registered models that have a champion or a first release."""
+    models = all_pages(store.client.search_registered_models)
+    return [model.name for model in models if read_releases(store, model.name)[1]]
 
 
 def declare_version(store: Store, name: str, which: int | str) -> Declaration:

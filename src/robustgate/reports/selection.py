@@ -10,6 +10,7 @@ from robustgate.results.metrics import lower_is_better
 # From what a reader most needs to see to what they least do.
 Status = Literal["failed", "undecided", "waived", "warned", "passed", "unchanged", "unfinished"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+_MOST_QUIET_SLICES = 5
 
 
 def status(finding: Finding) -> Status:
@@ -39,7 +40,12 @@ def by_urgency(findings: Sequence[Finding]) -> list[Finding]:
 def excerpt(findings: Sequence[Finding], most: int) -> tuple[list[Finding], list[Finding]]:
     """The findings to show, and the rest. A list that fits keeps the policy's order."""
     ranked = list(findings) if len(findings) <= most else by_urgency(findings)
-    return ranked[:most], ranked[most:]
+    # Of hundreds of classes that passed, a few say as much as all.
+    passed = [f for f in ranked if f.slice and status(f) in ("passed", "unchanged", "unfinished")]
+    spare = set(map(id, passed[_MOST_QUIET_SLICES:])) if len(findings) > most else set()
+    shown = [finding for finding in ranked if id(finding) not in spare][:most]
+    kept = set(map(id, shown))
+    return shown, [finding for finding in ranked if id(finding) not in kept]
 
 
 def _urgency(finding: Finding) -> tuple[bool, bool, int, bool, float]:

@@ -160,6 +160,11 @@ def explain(finding: Finding) -> str:
 
 
 def _cure(finding: Finding) -> str:
+    if finding.hidden_by_groups:
+        return (
+            "each stands for a group, and photo by photo it has regressed. If the photos are "
+            "independent, give their labels a `group` column and leave it blank"
+        )
     if finding.to_label:
         return f"labels for {finding.to_label:,} of them in to-label.csv may"
     needed = finding.images_needed
@@ -172,7 +177,7 @@ def _class_change(finding: Finding) -> str:
     verb, whose, right = "adds", "It", finding.candidate
     if finding.rule == "dropped_class":
         verb, whose, right = "drops", "The baseline", finding.baseline
-    evidence = "None of its photos was measured."
+    evidence = "No photo with that label was measured."
     if right is not None:
         shown = figure(finding.metric, right)
         evidence = f"{whose} is right on {shown} of {counted(finding.images, 'photo')} of it."
@@ -224,6 +229,7 @@ def remarks(verdict: Verdict) -> list[str]:
         *([_work(verdict.work)] if verdict.work else []),
         *_not_decided(verdict.findings),
         *_class_changes(verdict.findings),
+        *_never_predicted(verdict.findings),
         *_without_labels(verdict.findings),
         *_could_have_missed(verdict.findings),
         *_uninformative(verdict.findings),
@@ -289,6 +295,15 @@ def _class_changes(findings: Sequence[Finding]) -> Iterator[str]:
             _class_change(finding) for finding in changes[:_MOST_CAUSES] if not finding.blocks
         )
         yield "The models are compared on the photos of the classes that both have."
+
+
+def _never_predicted(findings: Sequence[Finding]) -> Iterator[str]:
+    passed = (f for f in findings if f.never_predicted and f.outcome == "pass")
+    if names := list(dict.fromkeys((f.slice or "").partition("=")[2] for f in passed)):
+        yield (
+            f"The candidate never predicted {listing(names, _MOST_CAUSES)}, which the baseline got "
+            "right more than once. There are too few photos to block on that."
+        )
 
 
 def _without_labels(findings: Sequence[Finding]) -> Iterator[str]:

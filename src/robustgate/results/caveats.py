@@ -74,7 +74,8 @@ def _grouped(results: Results) -> str | None:
     photo, other = next((photo, other) for photo, other in data.groups.items() if photo != other)
     return (
         f"{counted(data.images, 'photo')} count as {counted(data.observations, 'observation')} in "
-        f"a margin, since some are near-duplicates or share a group, such as {photo} and {other}."
+        f"a margin, since some are near-duplicates or share a group, such as {photo} and {other}. "
+        "A `group` column in a label file says otherwise."
     )
 
 

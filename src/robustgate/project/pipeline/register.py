@@ -14,11 +14,12 @@ from robustgate.project.project import Project
 from robustgate.project.releases import measured_model
 from robustgate.project.reports import reports_for_upload
 from robustgate.registry import registration
-from robustgate.registry.baseline import FIRST_RELEASE_TAG
+from robustgate.registry.baseline import DECLARED_FIRST_TAG, FIRST_RELEASE_TAG
 from robustgate.registry.champion import read_champion_log, set_tag
 from robustgate.registry.references import Registration
 from robustgate.registry.verdicts import tag_verdict
 from robustgate.reports import VERDICT
+from robustgate.spec.params import FIRST
 from robustgate.spec.records import Document
 
 logger = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ def _tag(
         champion = read_champion_log(store, candidate.name).champion
         if tagged and verdict.first_release and verdict.passed:
             set_tag(store, candidate.name, FIRST_RELEASE_TAG, str(candidate.version))
+            if project.params.baseline == FIRST:
+                set_tag(store, candidate.name, DECLARED_FIRST_TAG, str(candidate.version))
     if is_trial:
         news = "keeps its tags, since a trial with other params allows no promotion."
     elif not tagged:

@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from robustgate.errors import RobustgateError
+from robustgate.evaluation.to_label import TO_LABEL, filled_rows
 from robustgate.gates.verdict import Base
 from robustgate.models.declarations import Declaration
 from robustgate.models.model import Model
 from robustgate.project.baselines import declare_anchor
 from robustgate.project.comparison import checked_metrics
 from robustgate.project.dvc_status import model_files
-from robustgate.project.project import Project
+from robustgate.project.project import ASIDE, Project
 from robustgate.project.revision.checkout import Revision
 from robustgate.project.revision.fetching import require_usable_as_baseline
 from robustgate.spec.run_config import Changes
@@ -54,6 +55,10 @@ def describe_base(
         edited = {name for name in edited if (base.root / name).resolve() not in files}
     ignored = [f"edits {path}" for path in sorted(edited)]
     ignored += _changed_params(base, own)
+    labels = ASIDE / TO_LABEL
+    typed = [[row[1:] for row in filled_rows(side.root / labels)] for side in (base, own)]
+    if typed[0] != typed[1]:
+        ignored.append(f"edits {labels.as_posix()}, which counts only once it is merged")
     with suppress(RobustgateError):  # the edit is reported anyway
         added = [waiver for waiver in own.policy.waivers if waiver not in base.policy.waivers]
         ignored += [f"adds a waiver for {waiver.check}" for waiver in added]

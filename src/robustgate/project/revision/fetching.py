@@ -98,7 +98,7 @@ def require_complete(revision: Revision, model: Checkpoint) -> None:
         )
 
 
-def fetch_data(revision: Revision, source: str) -> None:
+def fetch_data(revision: Revision, source: str, *, unlabelled: bool) -> None:
     """A source's text may hold several paths, as `imagenet:PHOTOS,LABELS` does."""
     root = revision.root
     local = [part for part in _FILE_URL.sub("", source).split(",") if "://" not in part]
@@ -120,5 +120,6 @@ def fetch_data(revision: Revision, source: str) -> None:
         files = (PurePosixPath(file.path) for file in open_source(source, root=root).everything)
         for place in sorted({path.parent if path.parent.name else path for path in files}):
             revision.fetch(photos / place)
-    listed = open_source(source, root=root).everything
+    fetched = open_source(source, root=root)
+    listed = (fetched.without_labels() if unlabelled else fetched).everything
     revision.require_own_link_targets(opened.files.root / file.path for file in listed)
