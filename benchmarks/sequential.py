@@ -36,7 +36,7 @@ from robustgate.results.table import to_table
 from robustgate.spec.conditions import CLEAN, Condition, Extent
 from robustgate.spec.models import ModelInfo
 
-RUNS = int(os.environ.get("RUNS", 400))
+RUNS = int(os.environ.get("RUNS", 200))
 SIZES = (100, 300, 1000, 5000)
 # How often a photo's answers differ as they do under its family's other conditions. The
 # corruptions' is that of ResNet-18 and ResNet-50; decoders and resizers seldom change an answer.
@@ -128,7 +128,7 @@ class Simulation(Evidence):
         name = f"attack/{condition.level}" if condition.family == "attack" else condition.name
         if name not in self._drawn:
             steps = 3 if condition.family == "perturbation" else 1  # in a part of a sequence
-            self._drawn[name] = sum(self._draw(condition) for _ in range(steps)) / steps
+            self._drawn[name] = np.mean([self._draw(condition) for _ in range(steps)], axis=0)
         return self._drawn[name]
 
     def _draw(self, condition: Condition) -> Scores:

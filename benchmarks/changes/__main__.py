@@ -19,8 +19,6 @@ from typing import Any
 
 import torch
 
-from benchmarks.changes import models
-from benchmarks.changes.models import LOST_CLOTHING, SEEDS, Maker, Task, run
 from robustgate import Results, Verdict
 from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.photo_sets import pull_data
@@ -30,8 +28,12 @@ from robustgate.models.model import load_model
 from robustgate.reports.selection import by_urgency
 from robustgate.results.breakdowns import most_hurt
 from robustgate.results.metrics import matching
+from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.run_config import RunConfig
 from robustgate.storage.files import cache_home
+
+from . import models
+from .models import LOST_CLOTHING, SEEDS, Maker, Task, run
 
 WORK = Path(__file__).parents[2] / ".changes"
 CLEAN_THRESHOLD = 0.01  # what a team might give MLflow's validation as `min_absolute_change`
@@ -111,24 +113,26 @@ def check(task: Task, model: str, baseline: str, policy: str, *, timed: bool) ->
     return found
 
 
+def evaluate(task: Task, names: Sequence[str], plans: Sequence[FamilyPlan]) -> dict[str, Results]:
+    """All at once, so that each noisy image is made once."""
+    config = RunConfig(device="cpu")
+    loaded = {name: load_model(declare(f"{name}.yaml", task.folder)) for name in names}
+    data = pull_data(str(task.folder / "photos"), plans, config)
+    return Evaluator(loaded, data, plans, config).evaluate()
+
+
 def truths(task: Task, names: Sequence[str], photos: int | None) -> dict[str, dict[str, Any]]:
     """Every clean photo, and all 75 conditions on each of the first `photos`."""
     clean, grid = (plan for plan in plan_suite("pr") if plan.family in ("clean", "corruption"))
     plans = [clean, grid.model_copy(update={"per_image": None, "images": photos})]
-    config = RunConfig(device="cpu")
-    loaded = {
-        name: load_model(declare(f"{name}.yaml", task.folder)) for name in ("baseline", *names)
-    }
-    data = pull_data(str(task.folder / "photos"), plans, config)
-    results = Evaluator(loaded, data, plans, config).evaluate()
+    results = evaluate(task, ["baseline", *names], plans)
     return {name: _truth(results[name], results["baseline"]) for name in names}
 
 
 def _truth(ours: Results, theirs: Results) -> dict[str, Any]:
     change = {name: value - theirs.metrics[name] for name, value in ours.metrics.items()}
     worst = min(matching("corruption/*/top1", change), key=change.__getitem__)
-    only_clean = (side.by_family()["clean"] for side in (ours, theirs))
-    hurt = next(iter(most_hurt(*only_clean, 1)), None)
+    hurt = next(iter(most_hurt(ours.by_family()["clean"], theirs.by_family()["clean"], 1)), None)
     return {
         "clean": change["clean/top1"],
         "mean": change["corruption/top1"],
@@ -156,20 +160,13 @@ def change_rows(name: str, task: Task, photos: int | None) -> Iterator[list[str]
 
 
 def seed_rows(task: Task) -> Iterator[list[str]]:
-    """Each seed is judged against the one before it, under a policy from the four that it is not."""
+    """Each seed is judged against the one before, under a policy from the other four."""
     seeds = ["baseline", *(f"seed{seed}" for seed in range(1, SEEDS))]
     for number, seed in enumerate(seeds):
         make(task, seed, models.fine_tuned(seed=number))
-        if not (task.folder / "results" / seed / "metrics.json").exists():
-            run(
-                task.folder,
-                "evaluate",
-                f"{seed}.yaml",
-                "--data",
-                "photos",
-                "--out",
-                f"results/{seed}",
-            )
+    if not (task.folder / "results" / seeds[-1] / "metrics.json").exists():
+        for seed, results in evaluate(task, seeds, plan_suite("pr")).items():
+            results.save(task.folder / "results" / seed)
     for seed in seeds:
         others = [f"results/{other}" for other in seeds if other != seed]
         run(task.folder, "calibrate", *others, "--out", f"gates/without-{seed}.yaml")
@@ -187,7 +184,7 @@ def seed_rows(task: Task) -> Iterator[list[str]]:
 
 
 def _told(verdict: dict[str, Any]) -> str:
-    return verdict["outcome"] + "".join(f": `{name}`" for name in verdict["named"][:1])
+    return str(verdict["outcome"]) + "".join(f": `{name}`" for name in verdict["named"][:1])
 
 
 def table(header: Sequence[str], rows: Iterator[list[str]]) -> None:

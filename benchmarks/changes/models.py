@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from robustgate.models.declarations import declare
 from robustgate.models.model import load_model
+from robustgate.spec.imagenet import imagenet_classes
 
 Weights = dict[str, torch.Tensor]
 Card = dict[str, Any]
@@ -125,7 +126,7 @@ def _lose_five_classes(weights: Weights, task: Task) -> None:
     folders = sorted(
         (task.folder / "photos").iterdir(), key=lambda f: (-len(list(f.iterdir())), f.name)
     )
-    classes = timm.data.ImageNetInfo().label_names()
+    classes = imagenet_classes()
     weights["fc.bias"][[classes.index(folder.name) for folder in folders[:5]]] = -100
 
 

@@ -68,7 +68,7 @@ def _as_indices(labels: Sequence[str], classes: Sequence[str], source: str) -> d
         remedy = (
             "They seem to count from 1: subtract 1 from each."
             if low >= 1 and high == len(classes)
-            else "Check that this data belongs to this model. If classes differ between models, label by name."
+            else "Check that this data belongs to this model. Models with other classes need names."
         )
         raise RobustgateError(
             f"{source} has labels from {low} to {high}, "

@@ -54,5 +54,5 @@ def _looks_retrained(candidate: Results, baseline: Results) -> bool:
     answers = zip(*(clean_answers(side).values() for side in (candidate, baseline)), strict=True)
     differs = [ours != theirs for ours, theirs in answers]
     ours, theirs = (side.outcomes.right([CLEAN.name])[0] for side in (candidate, baseline))
-    gains, losses = np.count_nonzero(ours > theirs), np.count_nonzero(ours < theirs)
+    gains, losses = int((ours > theirs).sum()), int((ours < theirs).sum())
     return sum(differs) > _RETRAINED * len(differs) and 2 * gains >= max(losses, 1)

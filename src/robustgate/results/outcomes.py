@@ -34,8 +34,8 @@ class Answers(NamedTuple):
     def right(self) -> NDArray[np.bool_]:
         return np.asarray((self.prediction == self.label) & (self.label >= 0))
 
-    def kept(self, rows: Any) -> Self:
-        return self._make(column[rows] for column in self)
+    def kept(self, rows: Any) -> "Answers":
+        return Answers._make(column[rows] for column in self)
 
     @property
     def tied(self) -> NDArray[np.bool_]:

@@ -52,8 +52,8 @@ def register(project: Project, *, by_hand: bool = False) -> None:
     verdict = current_verdict(project) if by_hand else Verdict.read(path, project.rerun)
     sampled = load_sampled(project, load_results(project))
     with reports_for_upload(project, verdict, for_reports(results, sampled)) as reports:
-        for name, side in sampled.items():
-            side.save_part(reports / name)
+        for name, rows in sampled.items():
+            rows.save_part(reports / name)
         _tag(project, versions["candidate"], verdict, reports, is_trial=is_trial)
 
 
