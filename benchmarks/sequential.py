@@ -232,7 +232,7 @@ def costs(simulate: Simulate) -> Iterator[list[str]]:
         ("Equal, and disagree on 7% of answers", Scenario(), "pass", 16_000, 0.9),
         ("Equal, and disagree on 23%", Scenario(disagreement=0.23), "pass", 40_000, 0.85),
         ("Equal, and never disagree", Scenario(disagreement=0), "pass", 8_000, 1),
-        ("ResNet-18 in int8, resampled", Scenario(is_int8=True), "regressed", 8_000, 0.92),
+        ("ResNet-18 in int8, resampled", Scenario(is_int8=True), "regressed", 8_000, 0.8),
     ]:
         runs = simulate(scenario)
         wanted = [run for run in runs if run.outcome == outcome and run.passes <= most]

@@ -25,7 +25,6 @@ class Paired(NamedTuple):
 
     candidate: Scores
     reference: Scores
-    negative_flips: Scores  # for an accuracy: the share of answers that were right and are wrong
 
 
 class Evidence:
@@ -102,10 +101,15 @@ class Evidence:
 
     def paired(self, clause: Clause, depth: int | None = None) -> Paired:
         """For a metric that has a score for each photo."""
-        reference = self.references[clause.against]
-        ours, theirs = (self._cells(side, clause, depth) for side in (self.candidate, reference))
-        scores = np.stack([across(ours), across(theirs), across(np.maximum(theirs - ours, 0))])
+        scores = np.stack([across(cells) for cells in self._both(clause, depth)])
         return Paired(*self._by_observation(scores, clause))
+
+    def negative_flips(self, clause: Clause, depth: int | None = None) -> Scores:
+        """For an accuracy: the share of each observation's answers that have turned wrong."""
+        ours, theirs = self._both(clause, depth)
+        return np.asarray(
+            self._by_observation(across(np.maximum(theirs - ours, 0))[None], clause)[0]
+        )
 
     def possible_differences(self, clause: Clause) -> Scores:
         """Without labels: for each observation, the least and the most that accuracy has risen."""
@@ -146,6 +150,10 @@ class Evidence:
         _, groups = np.unique(every[self._columns(clause)[scored]], return_inverse=True)
         return np.stack([np.bincount(groups, row[scored]) for row in scores]) / np.bincount(groups)
 
+    def _both(self, clause: Clause, depth: int | None) -> list[Scores]:
+        sides = self.candidate, self.references[clause.against]
+        return [self._cells(side, clause, depth) for side in sides]
+
     def _cells(self, side: Results, clause: Clause, depth: int | None) -> Scores:
         every = self._keep((id(side), clause.metric), lambda: self.by_condition(side, clause))
         scores = _at(every, self._columns(clause))
@@ -176,6 +184,8 @@ class Evidence:
 
 def _at(scores: Scores, columns: Indices) -> Scores:
     """NaN where a column is -1."""
-    found = np.full((len(scores), len(columns)), np.nan)
-    found[:, columns >= 0] = scores[:, columns[columns >= 0]]
+    if not scores.size:
+        return np.full((len(scores), len(columns)), np.nan)
+    found = scores.take(columns, axis=1)
+    found[:, columns < 0] = np.nan
     return found

@@ -113,8 +113,8 @@ def _figures(evidence: Evidence, clause: Clause) -> dict[str, Any]:
         paired = evidence.paired(clause)
         if clause.is_margin:
             ours, theirs = Reading.of(paired.candidate), Reading.of(paired.reference)
-        if definition.is_accuracy and len(paired.negative_flips):
-            figures["negative_flips"] = Reading.of(paired.negative_flips).value
+        if definition.is_accuracy and len(paired.candidate):
+            figures["negative_flips"] = Reading.of(evidence.negative_flips(clause)).value
     photos = theirs.photos if clause.rule == "dropped_class" else ours.photos
     return figures | {
         "images": min(photos, theirs.photos) if clause.is_margin else photos,

@@ -170,10 +170,10 @@ class Judge:
             if clause.rule == "max_negative_flips":
                 return np.minimum(least, 0), np.minimum(most, 0)
             return (least, most) if clause.sign > 0 else (-most, -least)
-        ours, theirs, flips = self.evidence.paired(clause, depth)
         if clause.rule == "max_negative_flips":
-            differences = -flips
+            differences = -self.evidence.negative_flips(clause, depth)
         else:
+            ours, theirs = self.evidence.paired(clause, depth)
             differences = clause.sign * (ours - theirs) / ceiling(clause.metric)
         return differences, differences
 

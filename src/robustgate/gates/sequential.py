@@ -21,10 +21,10 @@ Steps = Mapping[Sample, Extent]
 _STEP = 25  # photos. A run that stops at round numbers finds more of its rows in the cache.
 # Every check may have spent so many passes. When none can go on within that, it grows.
 _FIRST_ALLOWANCE, _GROWTH = 60, 1.4
-_MOST_CHECKS_PER_SAMPLE = 16  # that add their allowances together
-# The few likeliest regressions may spend this many times as much, so a false lead delays a true
-# one by a bounded amount.
-_SUSPECTS, _HEAD_START = 3, 8
+_MOST_CHECKS_PER_SAMPLE = 12  # that add their allowances together
+# The few likeliest regressions may spend this many allowances, so a false lead delays a true one by
+# a bounded amount.
+_SUSPECTS, _HEAD_START = 3, 32
 _PASSES_TO_NAME_A_NOISE = 1000  # once a mean has regressed
 
 
@@ -55,7 +55,11 @@ class SequentialTest:
         self._clauses: defaultdict[Sample, list[Clause]] = defaultdict(list)
         for clause in clauses:
             self._clauses[self._sample(clause)].append(clause)
-        self._weights = {sample: self._checks_within(sample) for sample in self._clauses}
+        self._inner = {sample: self._within(sample) for sample in self._clauses}
+        self._weights = {
+            sample: min(sum(len(self._clauses[own]) for own in inner), _MOST_CHECKS_PER_SAMPLE)
+            for sample, inner in self._inner.items()
+        }
         self._allowance: float = _FIRST_ALLOWANCE
         self._too_dear: set[Sample] = set()
         self._regressed_at: int | None = None
@@ -98,9 +102,10 @@ class SequentialTest:
             return self._steps(self._to_name_the_cause(clauses), math.inf)
         suspects = self._suspects(clauses)[:_SUSPECTS]
         while clauses:
-            ahead = self._steps(suspects, self._allowance * _HEAD_START)
-            if steps := ahead or self._steps(clauses, self._allowance):
-                return steps
+            steps = self._steps(suspects, _HEAD_START) or self._steps(clauses)
+            if steps:
+                along = self._along_with(steps, clauses)
+                return {**steps, **{s: extent for s, extent in along.items() if s not in steps}}
             self._allowance *= _GROWTH
         return {}
 
@@ -114,13 +119,13 @@ class SequentialTest:
         return [c for c in undecided if not evidence.is_complete(c) or self._is_worth_more(c)]
 
     def _suspects(self, clauses: Iterable[Clause]) -> list[Clause]:
-        """Those that look more like a regression than a pass, the likeliest first."""
+        """Those whose loss so far is clearly beyond the tolerance, the likeliest first."""
         scores = {}
         for clause in clauses:
             test, terms = self._tests[clause], self._judge.terms(clause)
             if clause.is_exact:
                 scores[clause] = -test.difference if _has_collapsed(test) else 0
-            elif test.images and -test.difference > (terms.margin + terms.tolerance) / 2:
+            elif test.images and -test.difference > (terms.margin + 3 * terms.tolerance) / 4:
                 error = math.sqrt((test.variance + 1 / test.images) / test.images)
                 scores[clause] = (-test.difference - terms.tolerance) / error
         likely = (clause for clause, score in scores.items() if score > 0 and not clause.waiver)
@@ -140,12 +145,14 @@ class SequentialTest:
         parts = [c for c in clauses if not _is_a_mean(c) and c.metric.split("/")[0] in means]
         return self._suspects(parts)[:1] if all(map(_is_a_mean, regressed)) else []
 
-    def _steps(self, clauses: Iterable[Clause], allowance: float) -> Steps:
+    def _steps(self, clauses: Iterable[Clause], allowances: float | None = None) -> Steps:
+        """By default, a sample has an allowance for each check that reads its cells."""
         steps = {}
         for sample, own in self._by_sample(clauses).items():
             now, goal = self._extent(sample), self._goal(sample, own, power=1)
             cost = self._measurer.cost(sample, goal.per_image)
-            affordable = min(allowance * self._weights[sample] / cost, len(sample.photos))
+            allowed = self._allowance * (allowances or self._weights[sample])
+            affordable = min(allowed / cost, len(sample.photos))
             if not sample.is_complete(now):
                 photos = min(goal.images, max(2 * now.images, _STEP), affordable)
                 fewest = max(now.images * 1.1, now.images + 1)
@@ -155,6 +162,21 @@ class SequentialTest:
             elif goal.images <= affordable:
                 steps[sample] = goal
         return steps
+
+    def _along_with(self, steps: Steps, clauses: Iterable[Clause]) -> Steps:
+        """A step for a mean measures cells of each noise in it, which their own checks can read."""
+        along = {}
+        for sample in self._by_sample(clauses):
+            takes_a_few = sample.turns.any() or len(sample.conditions) == 1
+            for outer, extent in steps.items():
+                if takes_a_few and sample in self._inner[outer] and len(outer.depths) > 1:
+                    cells = extent.images * extent.per_image * len(sample.conditions)
+                    # One photo may have got the same noise twice.
+                    photos = int(0.85 * cells / len(outer.conditions) / sample.depths[0])
+                    photos = min(photos // _STEP * _STEP, extent.images)
+                    if photos > self._extent(sample).images:
+                        along[sample] = sample.first(photos)
+        return along
 
     def _goal(self, sample: Sample, clauses: Iterable[Clause], power: float) -> Extent:
         """Where these clauses may be decided, if bounds narrow as the photos to the 1 / `power`."""
@@ -195,11 +217,10 @@ class SequentialTest:
             summary_test(test.images, m, least, terms).outcome != "inconclusive" for m in means
         )
 
-    def _checks_within(self, sample: Sample) -> int:
-        """How many checks read its cells."""
+    def _within(self, sample: Sample) -> set[Sample]:
+        """Those that have no other conditions than it has."""
         names = {condition.name for condition in sample.conditions}
-        inner = (s for s in self._clauses if names.issuperset(c.name for c in s.conditions))
-        return min(sum(len(self._clauses[own]) for own in inner), _MOST_CHECKS_PER_SAMPLE)
+        return {s for s in self._clauses if names.issuperset(c.name for c in s.conditions)}
 
     def _by_sample(self, clauses: Iterable[Clause]) -> dict[Sample, list[Clause]]:
         grouped = defaultdict(list)
