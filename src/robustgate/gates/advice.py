@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from robustgate.gates.policy import MARGINS, Policy
 from robustgate.gates.unlabelled import clean_answers
 from robustgate.gates.verdict import Finding

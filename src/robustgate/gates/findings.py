@@ -26,40 +26,27 @@ def find(judge: Judge, clause: Clause) -> Finding:
         return settled(clause, "pass")
     figures = _figures(evidence, clause)
     if is_complete and not figures["images"] and (clause.is_margin or clause.is_threshold):
-        lacks = not evidence.reading(evidence.candidate, clause).photos
-        raise not_measured(
-            evidence.candidate if lacks else evidence.references[clause.against], clause
-        )
+        has_figure = evidence.reading(evidence.candidate, clause).photos
+        lacking = evidence.references[clause.against] if has_figure else evidence.candidate
+        raise not_measured(lacking, clause)
     if judge.masking and clause.metric.startswith("attack/"):
         reason = f"the model masks its gradients: {judge.masking[0]}"
         return settled(clause, "regressed", reason=reason, **figures)
-    if (
-        test.outcome == "pass"
-        and not test.images
-        and judge.has_false_reference(clause)
-        and not is_unchanged
-    ):
+    is_excused = test.outcome == "pass" and not (test.images or is_unchanged)
+    if is_excused and judge.has_false_reference(clause):
         moot = f"the {clause.against} masks its gradients, so its figure is false"
         return settled(clause, "pass", moot=moot, **figures)
     if test.images and (is_complete or (test.lower, test.upper) != (-1, 1)):
         figures |= _bounds(clause, test)
-    if not figures.get("to_label"):
-        figures |= _needed(evidence, clause, test)
-    return settled(
-        clause,
-        test.outcome,
-        moot=_moot(clause, figures.get("baseline"))
-        if test.outcome == "pass" or is_complete
-        else None,
-        never_predicted=is_complete
-        and _has_two_right(figures)
-        and judge.is_never_predicted(clause),
-        hidden_by_groups=test.outcome == "inconclusive"
-        and clause.is_margin
-        and judge.is_hidden_by_groups(clause),
-        unfinished=test.outcome == "inconclusive" and not is_complete,
-        **figures,
-    )
+    if is_complete or test.outcome == "pass":
+        figures["moot"] = _moot(clause, figures.get("baseline"))
+    if is_complete and _has_two_right(figures):
+        figures["never_predicted"] = judge.is_never_predicted(clause)
+    if test.outcome == "inconclusive":
+        figures["unfinished"] = not is_complete
+        figures["hidden_by_groups"] = clause.is_margin and judge.is_hidden_by_groups(clause)
+        figures |= {} if figures.get("to_label") else _needed(evidence, clause, test)
+    return settled(clause, test.outcome, **figures)
 
 
 def settled(clause: Clause, outcome: Outcome, /, **figures: Any) -> Finding:
@@ -141,7 +128,7 @@ def _needed(evidence: Evidence, clause: Clause, test: PairedTest) -> dict[str, A
     Under rotation, a slice or groups, fewer count than are measured, so more are needed than the
     test says.
     """
-    if not (test.images_needed and test.outcome == "inconclusive"):
+    if not test.images_needed:
         return {}
     provenance, metric = evidence.candidate.provenance, evidence.metric(clause)
     first = metric.conditions[0]

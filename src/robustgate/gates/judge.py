@@ -21,6 +21,7 @@ from robustgate.gates.statistics import (
 )
 from robustgate.results.masking import masking_findings
 from robustgate.results.metrics import ceiling
+from robustgate.results.outcomes import Scores
 
 UNTESTED = PairedTest("inconclusive", 0, -1, 1)
 
@@ -58,13 +59,10 @@ class Judge:
         if not (evidence.has_groups(clause) and evidence.metric(clause).definition.per_photo):
             return False
         worst, _ = Judge(evidence.ungrouped, self.confidence).differences(clause)
-        terms = terms._replace(tolerance=terms.margin)
-        test = (
-            mean_test(worst, terms, self.look(clause), exact=clause.is_exact)
-            if len(worst)
-            else UNTESTED
-        )
-        return test.outcome == "regressed"
+        if not len(worst):
+            return False
+        terms, look = terms._replace(tolerance=terms.margin), self.look(clause)
+        return mean_test(worst, terms, look, exact=clause.is_exact).outcome == "regressed"
 
     def terms(self, clause: Clause) -> Terms:
         scale, error = ceiling(clause.metric), 1 - self.confidence
@@ -128,9 +126,8 @@ class Judge:
         if left:
             ends = (-1e-9, ceiling(clause.metric) + 1e-9)
             values = [(value * photos + left * end) / (photos + left) for end in ends]
-        met = {
-            own >= clause.limit if clause.rule == "min" else own <= clause.limit for own in values
-        }
+        limit = clause.limit
+        met = {own >= limit if clause.rule == "min" else own <= limit for own in values}
         return "inconclusive" if len(met) > 1 else "pass" if met.pop() else "regressed"
 
     def _class_change(self, clause: Clause) -> Outcome:
@@ -154,16 +151,12 @@ class Judge:
         if self._has_lost_its_class(clause, terms):
             return replace(test, outcome="regressed", images_needed=None)
         if clause.rule == "tolerance":  # it passes unless a loss is proven, or labels may prove one
-            at_worst = (
-                mean_test(worst, terms, look, exact=clause.is_exact) if best is not worst else test
-            )
+            at_worst = mean_test(worst, terms, look, exact=clause.is_exact)
             outcome: Outcome = "inconclusive" if at_worst.outcome == "regressed" else "pass"
             return replace(test, outcome=outcome, images_needed=None)
         return test
 
-    def differences(
-        self, clause: Clause, depth: int | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def differences(self, clause: Clause, depth: int | None = None) -> tuple[Scores, Scores]:
         """For each observation, at their worst and at their best. With labels, those are one."""
         if self.evidence.lacks_labels(clause):
             least, most = self.evidence.possible_differences(clause)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain, product
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from robustgate.evaluation.cells import Cell, Image, images_of, set_cells
 from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.shards import cost
 from robustgate.families import families
-from robustgate.gates.clauses import Clause, spell_out
+from robustgate.gates.clauses import CLEAN_TOP1, Clause, spell_out
 from robustgate.gates.evidence import Evidence
 from robustgate.gates.findings import not_measured
 from robustgate.gates.judge import Judge
@@ -112,7 +113,7 @@ def _test(run: "_Run", clauses: Sequence[Clause], budget: int | None) -> int | N
             logger.info(
                 "%s passes so far, and %s of %s open. About %s passes and %s left.",
                 *(f"{run.passes:,}", f"{test.open_checks:,}", counted(len(clauses), "check")),
-                *(f"{round(left, -2) or left:,}", f"{duration(left * run.seconds_per_pass)}"),
+                *(f"{round(left, -2) or left:,}", duration(left * run.seconds_per_pass)),
             )
     return test.passes_left() if test.ran_out else None
 
@@ -172,9 +173,7 @@ class _Run:
         self.results = self._join()
         self._samples = Samples(self.results["candidate"].provenance)
         self._judge = self._new_judge()
-        self.clean = self._samples.of(
-            "clean/top1", self.results["candidate"].catalogue["clean/top1"]
-        )
+        self.clean = self._samples.of(CLEAN_TOP1, self.results["candidate"].catalogue[CLEAN_TOP1])
         for role, results in references_of(self.results).items():
             require_same_labels(self.results["candidate"], results, role)
 
@@ -261,22 +260,15 @@ class _Run:
                 if is_wanted and cell.condition.name in names:
                     yield cell
             return
-        beside = self._beside(sample)
-        yield from (
-            Cell(self._images[photo], condition) for photo in photos for condition in beside
-        )
-        yield from (
-            Cell(self._images[photo], condition) for photo, condition in sample.cells(extent)
-        )
+        beside = product(photos, self._beside(sample))
+        for photo, condition in chain(beside, sample.cells(extent)):
+            yield Cell(self._images[photo], condition)
 
     def _beside(self, sample: Sample) -> list[Condition]:
         """What its metrics read besides their own conditions, and what shows gradient masking."""
         if sample.conditions[0].family == "attack":
-            every = self.results["candidate"].provenance.conditions
-            return [
-                CLEAN,
-                *cross_checks(sample.conditions, [c for c in every if c.family == "attack"]),
-            ]
+            attacks = [c for c in self.results["candidate"].provenance.conditions if c.norm]
+            return [CLEAN, *cross_checks(sample.conditions, attacks)]
         return [CLEAN] if sample.name in self._reading_clean else []
 
     def _by_role(self, cells: Sequence[Cell]) -> Mapping[str, list[Cell]]:
