@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,8 +37,8 @@ from robustgate.results.table import to_table
 from robustgate.spec.conditions import CLEAN, Condition, Extent
 from robustgate.spec.models import ModelInfo
 
-RUNS = int(os.environ.get("RUNS", 200))
-SIZES = (100, 300, 1000, 5000)
+RUNS = int(os.environ.get("RUNS", 100))  # and five times as many for a policy of one check
+SIZES = (100, 1000, 5000)
 # How often a photo's answers differ as they do under its family's other conditions. The
 # corruptions' is that of ResNet-18 and ResNet-50; decoders and resizers seldom change an answer.
 ALIKE = {"clean": 1, "corruption": 0.3, "perturbation": 0.3, "system": 0.9, "attack": 0.5}
@@ -214,7 +215,7 @@ def run_once(scenario: Scenario, number: int) -> Run:
     )
 
 
-Simulate = Callable[[Scenario], list[Run]]
+Simulate = Callable[..., list[Run]]  # takes scenarios, which share the runs
 
 
 def share(runs: Sequence[Run], outcome: str) -> float:
@@ -259,11 +260,10 @@ def at_every_tolerance(photos: int, disagreement: float) -> Scenario:
 
 
 def errors(simulate: Simulate) -> Iterator[list[str]]:
-    def row(name: str, outcome: str, make: Callable[[int, float], Scenario]) -> list[str]:
-        rates = (
-            [error_rate(name, simulate(make(n, d)), outcome) for d in (0.07, 0.23)] for n in SIZES
-        )
-        return [name, outcome, *(" / ".join(pair) for pair in rates)]
+    def row(name: str, outcomes: list[str], make: Callable[[int, float], Scenario]) -> list[str]:
+        by_size = (simulate(make(size, 0.07), make(size, 0.23)) for size in SIZES)
+        rates = (" / ".join(error_rate(name, runs, own) for own in outcomes) for runs in by_size)
+        return [name, " / ".join(outcomes), *rates]
 
     def at_margin(metric: str, start: str, one_threshold: bool) -> Callable[[int, float], Scenario]:
         def make(photos: int, disagreement: float) -> Scenario:
@@ -281,8 +281,8 @@ def errors(simulate: Simulate) -> Iterator[list[str]]:
         losses = {"clean": equal.checks()[0].tolerance or 0}
         return Scenario(photos, equal.classes, disagreement, losses, "classes")
 
-    yield row("Every check loses its tolerance", "regressed", at_every_tolerance)
-    yield row("Each of up to 100 classes does", "regressed", with_class_losses)
+    yield row("Every check loses its tolerance", ["regressed"], at_every_tolerance)
+    yield row("Each of up to 100 classes does", ["regressed"], with_class_losses)
     # Alone, and with no tolerance below its margin, a check has the most chances to pass wrongly.
     for metric, start in [
         ("clean/top1", "clean"),
@@ -290,18 +290,16 @@ def errors(simulate: Simulate) -> Iterator[list[str]]:
         ("corruption/*/top1", "corruption/fog/"),
         ("attack/worst/top1", "attack"),
     ]:
-        yield row(f"`{metric}` loses its margin", "pass", at_margin(metric, start, False))
-    for outcome in ("pass", "regressed"):
-        yield row(
-            "`clean/top1` does, and has no tolerance",
-            outcome,
-            at_margin("clean/top1", "clean", True),
-        )
+        yield row(f"`{metric}` loses its margin", ["pass"], at_margin(metric, start, False))
+    without = at_margin("clean/top1", "clean", True)
+    yield row("`clean/top1` does, and has no tolerance", ["pass", "regressed"], without)
 
 
 def curve(simulate: Simulate) -> Iterator[list[str]]:
-    for points in (0, 3, 4, 5, 6, 7, 9, 12):
-        runs = simulate(Scenario(losses={"corruption/fog/": points / 100}))
+    for points in (3, 5, 6, 7, 9):
+        runs = simulate(
+            Scenario(losses={"corruption/fog/": points / 100}, only="corruption/*/top1")
+        )
         bar = "\N{FULL BLOCK}" * round(20 * (1 - share(runs, "pass")))
         yield [str(points), f"{bar} {1 - share(runs, 'pass'):.0%}".strip()]
 
@@ -318,8 +316,10 @@ def main(wanted: Sequence[str]) -> None:
     }
     with ProcessPoolExecutor() as pool:
 
-        def simulate(scenario: Scenario) -> list[Run]:
-            return list(pool.map(run_once, [scenario] * RUNS, range(RUNS), chunksize=25))
+        def simulate(*scenarios: Scenario) -> list[Run]:
+            is_quick = scenarios[0].only in ("clean/top1", "attack/worst/top1")
+            runs = range(RUNS * (5 if is_quick else 1))
+            return list(pool.map(run_once, cycle(scenarios), runs, chunksize=10))
 
         for rows, header in tables.items():
             if not wanted or rows.__name__ in wanted:
