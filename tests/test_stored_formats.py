@@ -121,7 +121,12 @@ def test_a_projects_release_goes_on(project):
 
 
 def test_a_projects_champion_is_rebuilt_with_its_gradients_and_blocks_a_worse_model(project):
-    before = Results.load("outputs/baseline/results").scores("attack/fgsm/large/top1")
+    def attacked(folder):
+        table = Results.load(folder).to_dataframe()
+        return set(
+            table[table.condition == "attack/fgsm/large"][["image", "right"]].itertuples(False)
+        )
+
     (project / "first.safetensors").unlink()
     edit(project / "params.yaml", "second.yaml", "worse.yaml")
     result = run("check")
@@ -130,5 +135,6 @@ def test_a_projects_champion_is_rebuilt_with_its_gradients_and_blocks_a_worse_mo
 
     edit(project / "policy.yaml", "clean/top1", "attack/fgsm/large/top1")
     run("check", "--out", "attacked")
-    (finding,) = Verdict.read(project / "attacked/verdict.json", "").findings
-    assert 0 < finding.baseline == pytest.approx(before[: finding.images].mean())
+    again = attacked("attacked/baseline")
+    assert again <= attacked("outputs/baseline/results")
+    assert {right for _, right in again} == {True, False}

@@ -26,8 +26,9 @@ from .grid import GRID
 from .rig import Rig
 
 PHOTOS = 50_000
+_FGSM = [f"attack/fgsm/{level}" for level in ("small", "medium", "large")]
 # With `clean`: 1 + 75 + 14 + 10.
-_CONDITIONS = (*GRID, "system/*", "attack/fgsm/*", "attack/pgd_l[i2]*/*", "attack/mim_linf/small")
+_CONDITIONS = (*GRID, "system/*", *_FGSM, "attack/pgd_l[i2]*/*", "attack/mim_linf/small")
 _POLICY = """
 checks:
   - {metric: clean/top1, max_drop: 1%}

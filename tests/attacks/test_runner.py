@@ -69,7 +69,7 @@ def attack(
 
 
 def survivors(answers, leads=LEADS):
-    return [lead for lead, (answer, _) in zip(leads, answers, strict=True) if answer.best == 0]
+    return [lead for lead, (answer, *_) in zip(leads, answers, strict=True) if answer.best == 0]
 
 
 @pytest.mark.parametrize(

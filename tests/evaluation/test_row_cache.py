@@ -6,7 +6,7 @@ import pytest
 
 import robustgate
 from robustgate.evaluation import shards
-from robustgate.evaluation.row_cache import RowCache
+from robustgate.evaluation.row_cache import RowCache, to_cached
 from robustgate.results.table import Prediction, Row, to_table
 from robustgate.storage.cache.entries import list_entries
 from robustgate.storage.cache.pruning import prune
@@ -128,7 +128,7 @@ def test_no_flipped_byte_gives_other_rows(tmp_path):
 
 
 def test_a_whole_entry_under_another_key_is_refused(tmp_path):
-    RowCache(tmp_path, "a" * 64).write(to_table([Row("photo", "clean", None, None)]))
+    RowCache(tmp_path, "a" * 64).write(to_cached([Row("photo", "clean", None, None)]))
     (path,) = tmp_path.glob("shards/*/*")
     write(tmp_path / "shards/bb" / path.name.replace("a" * 64, "b" * 64), path.read_bytes())
     assert [len(RowCache(tmp_path, key * 64).read({"photo"})) for key in "ab"] == [1, 0]

@@ -26,7 +26,7 @@ def rotation(count, per_image, complete=0):
 
 @pytest.mark.parametrize(
     ("suite", "sizes"),
-    [("smoke", [1, 95, 14, 14, 18]), ("pr", [1, 75, 10, 14, 6]), ("full", [1, 95, 14, 14, 24, 3])],
+    [("smoke", [1, 95, 14, 14, 18]), ("pr", [1, 75, 10, 14, 8]), ("full", [1, 95, 14, 14, 26, 3])],
 )
 def test_the_built_in_suites_cover_the_grid(suite, sizes):
     assert [len(plan.conditions) for plan in plan_suite(suite)] == sizes

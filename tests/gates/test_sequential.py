@@ -34,12 +34,12 @@ def test_models_that_disagree_less_are_settled_sooner():
 def test_when_the_photos_run_out_each_gets_more_conditions_only_if_that_could_decide():
     def depth(margin, **policy):
         check = {"metric": "corruption/top1", "max_drop": margin}
-        return extents(Scenario(300, disagreement=0.4), check, **policy)[
+        return extents(Scenario(600, disagreement=0.4), check, **policy)[
             "corruption/top1"
         ].per_image
 
-    assert depth("4%") > 5
-    assert depth("4%", on_inconclusive="warn") == depth("0.1%") == 5
+    assert depth("3%") > 5
+    assert depth("3%", on_inconclusive="warn") == depth("0.1%") == 5
 
 
 def test_models_that_lose_every_tolerance_are_seldom_called_regressed():

@@ -117,8 +117,12 @@ def test_the_draws_are_those_of_this_noise_version(condition, monkeypatch):
     assert signature(condition, monkeypatch) == pytest.approx(recorded, abs=0.1), CHANGED
 
 
+STANDARD_BUDGETS = [f"attack/*/{level}" for level in ("small", "medium", "large")]
+
+
 def rotation():
-    plans = plan_suite("pr")
+    """Without the budgets that only FGSM gets, which draw nothing."""
+    plans = plan_suite("pr", ["corruption/*", "perturbation/*", "system/*", *STANDARD_BUDGETS])
     return digest([[c.name for c in conditions_for(p, at, 0)] for p in plans for at in range(300)])
 
 

@@ -208,7 +208,9 @@ def test_a_bare_onnx_file_gets_square_and_transfer_and_cannot_pass_a_white_box_c
     assert bare.metrics["attack/transfer_twin/large/fool_rate"] == 1
     assert bare.metrics["attack/square_linf/large/top1"] < 0.5
 
-    verdict = gate(folder, bare, torch_model, "attack/transfer_twin/small/top1", "max_drop: 40%")
+    with refused("could have failed"):  # since the transfer leaves the baseline nothing
+        gate(folder, bare, torch_model, "attack/transfer_twin/large/top1", "max_drop: 40%")
+    verdict = gate(folder, bare, torch_model, "clean/top1", "max_drop: 40%")
     assert verdict.passed
     assert "black-box attacks ran: square_linf, transfer_twin" in " ".join(verdict.notes)
     assert "square_linf has 100 queries, not 5000" in " ".join(verdict.notes)
@@ -289,4 +291,5 @@ def test_a_final_softmax_neither_hides_from_square_nor_fails_its_check(folder):
     )
     metric = "attack/square_linf/large/top1"
     assert soft.metrics[metric] == plain.metrics[metric] < 0.5
-    assert gate(folder, soft, plain, "attack/square_linf/small/top1", "max_drop: 40%").passed
+    (finding,) = gate(folder, soft, None, metric).findings
+    assert finding.reason is None

@@ -203,8 +203,8 @@ def test_own_weights_get_a_card_and_the_data_gets_its_suites(folder):
     assert models["candidate"].classes == ("blue", "green", "true")
     assert models["candidate"].card.weights == "../runs/#1.pt"
     assert (params.data, params.policy) == ("my photos", "gates/pr.yaml")
-    assert "has 3 photos" in notes[0]
-    assert "has ??? for classes, size, mean, std" in notes[1]
+    assert "has ??? for classes, size, mean, std" in notes[0]
+    assert "For the pr suite on 3 photos" in notes[1]
     assert [path.name for path in (folder / "registry").iterdir()] == ["model.yaml"]
     nightly = (folder / ".github/workflows/robustgate-nightly.yml").read_text()
     assert "suite=gates/suites/full.yaml," in nightly

@@ -76,7 +76,7 @@ def test_weights_outside_the_repository_must_be_pinned(store, place):
         write_model(store, "next", blue=-1)
         edit(Path("new.yaml"), "latest.onnx", "next.onnx")
         edit(Path("new.yaml"), pin, f"sha256: {sha256_of(store / 'next.onnx')}")
-        with refused("The anchor, which is the first release, cannot be loaded", "anchor: none"):
+        with refused("The anchor, which is the first release, cannot be loaded", "anchor: git:"):
             check_branch()
         git(".", "stash", "--quiet")
         edit(Path("policy.yaml"), '"checks"', '"anchor": "none", "checks"')

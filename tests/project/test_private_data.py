@@ -68,10 +68,10 @@ def test_mlflow_and_dvc_get_neither_and_the_local_report_keeps_its_photos(reposi
 
 def test_no_hash_depends_on_a_column_that_is_left_out():
     before = check(Project(), OUT)
-    edit(Path("labels.csv"), PATIENT, "another")
+    edit(Path("labels.csv"), PATIENT, "P-000001")
     after = check(Project(), OUT)
     assert (before.candidate, before.data_sha256) == (after.candidate, after.data_sha256)
-    assert not holding("another", OUT)
+    assert not holding("P-000001", OUT)
 
 
 def test_register_leaves_out_a_column_that_the_policy_no_longer_slices_by(project):

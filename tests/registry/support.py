@@ -72,10 +72,10 @@ class ProcessGroup:
             tag_verdict(store, entry, reports, trial=trial)
         return verdict
 
-    def promote(self, version, expected=None, by="ann", **request):
+    def promote(self, version, require_terms=None, by="ann", **request):
         with open_store(self.home, create=False) as store:
             found = resolve(store, NAME, version)
-            return promotion.promote(store, found, ChangeRequest(by, **request), expected)
+            return promotion.promote(store, found, ChangeRequest(by, **request), require_terms)
 
     def crown(self, *models):
         """Gate and promote each in turn, in an empty store. Model N becomes version N."""

@@ -137,7 +137,7 @@ def test_check_judges_against_the_champion_but_only_the_pipeline_leads_to_a_prom
     for folder in ("candidate", "baseline"):
         shutil.rmtree(project / "outputs" / folder)
     for command in ("promote", "register"):
-        assert "robustgate check stops early" in ok(command, code=2)
+        assert "robustgate check registers no version" in ok(command, code=2)
 
     checked = verdict("outputs/check")
     repro()

@@ -134,8 +134,9 @@ def test_a_trials_pass_does_not_count(local):
         with refused("dvc repro"):
             local.promote(2)
     local.gate(2, against=1, min=0.2)
-    with refused("not the one that MLflow has"):
-        local.promote(2, expected=trial)
+    offered = []
+    local.promote(2, require_terms=lambda verdict, provenance: offered.append(verdict))
+    assert [verdict.findings[0].limit for verdict in offered] == [0.2]
 
 
 def test_a_pass_ends_with_its_waiver(local):

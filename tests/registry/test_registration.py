@@ -22,7 +22,7 @@ def test_a_version_carries_its_file_signature_and_evidence(team, tmp_path):
     (run,), (version,) = team.runs_and_versions()
     assert (entry.version, version.run_id, run.info.status) == (1, run.info.run_id, "FINISHED")
     assert run.data.metrics == {"clean/top1": 0.5, "clean/top5": 0.5}
-    assert (run.data.params["data_sha256"], run.data.params["images"]) == ("data4", "4")
+    assert (run.data.params["data_sha256"], run.data.params["images"]) == ("data60", "60")
     assert run.data.tags["mlflow.source.git.commit"] == "abc"
     assert version.tags["clean/top1"] == "0.5000"
     assert team.served("/1") == 1
@@ -60,7 +60,7 @@ def test_new_results_are_a_new_run_and_a_new_model_is_a_new_version(local):
     ("purpose", "right", "top1", "verdict"),
     [
         ("trial", [1, 1, 1, 1], 0.5, "pass"),
-        ("baseline", [0, 0, 1, 1], 0.5, "pass"),
+        ("baseline", [0, 0, 1, 1] * 15, 0.5, "pass"),
         ("baseline", [1, 1, 1, 1], 1, None),
     ],
 )

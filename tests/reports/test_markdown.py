@@ -36,8 +36,8 @@ def test_a_thousand_slices_leave_the_cause_first_and_count_the_rest():
     slices = [finding(slice=f"class={n}", **PASSED) for n in range(1000)]
     text = render_markdown(verdict(*slices, finding("system/top1")))
     assert text.startswith("## FAIL: new may not replace old\n\n- system/top1 fell 10.0 points")
-    assert text.count("| max_drop 5% |") == 60
-    assert "The table leaves out 941 checks: 941 passed." in text
+    assert text.count("| max_drop 5% |") == 1 + 5
+    assert "The table leaves out 995 checks: 995 passed." in text
 
 
 @pytest.mark.parametrize("letter", ["x", "|", "@a", "\N{CAT}"])

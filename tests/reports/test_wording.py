@@ -189,7 +189,7 @@ def test_the_terminal_fits_a_thousand_slices_on_a_screen_or_two(capsys):
     assert len(lines) < 55
     assert max(map(len, lines)) < 160
     assert lines[4].endswith("FAIL")
-    assert "The table leaves out 961 checks: 961 passed. verdict.json has them all." in lines
+    assert "The table leaves out 995 checks: 995 passed. verdict.json has them all." in lines
 
 
 def test_shortening_keeps_both_ends():

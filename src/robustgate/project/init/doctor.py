@@ -48,7 +48,8 @@ def examine(project: Project) -> Iterator[Health]:
         yield _status("wheels", partial(_wheel, module, wheels))
     yield _status("wheels", _torch)
     yield _status("cache", _cache)
-    yield _status("store", partial(_store, project))
+    store = _status("store", partial(_store, project))
+    yield store
     settings = _status("params", partial(_params, project))
     yield settings
     if not settings.healthy:
@@ -64,7 +65,8 @@ def examine(project: Project) -> Iterator[Health]:
     yield candidate
     if candidate.healthy:
         baseline = _status("baseline", partial(_baseline, project))
-        yield baseline
+        if store.healthy or baseline.healthy:  # what ships is looked for in the store
+            yield baseline
         if baseline.healthy:
             yield _status("policy", partial(_policy, project))
     named = {as_path(name) for name in (params.model, params.baseline) if name}

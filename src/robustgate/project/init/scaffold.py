@@ -100,9 +100,9 @@ def _files(own: Draft, top: Path, *, sample: bool) -> Iterator[tuple[Path, str]]
 
 
 def _policies(own: Draft, done: Scaffold) -> Iterator[tuple[Path, str]]:
-    """Only the missing ones, since sizing them reads the photos."""
+    """Sizing them reads the photos, so a project that has both is left as it is."""
     missing = [path for path in (PR_POLICY, RELEASE_POLICY) if not (own.root / path).exists()]
-    if not missing:
+    if not missing and (own.root / own.params_file).exists():
         return
     try:
         if (own.root / own.params_file).exists():
@@ -113,7 +113,7 @@ def _policies(own: Draft, done: Scaffold) -> Iterator[tuple[Path, str]]:
         done.notes.append(
             f"The margins are for {PR_IMAGES:,} photos, as yours were not read: {gist(error)}"
         )
-    yield from ((path, made[path][0]) for path in missing)
+    yield from ((path, text) for path, (text, _) in made.items())
     if own.photos and PR_POLICY in missing:
         done.notes.append(f"{PR_POLICY}: {' '.join(made[PR_POLICY][1])}")
 
