@@ -1,7 +1,6 @@
 """`to-label.csv`: the unlabelled photos that two models disagree on, for a person to fill in."""
 
 import csv
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from robustgate.data.tables import find_column, read_table
 from robustgate.errors import RobustgateError, suggest
 from robustgate.spec.imagenet import imagenet_words
+from robustgate.spec.spelling import folded
 from robustgate.storage.files import write_text
 
 TO_LABEL = "to-label.csv"
@@ -22,7 +22,7 @@ def read_labels(files: Iterable[Path], classes: Collection[str]) -> dict[str, st
     labels: dict[str, str] = {}
     for file in dict.fromkeys(files):
         for line, path, typed in filled_rows(file):
-            name = typed if typed in classes else names.get(_folded(typed))
+            name = typed if typed in classes else names.get(folded(typed))
             if name is None:
                 raise RobustgateError(
                     f"{file}, line {line}: {path} is labelled '{typed}', but the models have no "
@@ -89,7 +89,7 @@ def _spellings(classes: Collection[str]) -> dict[str, str | None]:
     names: dict[str, str | None] = {}
     for name in classes:
         for spelling in {
-            _folded(own) for own in (name, _shown(name), imagenet_words().get(name, name))
+            folded(own) for own in (name, _shown(name), imagenet_words().get(name, name))
         }:
             names[spelling] = None if spelling in names else name
     return names
@@ -98,10 +98,6 @@ def _spellings(classes: Collection[str]) -> dict[str, str | None]:
 def _shown(name: str | None) -> str:
     words = imagenet_words().get(name or "")
     return f"{name} {words}" if words else name or ""
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def _quoted(cell: str) -> str:

@@ -52,9 +52,7 @@ class SequentialTest:
         self._measurer, self._budget = measurer, math.inf if budget is None else budget
         self._judge = measurer.judge()
         self._tests = {clause: self._judge.test(clause) for clause in clauses}
-        self._clauses: defaultdict[Sample, list[Clause]] = defaultdict(list)
-        for clause in clauses:
-            self._clauses[self._sample(clause)].append(clause)
+        self._clauses = self._by_sample(clauses)
         self._inner = {sample: self._within(sample) for sample in self._clauses}
         self._weights = {
             sample: min(sum(len(self._clauses[own]) for own in inner), _MOST_CHECKS_PER_SAMPLE)

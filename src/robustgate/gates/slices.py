@@ -1,7 +1,6 @@
 """Slices: the photos of one class, or with one value in a column of the label file."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from robustgate.results.metrics import Metric
 from robustgate.results.provenance import DataSummary
 from robustgate.results.results import Results
 from robustgate.spec.conditions import Condition
+from robustgate.spec.spelling import folded
 
 CLASS = "class"
 
@@ -114,8 +114,8 @@ def _fitting(column: str, pattern: str, values: set[str], place: str) -> dict[st
     """
     if column == CLASS and pattern in values:
         return {pattern: pattern}
-    wanted = re.compile(".*".join(map(re.escape, _folded(pattern).split("*"))), re.DOTALL)
-    found = sorted(value for value in values if wanted.fullmatch(_folded(value)))
+    wanted = re.compile(".*".join(map(re.escape, folded(pattern).split("*"))), re.DOTALL)
+    found = sorted(value for value in values if wanted.fullmatch(folded(value)))
     if not found:
         hint = suggest(pattern, sorted(values)) if values else "Remove the slice."
         raise RobustgateError(
@@ -124,9 +124,5 @@ def _fitting(column: str, pattern: str, values: set[str], place: str) -> dict[st
     if column == CLASS:
         return {value: value for value in found}
     # The last spelling names the slice: the policy's if the photos have it, else the lower case.
-    names = {_folded(value): value for value in (*found, *({pattern} & values))}
-    return {value: names[_folded(value)] for value in found}
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    names = {folded(value): value for value in (*found, *({pattern} & values))}
+    return {value: names[folded(value)] for value in found}
