@@ -4,6 +4,7 @@ from robustgate import Results
 from robustgate.gates.gate import apply_policy
 from robustgate.gates.policy import load_policy
 from robustgate.reports import wording
+from robustgate.reports.notes import notes
 from robustgate.results.table import Prediction, Row
 from tests.gates.support import clean, judge
 from tests.support import describe_model, make_results, refused, results_of, write
@@ -43,10 +44,7 @@ def test_a_tolerance_alone_claims_nothing_and_says_what_it_could_have_missed():
     verdict = judge(clean(18, 20), clean(20, 20, "b"), {"tolerance": "2%"})
     (finding,) = verdict.findings
     assert (verdict.outcome, finding.rule) == ("pass", "tolerance")
-    assert (
-        f"could have missed a loss of {-100 * finding.lower:.1f} points"
-        in wording.notes(verdict)[-1]
-    )
+    assert f"could have missed a loss of {-100 * finding.lower:.1f} points" in notes(verdict)[-1]
     assert finding.lower < -0.25
 
 
@@ -110,9 +108,7 @@ def test_an_added_class_is_reported_and_the_rest_are_compared():
         ("class=1", 100, 1),
         ("class=2", 100, 1),
     ]
-    assert "adds the class 2. It is right on 100.0% of 100 photos" in " ".join(
-        wording.notes(verdict)
-    )
+    assert "adds the class 2. It is right on 100.0% of 100 photos" in " ".join(notes(verdict))
     assert judge(new, old, MARGIN, on_added_class="block").outcome == "regressed"
 
 
@@ -186,4 +182,4 @@ def test_a_class_that_is_too_small_to_block_is_named_if_it_is_never_predicted():
     before = perfect(300, 2)
     verdict = judge(answers("a", lose(before, 7)), answers("b", before), MARGIN, EACH_CLASS)
     assert verdict.passed
-    assert "never predicted 7, which" in " ".join(wording.notes(verdict))
+    assert "never predicted 7, which" in " ".join(notes(verdict))

@@ -8,6 +8,7 @@ from robustgate.reports.formatting import finding_row, shorten
 from robustgate.reports.html import render_html
 from robustgate.reports.junit import render_junit
 from robustgate.reports.markdown import render_markdown
+from robustgate.reports.notes import legend, remarks
 from robustgate.reports.selection import excerpt
 from robustgate.reports.terminal import print_verdict
 from tests.reports.verdicts import (
@@ -130,7 +131,7 @@ def test_unfinished_waived_and_unchanged_checks_are_not_counted_as_warnings():
         "pass (unchanged)",
         "WAIVED",
     ]
-    assert wording.remarks(verdict(*findings)) == [
+    assert remarks(verdict(*findings)) == [
         "A regression ended the run with 1 check not finished.",
         "The model is unchanged, so nothing was measured for 1 check.",
     ]
@@ -138,10 +139,10 @@ def test_unfinished_waived_and_unchanged_checks_are_not_counted_as_warnings():
 
 def test_the_correction_counts_margins_and_not_thresholds():
     threshold = finding(rule="min", lower=None, upper=None)
-    assert wording.legend(verdict(finding(), threshold)) == [
+    assert legend(verdict(finding(), threshold)) == [
         "Changes are in points. Each bound is one-sided, at 95% confidence."
     ]
-    assert "all 2 margins" in wording.legend(verdict(finding(), finding(), threshold))[0]
+    assert "all 2 margins" in legend(verdict(finding(), finding(), threshold))[0]
 
 
 @pytest.mark.parametrize(
@@ -157,12 +158,12 @@ def test_the_correction_counts_margins_and_not_thresholds():
 )
 def test_the_work(needed, cached, sentence):
     work = Work(needed=needed, cached=cached, suite=10_000)
-    assert wording.remarks(verdict(finding(), work=work))[0].endswith(sentence)
+    assert remarks(verdict(finding(), work=work))[0].endswith(sentence)
 
 
 def test_many_slices_share_one_remark():
     slices = [finding(slice=f"class={n}", limit=0.5, moot="it is low") for n in range(500)]
-    (uninformative,) = wording.remarks(verdict(*slices))
+    (uninformative,) = remarks(verdict(*slices))
     assert uninformative.startswith("500 checks cannot inform: clean/top1[class=0], ")
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from robustgate.spec.spelling import folded
+
 GROUP = "group"  # the label file's column
 
 _MOST_BITS_APART = 12  # of the hash's 64
@@ -38,7 +40,7 @@ def groups_by_column(values: Mapping[str, str]) -> dict[str, str]:
     """`values` are by path. They are not kept, since they may name people. A blank is no group."""
     members = defaultdict(list)
     for path, value in values.items():
-        if name := " ".join(value.casefold().split()):
+        if name := folded(value):
             members[name].append(path)
     return _named(members.values())
 

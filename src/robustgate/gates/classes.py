@@ -88,13 +88,11 @@ def _observations_by_answer(results: Results) -> Counter[str]:
     """Attacks are left out, since they can force any answer."""
     provenance, outcomes = results.provenance, results.outcomes
     classes, groups = provenance.model.classes, provenance.data.groups
-    group = np.unique([groups.get(image, image) for image in outcomes.images], return_inverse=True)[
-        1
-    ]
+    names = [groups.get(image, image) for image in outcomes.images]
+    _, group = np.unique(names, return_inverse=True)
     rows = [outcomes.answers[c.name] for c in provenance.conditions if c.family != "attack"]
-    photo, answer = (
-        np.concatenate(own) for own in zip(*((r.photo, r.prediction) for r in rows), strict=True)
-    )
+    photo = np.concatenate([own.photo for own in rows])
+    answer = np.concatenate([own.prediction for own in rows])
     pairs = np.unique((group[photo] * len(classes) + answer)[answer >= 0])
     counts = np.bincount(pairs % len(classes), minlength=len(classes))
     return Counter(dict(zip(classes, counts.tolist(), strict=True)))

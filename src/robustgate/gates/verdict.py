@@ -1,5 +1,7 @@
 """`verdict.json`: what the gate decided, and about what."""
 
+from typing import get_args
+
 from robustgate.gates.clauses import ClassChange
 from robustgate.gates.policy import Reference, Rule, Waiver
 from robustgate.gates.statistics import Outcome
@@ -53,6 +55,10 @@ class Finding(Record):
     @property
     def name(self) -> str:
         return f"{self.metric}[{self.slice}]" if self.slice else self.metric
+
+    @property
+    def is_class_change(self) -> bool:
+        return self.rule in get_args(ClassChange)
 
     @property
     def difference(self) -> float | None:

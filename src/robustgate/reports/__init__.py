@@ -1,4 +1,4 @@
-"""A verdict, for people and for CI. Every format takes its sentences from `wording`."""
+"""A verdict, for people and for CI. Every format takes its sentences from `wording` and `notes`."""
 
 from pathlib import Path
 

@@ -72,7 +72,7 @@ def finding_row(finding: Finding) -> FindingRow:
 
 
 def rule(finding: Finding) -> str:
-    if finding.rule in ("added_class", "dropped_class"):
+    if finding.is_class_change:
         return finding.rule.replace("_", " ")
     limits = f"{finding.rule} {limit(finding.metric, finding.limit)}"
     if finding.tolerance is not None:

@@ -2,6 +2,7 @@
 
 from robustgate.gates.verdict import Verdict
 from robustgate.reports import charts, formatting, wording
+from robustgate.reports.notes import legend, remarks
 from robustgate.reports.pages import render_page
 from robustgate.reports.selection import excerpt, status
 from robustgate.results.breakdowns import by_budget, by_corruption, most_hurt
@@ -35,4 +36,6 @@ def render_html(
         charts=charts,
         status=status,
         wording=wording,
+        legend=legend,
+        remarks=remarks,
     )

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
 from robustgate.reports.formatting import rule, tabulate
+from robustgate.reports.notes import notes
 from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 
@@ -31,7 +32,7 @@ def render_junit(verdict: Verdict) -> str:
         *wording.setting(verdict),
         *wording.warnings(verdict),
         *map(" ".join, wording.waivers(verdict)),
-        *wording.notes(verdict),
+        *notes(verdict),
     ]
     SubElement(suite, "system-out").text = "\n".join(lines)
     indent(root)

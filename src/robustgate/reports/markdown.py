@@ -7,6 +7,7 @@ from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
 from robustgate.reports.formatting import shorten, tabulate
 from robustgate.reports.markup import escape, table_row
+from robustgate.reports.notes import legend, remarks
 from robustgate.reports.selection import excerpt
 from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
@@ -47,8 +48,8 @@ def render_markdown(verdict: Verdict) -> str:
     warnings = [_line(line.removeprefix(wording.WARNING)) for line in wording.warnings(verdict)]
     warnings = room.take([line[0].upper() + line[1:] for line in warnings], "warnings")
     table = _table(verdict.findings, room)
-    remarks = room.take([f"- {_line(remark)}" for remark in wording.remarks(verdict)], "notes")
-    legend = room.take([_line(sentence) for sentence in wording.legend(verdict)], "legend")
+    notes = room.take([f"- {_line(remark)}" for remark in remarks(verdict)], "notes")
+    key = room.take([_line(sentence) for sentence in legend(verdict)], "legend")
     blocks = [
         *heading,
         "\n".join(causes),
@@ -56,8 +57,8 @@ def render_markdown(verdict: Verdict) -> str:
         _alert("IMPORTANT", waivers),
         " \N{MIDDLE DOT} ".join(setting),
         *table,
-        " ".join(legend),
-        "\n".join(remarks),
+        " ".join(key),
+        "\n".join(notes),
         *room.take([_evidence(verdict)], "sections"),
         f"<!-- robustgate report, format {FORMAT_VERSION} -->",
     ]

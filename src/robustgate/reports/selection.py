@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from robustgate.gates.policy import Rule
 from robustgate.gates.verdict import Finding
 from robustgate.results.metrics import lower_is_better
 
@@ -22,11 +21,8 @@ def status(finding: Finding) -> Status:
         return "unfinished"
     if finding.outcome != "pass":
         return "warned"
-    return (
-        "unchanged"
-        if finding.candidate is None and not finding.images and finding.rule in get_args(Rule)
-        else "passed"
-    )
+    is_measured = finding.candidate is not None or finding.images
+    return "passed" if is_measured or finding.is_class_change else "unchanged"
 
 
 def by_urgency(findings: Sequence[Finding]) -> list[Finding]:

@@ -9,6 +9,7 @@ from rich.console import Console
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
 from robustgate.reports.formatting import figure, shorten, tabulate
+from robustgate.reports.notes import notes
 from robustgate.reports.selection import Status, excerpt, status
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import headlines
@@ -40,7 +41,7 @@ def print_verdict(verdict: Verdict) -> None:
     if causes := wording.causes(verdict):
         _say()
         _say("\n".join(causes), "bold")
-    _say_notes(wording.notes(verdict))
+    _say_notes(notes(verdict))
     if verdict.command:
         _say(f"\nTo reproduce: {printable(verdict.command)}")
 

@@ -1,17 +1,15 @@
-"""The sentences that every report shares, as plain text."""
+"""What a verdict says, and why, in the plain sentences that every report shares."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from robustgate.errors import counted, listing
-from robustgate.gates.policy import MARGINS, Waiver
+from robustgate.gates.policy import Waiver
 from robustgate.gates.verdict import Finding, Party, Verdict
-from robustgate.reports.formatting import figure, finding_row, is_distance, limit, rule, signed
+from robustgate.reports.formatting import figure, finding_row, is_distance, limit, rule
 from robustgate.reports.selection import STATUSES, Status, by_urgency, status
-from robustgate.results.metrics import lower_is_better
-from robustgate.results.provenance import Work
 from robustgate.safe_text import printable
 
 WARNING = "WARNING: "
@@ -27,8 +25,7 @@ _TALLIED: dict[Status, str] = {
     "unchanged": "passed unmeasured",
     "unfinished": "not finished",
 }
-_MOST_CAUSES = 5
-_MOST_NAMED = 3  # findings that get a sentence each, before they share one
+MOST_CAUSES = 5
 
 
 class Waived(NamedTuple):
@@ -121,16 +118,16 @@ def causes(verdict: Verdict) -> list[str]:
     unfinished = [finding for finding in blocking if finding.unfinished]
     blocking = [finding for finding in blocking if not finding.unfinished]
     lines = [explain(finding) for finding in blocking]
-    if len(blocking) > _MOST_CAUSES + 1:
-        rest = blocking[_MOST_CAUSES:]
-        lines[_MOST_CAUSES:] = [f"{len(rest):,} more checks block: {tally(rest)}."]
+    if len(blocking) > MOST_CAUSES + 1:
+        rest = blocking[MOST_CAUSES:]
+        lines[MOST_CAUSES:] = [f"{len(rest):,} more checks block: {tally(rest)}."]
     if (work := verdict.work) and work.budget and work.more is not None and not verdict.passed:
-        names = listing([finding.name for finding in unfinished or blocking], _MOST_CAUSES)
+        names = listing([finding.name for finding in unfinished or blocking], MOST_CAUSES)
         lines.append(
             printable(
                 f"The budget of {work.budget:,} passes ran out with "
                 f"{counted(len(unfinished or blocking), 'check')} undecided: {names}. A budget of "
-                f"{_about(max(work.needed + work.more, work.budget + 1))} should decide them."
+                f"{about(max(work.needed + work.more, work.budget + 1))} should decide them."
             )
         )
     return lines
@@ -143,8 +140,8 @@ def explain(finding: Finding) -> str:
     if finding.unfinished:
         cause = "the budget ran out" if finding.blocks else "another check ended the run"
         return printable(f"{finding.name} was not finished: {cause}.")
-    if finding.rule in ("added_class", "dropped_class"):
-        return printable(f"{_class_change(finding)} To allow it, write on_{finding.rule}: pass.")
+    if finding.is_class_change:
+        return printable(f"{class_change(finding)} To allow it, write on_{finding.rule}: pass.")
     if finding.outcome == "inconclusive":
         fault = (
             f"{counted(finding.images, 'photo')} cannot decide {rule(finding)}; {_cure(finding)}"
@@ -168,11 +165,11 @@ def _cure(finding: Finding) -> str:
     if finding.to_label:
         return f"labels for {finding.to_label:,} of them in to-label.csv may"
     needed = finding.images_needed
-    cure = f"{_about(needed)} would" if needed else "it is too close to the margin to settle"
+    cure = f"{about(needed)} would" if needed else "it is too close to the margin to settle"
     return cure + (f", with {finding.capped_by} raised in the suite" if finding.capped_by else "")
 
 
-def _class_change(finding: Finding) -> str:
+def class_change(finding: Finding) -> str:
     name = (finding.slice or "").partition("=")[2]
     verb, whose, right = "adds", "It", finding.candidate
     if finding.rule == "dropped_class":
@@ -204,41 +201,6 @@ def left_out(findings: Sequence[Finding]) -> str:
     )
 
 
-def notes(verdict: Verdict) -> list[str]:
-    return [*legend(verdict), *remarks(verdict)]
-
-
-def legend(verdict: Verdict) -> list[str]:
-    """How to read the table."""
-    findings, lines = verdict.findings, []
-    if any(finding.lower is not None for finding in findings):
-        lines.append(f"Changes are in points. {_confidence(verdict)}")
-    if any(finding.negative_flips is not None for finding in findings):
-        line = "Negative flips are the share of answers that were right and now are wrong."
-        if any(finding.rule == "max_negative_flips" for finding in findings):
-            line += " Under max_negative_flips, the bounds are on that share."
-        lines.append(line)
-    if any(finding.against == "anchor" for finding in findings):
-        lines.append("In a row marked 'vs anchor', the anchor stands in the baseline's place.")
-    return lines
-
-
-def remarks(verdict: Verdict) -> list[str]:
-    """What else a reader must know about this run."""
-    lines = [
-        *([_work(verdict.work)] if verdict.work else []),
-        *_not_decided(verdict.findings),
-        *_class_changes(verdict.findings),
-        *_never_predicted(verdict.findings),
-        *_without_labels(verdict.findings),
-        *_could_have_missed(verdict.findings),
-        *_uninformative(verdict.findings),
-        *_how_to_move_the_anchor(verdict),
-        *verdict.notes,
-    ]
-    return [printable(line) for line in lines]
-
-
 def _covered(verdict: Verdict) -> dict[Waiver, list[Finding]]:
     covered = defaultdict(list)
     for finding in verdict.findings:
@@ -263,123 +225,7 @@ def _movement(finding: Finding) -> str:
     return f"{verb} {amount}, from {whose}{shown.baseline} to {shown.candidate}"
 
 
-def _confidence(verdict: Verdict) -> str:
-    level = f"{verdict.confidence * 100:g}% confidence"
-    margins = [finding for finding in verdict.findings if finding.rule in MARGINS]
-    sentence = f"Each bound is one-sided, at {level}."
-    if len(margins) > 1:
-        sentence = (
-            f"A margin passes on a one-sided bound at {level}, and fails only on one corrected "
-            f"for all {len(margins):,} margins."
-        )
-    if any(finding.tolerance is not None for finding in margins):
-        sentence += " It fails once the loss is shown to be beyond its tolerance."
-    if verdict.work:
-        sentence += (
-            " The bounds hold wherever the run stopped. Each check stopped once it was decided, "
-            "so their numbers of photos differ."
-        )
-    return sentence
-
-
-def _work(work: Work) -> str:
-    whole = f", where the whole suite takes about {work.suite:,}" if work.suite else ""
-    sentence = f"This verdict needed {f'{work.needed:,}' if work.needed else 'no'} forward passes"
-    return f"{sentence}{whole}." + (f" {work.cached:,} came from the cache." if work.cached else "")
-
-
-def _class_changes(findings: Sequence[Finding]) -> Iterator[str]:
-    changes = [f for f in findings if f.rule in ("added_class", "dropped_class")]
-    if changes:
-        yield from (
-            _class_change(finding) for finding in changes[:_MOST_CAUSES] if not finding.blocks
-        )
-        yield "The models are compared on the photos of the classes that both have."
-
-
-def _never_predicted(findings: Sequence[Finding]) -> Iterator[str]:
-    passed = (f for f in findings if f.never_predicted and f.outcome == "pass")
-    if names := list(dict.fromkeys((f.slice or "").partition("=")[2] for f in passed)):
-        yield (
-            f"The candidate never predicted {listing(names, _MOST_CAUSES)}, which the baseline got "
-            "right more than once. There are too few photos to block on that."
-        )
-
-
-def _without_labels(findings: Sequence[Finding]) -> Iterator[str]:
-    for finding in (f for f in findings if f.to_label is not None and not f.slice and f.images):
-        pair = f"the candidate and the {finding.against}"
-        if not finding.to_label:
-            yield f"No photo on which {pair} disagree lacks a label."
-            continue
-        yield (
-            f"On {finding.to_label:,} of {counted(finding.images, 'photo')}, {pair} disagree and "
-            "there is no label, so each counts as a loss. They are in to-label.csv, beside the "
-            "verdict: fill in its labels, and run again."
-        )
-
-
-def _could_have_missed(findings: Sequence[Finding]) -> Iterator[str]:
-    """A check with a tolerance alone claims only that no loss was proven."""
-    losses = sorted(
-        (
-            finding.upper if lower_is_better(finding.metric) else -finding.lower,
-            finding.name,
-            finding.metric,
-        )
-        for finding in findings
-        if finding.rule == "tolerance" and finding.outcome == "pass"
-        if finding.lower is not None and finding.upper is not None
-    )
-    sizes = [
-        signed(metric, max(loss, 0))[1:] + ("" if is_distance(metric) else " points")
-        for loss, _, metric in losses
-    ]
-    if len(losses) == 1:
-        yield f"{losses[0][1]} has a tolerance alone, so it could have missed a loss of {sizes[0]}."
-    elif losses:
-        yield (
-            f"{len(losses):,} checks have a tolerance alone, and block only a proven loss. The "
-            f"median one could have missed a loss of {sizes[len(sizes) // 2]}, and "
-            f"{losses[-1][1]} one of {sizes[-1]}."
-        )
-
-
-def _not_decided(findings: Sequence[Finding]) -> Iterator[str]:
-    found = Counter(map(status, findings))
-    if found["unfinished"]:
-        checks = counted(found["unfinished"], "check")
-        yield f"A regression ended the run with {checks} not finished."
-    if found["unchanged"]:
-        checks = counted(found["unchanged"], "check")
-        yield f"The model is unchanged, so nothing was measured for {checks}."
-    if warned := [finding for finding in findings if status(finding) == "warned"]:
-        needed = [f.images_needed for f in warned if f.images_needed]
-        line = f"The policy only warns about the {counted(len(warned), 'inconclusive margin')}."
-        if len(needed) == len(warned):
-            line += f" If the changes hold, {_about(max(needed))} photos would decide."
-        if caps := sorted({f.capped_by for f in warned if f.capped_by}):
-            line += f" Raise {' and '.join(caps)} in the suite too."
-        yield line
-
-
-def _about(photos: int) -> str:
+def about(photos: int) -> str:
     """An estimate, rounded up to two digits so that it claims no more than it knows."""
     step = 10 ** max(len(str(photos)) - 2, 0)
     return f"about {math.ceil(photos / step) * step:,}"
-
-
-def _uninformative(findings: Sequence[Finding]) -> list[str]:
-    flagged = [finding for finding in findings if finding.moot]
-    if len(flagged) <= _MOST_NAMED:
-        return [moot(finding) for finding in flagged]
-    names = listing([finding.name for finding in flagged], _MOST_NAMED)
-    return [f"{len(flagged):,} checks cannot inform: {names}. In the first, {flagged[0].moot}."]
-
-
-def _how_to_move_the_anchor(verdict: Verdict) -> Iterator[str]:
-    if {finding.against for finding in verdict.findings if finding.blocks} == {"anchor"}:
-        yield (
-            "Only the anchor blocks this model. If what has been lost since then is accepted, move "
-            f"it: write `anchor: git:COMMIT` or `anchor: models:/NAME/3` in {verdict.policy}."
-        )

@@ -50,15 +50,8 @@ def load_sampled(project: Project, results: Mapping[str, Results]) -> dict[str, 
         sampled[role] = Results.load(folder)
         if _subject(sampled[role]) != _subject(recorded):
             raise RobustgateError(f"{folder} is from another run than its parent. {project.rerun}")
-    if (
-        len(
-            {
-                side.provenance.sampling and side.provenance.sampling.digest()
-                for side in sampled.values()
-            }
-        )
-        > 1
-    ):
+    runs = (side.provenance.sampling for side in sampled.values())
+    if len({run and run.digest() for run in runs}) > 1:
         raise RobustgateError(f"The models' results are from different runs. {project.rerun}")
     return sampled
 

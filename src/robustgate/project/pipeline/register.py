@@ -32,12 +32,10 @@ class Registered(Document):
 def register(project: Project, *, by_hand: bool = False) -> None:
     """As a stage it follows the gate. By hand, the verdict may have gone out of date since."""
     measured_model(project)  # for its message, where there is none
-    results, tags, versions = load_results(project), origin_tags(project), {}
+    stored, tags, versions = load_results(project), origin_tags(project), {}
     is_trial = project.is_trial  # a lax policy's pass must not become a model's record
     # By hand, they may have been measured for a policy that sliced by more.
-    results = {
-        role: keep_results_columns(results[role], project.policy.columns) for role in results
-    }
+    results = {role: keep_results_columns(stored[role], project.policy.columns) for role in stored}
     with project.open_store(create=True) as store:
         for side in results.keys() & ROLES:
             require_own_name(project, store, results[side].provenance.model.name)
@@ -50,7 +48,7 @@ def register(project: Project, *, by_hand: bool = False) -> None:
     Registered(models=versions).write(project.outputs / "versions.json")
     path = project.outputs / "gate" / VERDICT
     verdict = current_verdict(project) if by_hand else Verdict.read(path, project.rerun)
-    sampled = load_sampled(project, load_results(project))
+    sampled = load_sampled(project, stored)
     with reports_for_upload(project, verdict, for_reports(results, sampled)) as reports:
         for name, rows in sampled.items():
             rows.save_part(reports / name)
