@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 
 from robustgate import corrupt
 from robustgate.data.decoding import decode_pillow
-from robustgate.noise.canvas import scene_of
+from robustgate.noise.canvas import Scene, scene_of
 from robustgate.noise.corruptions import CORRUPTIONS, corrupt_canvas
 from robustgate.noise.corruptions.blur import shuffle_origins
 from robustgate.noise.corruptions.digital import _gaussian_matrix, _smoothed
@@ -94,11 +94,12 @@ def test_glass_shuffle_equals_the_pixel_by_pixel_loop(seed, reach, height, width
 def test_lengths_shrink_with_the_canvas(side, canvases):
     small = box_resize(canvases[0], side)
     assert np.array_equal(box_resize(box_resize(small, 224), side), small)
+    scene = Scene(small, 0, 0, side)
     expected = box_resize(corrupt(canvases[0], "defocus_blur", 5), side).astype(int)
-    scaled = np.abs(corrupt_canvas(small, "defocus_blur", 5, 0) - expected).mean()
+    scaled = np.abs(corrupt_canvas(scene, "defocus_blur", 5, 0) - expected).mean()
     assert scaled < np.abs(corrupt(small, "defocus_blur", 5) - expected).mean() / 3
     assert np.array_equal(
-        corrupt_canvas(small, "shot_noise", 1, 0), corrupt(small, "shot_noise", 1)
+        corrupt_canvas(scene, "shot_noise", 1, 0), corrupt(small, "shot_noise", 1)
     )
 
 

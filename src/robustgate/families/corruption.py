@@ -39,8 +39,8 @@ def _conditions(section: CorruptionSection, suite: SuiteContext) -> Iterator[Con
 def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
     if condition.source:
         return [image.pixels]
-    canvas = image.scene(condition.canvas).canvas
-    return [as_released(corrupt_canvas(canvas, condition.kind, int(condition.level), image.seed))]
+    scene = image.scene(condition.canvas)
+    return [as_released(corrupt_canvas(scene, condition.kind, int(condition.level), image.seed))]
 
 
 FAMILY = Family(CorruptionSection, _conditions, _make, resize_only, code=("noise/corruptions",))

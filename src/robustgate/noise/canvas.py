@@ -1,12 +1,14 @@
 """The square that corruptions and sequences are drawn on. All models share it, and so its noise."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from robustgate.data.resizing import RESIZERS, centre_offsets, covering
+from robustgate.noise.seeding import content_hash
 from robustgate.spec.arrays import Pixels
 
 STANDARD_CANVAS = 224
@@ -14,7 +16,8 @@ STANDARD_CANVAS = 224
 Matrix = NDArray[np.float64]
 
 
-class Scene(NamedTuple):
+@dataclass(frozen=True)
+class Scene:
     """A photo with its short side at 256, and the square that frames are cropped to."""
 
     photo: Pixels
@@ -22,10 +25,17 @@ class Scene(NamedTuple):
     left: int
     side: int
 
-    @property
+    @cached_property
     def canvas(self) -> Pixels:
         rows, columns = (slice(start, start + self.side) for start in (self.top, self.left))
-        return np.ascontiguousarray(self.photo[rows, columns])
+        canvas = self.photo[rows, columns].copy()
+        canvas.flags.writeable = False  # every condition starts from it
+        return canvas
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the canvas."""
+        return content_hash(self.canvas)
 
     def warped(self, matrix: Matrix) -> np.ndarray:
         """Move the photo by a homography about its centre, with black fill, and then crop."""

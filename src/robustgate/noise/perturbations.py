@@ -16,7 +16,7 @@ from robustgate.noise.corruptions.filters import Levels, blur, streak, to_pixels
 from robustgate.noise.corruptions.sensor import add_gaussian, count_photons
 from robustgate.noise.corruptions.validation import add_speckle, add_water, droplets
 from robustgate.noise.corruptions.weather import add_snow, brighten, snowflakes
-from robustgate.noise.seeding import content_hash, generator
+from robustgate.noise.seeding import generator
 from robustgate.spec.arrays import Pixels
 
 Frames = Iterator[Levels]
@@ -130,7 +130,7 @@ INDEPENDENT = {perturbation.__name__ for perturbation in _NOISES}
 
 def perturb(scene: Scene, name: str, seed: int, part: int | None = None) -> list[Pixels]:
     """The whole sequence, or the frames that one `part` of its comparisons needs, from 1 up."""
-    rng = generator(seed, content_hash(scene.canvas), f"perturbation/{name}")
+    rng = generator(seed, scene.sha256, f"perturbation/{name}")
     frames = PERTURBATIONS[name](scene, rng)
     if part is not None:
         steps = (len(_SHIFTS if name == "translate" else _FRAMES) - 1) // PARTS

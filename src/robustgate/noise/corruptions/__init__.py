@@ -3,6 +3,7 @@
 Each is a function of (uint8 pixels, severity, generator) that returns grey levels, not yet clipped.
 To add one, write it in its group's file and list it in that file's `CORRUPTIONS`, and in its
 `WITH_LENGTHS` too if it has a radius or a texture that should shrink on a small canvas.
+`WITHOUT_DRAWS` spares hashing the image for one that has no randomness.
 """
 
 from numbers import Integral
@@ -10,7 +11,7 @@ from numbers import Integral
 import numpy as np
 
 from robustgate.errors import RobustgateError, suggest
-from robustgate.noise.canvas import STANDARD_CANVAS
+from robustgate.noise.canvas import STANDARD_CANVAS, Scene
 from robustgate.noise.corruptions import blur, digital, sensor, validation, weather
 from robustgate.noise.corruptions.filters import Corruption, box_resize, jpeg_round_trip, to_pixels
 from robustgate.noise.seeding import content_hash, generator
@@ -20,6 +21,7 @@ _GROUPS = (sensor, blur, weather, digital, validation)
 CORRUPTIONS: dict[str, Corruption] = {c.__name__: c for g in _GROUPS for c in g.CORRUPTIONS}
 VALIDATION = {corruption.__name__ for corruption in validation.CORRUPTIONS}
 _WITH_LENGTHS = {corruption.__name__ for group in _GROUPS for corruption in group.WITH_LENGTHS}
+_WITHOUT_DRAWS = {corruption.__name__ for group in _GROUPS for corruption in group.WITHOUT_DRAWS}
 
 _SIDES = range(16, 4097)
 _RELEASE_QUALITY = 85
@@ -46,16 +48,22 @@ def corrupt(image: Pixels, name: str, severity: int, *, seed: int = 0) -> Pixels
             f"The image is {pixels.shape[0]} x {pixels.shape[1]}. "
             f"Resize it so that each side is {_SIDES[0]} to {_SIDES[-1]} pixels."
         )
-    rng = generator(int(seed), content_hash(pixels), f"corruption/{name}/{severity}")
-    return to_pixels(CORRUPTIONS[name](pixels, int(severity), rng))
+    return _corrupt(pixels, name, int(severity), int(seed))
 
 
-def corrupt_canvas(canvas: Pixels, name: str, severity: int, seed: int) -> Pixels:
+def _corrupt(pixels: Pixels, name: str, severity: int, seed: int, sha256: str = "") -> Pixels:
+    if not (sha256 or name in _WITHOUT_DRAWS):
+        sha256 = content_hash(pixels)
+    rng = generator(seed, sha256, f"corruption/{name}/{severity}")
+    return to_pixels(CORRUPTIONS[name](pixels, severity, rng))
+
+
+def corrupt_canvas(scene: Scene, name: str, severity: int, seed: int) -> Pixels:
     """Corrupt a square of any side, with lengths in proportion to the standard canvas's."""
-    if len(canvas) == STANDARD_CANVAS or name not in _WITH_LENGTHS:
-        return corrupt(canvas, name, severity, seed=seed)
-    enlarged = box_resize(canvas, STANDARD_CANVAS)
-    return box_resize(corrupt(enlarged, name, severity, seed=seed), len(canvas))
+    if scene.side == STANDARD_CANVAS or name not in _WITH_LENGTHS:
+        return _corrupt(scene.canvas, name, severity, seed, scene.sha256)
+    enlarged = box_resize(scene.canvas, STANDARD_CANVAS)
+    return box_resize(_corrupt(enlarged, name, severity, seed), scene.side)
 
 
 def as_released(corrupted: Pixels) -> Pixels:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, jpeg_round_trip
+from robustgate.noise.corruptions.filters import Corruption, Levels, jpeg_round_trip, to_pixels
 from robustgate.spec.arrays import Pixels
 
 
@@ -15,7 +15,7 @@ def contrast(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     kept = (0.4, 0.3, 0.2, 0.1, 0.05)[severity - 1]
     means = np.array(cv2.mean(pixels)[:3])
     table = (np.arange(256)[:, None] - means) * kept + means
-    return cv2.LUT(pixels, table.astype(np.float32).reshape(256, 1, 3))
+    return cv2.LUT(pixels, to_pixels(table.astype(np.float32)).reshape(256, 1, 3))
 
 
 def elastic_transform(pixels: Pixels, severity: int, rng: Generator) -> Levels:
@@ -40,12 +40,12 @@ def elastic_transform(pixels: Pixels, severity: int, rng: Generator) -> Levels:
         borderMode=cv2.BORDER_REFLECT_101,
     )
 
-    draws = 2 * rng.random((2, height, width), np.float32) - 1
-    dy, dx = (strength * _smoothed(field, sigma) for field in draws)
-    rows, columns = np.indices((height, width), np.float32, sparse=True)
-    return cv2.remap(
-        warped, columns + dx, rows + dy, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
-    )
+    draws = rng.random((2, height, width), np.float32)
+    rows, columns = (_smoothed(2 * field - 1, sigma) for field in draws)
+    for shifts, start in zip((rows, columns), np.ogrid[:height, :width], strict=True):
+        shifts *= strength
+        shifts += start.astype(np.float32)
+    return cv2.remap(warped, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
 
 
 def _smoothed(field: Levels, sigma: float) -> Levels:
@@ -76,8 +76,16 @@ def pixelate(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     scale = (0.6, 0.5, 0.4, 0.3, 0.25)[severity - 1]
     image = Image.fromarray(pixels)
     small = (int(image.width * scale), int(image.height * scale))
-    box = Image.Resampling.BOX
-    return np.asarray(image.resize(small, box).resize(image.size, box))
+    shrunk = image.resize(small, Image.Resampling.BOX)
+    # Enlarging with a box only repeats pixels, so one line shows which for every row or column.
+    rows, columns = map(_repeats, small[::-1], pixels.shape[:2])
+    return np.asarray(shrunk).take(columns, axis=1).take(rows, axis=0)
+
+
+@lru_cache(maxsize=16)
+def _repeats(length: int, enlarged: int) -> Levels:
+    line = Image.fromarray(np.arange(length, dtype=np.int32)[None])
+    return np.asarray(line.resize((enlarged, 1), Image.Resampling.BOX), np.intp)[0]
 
 
 def jpeg_compression(pixels: Pixels, severity: int, rng: Generator) -> Levels:
@@ -86,3 +94,4 @@ def jpeg_compression(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 CORRUPTIONS: tuple[Corruption, ...] = (contrast, elastic_transform, pixelate, jpeg_compression)
 WITH_LENGTHS: tuple[Corruption, ...] = (elastic_transform,)
+WITHOUT_DRAWS: tuple[Corruption, ...] = (contrast, pixelate, jpeg_compression)

@@ -1,7 +1,8 @@
 """The filters that several corruptions share. All work in grey levels, 0 to 255."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cache
 from statistics import NormalDist
 from typing import Any
@@ -16,10 +17,13 @@ from robustgate.spec.arrays import Pixels
 Levels = NDArray[Any]  # HW or HWC; uint8, or floats that may lie outside 0 to 255
 Corruption = Callable[[Pixels, int, np.random.Generator], Levels]
 
+_NEGLIGIBLE = 1e-6  # a weight that is worth less than a thousandth of a grey level
+_BAND_BYTES = 200_000
+
 
 def to_pixels(levels: Levels) -> Pixels:
     """Clip and truncate. The original generator does not round."""
-    return np.asarray(np.clip(levels, 0, 255), np.uint8)
+    return np.asarray(levels if levels.dtype == np.uint8 else np.clip(levels, 0, 255), np.uint8)
 
 
 def rgb(plane: Levels) -> Levels:
@@ -28,12 +32,18 @@ def rgb(plane: Levels) -> Levels:
 
 
 def normal(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> Levels:
-    """From 65,536 evenly spaced quantiles, which reach 4.3 sigmas. Sampling is far slower."""
-    return (sigma * _normal_quantiles()).take(rng.integers(2**16, size=shape, dtype=np.uint16))
+    return draw_from(sigma * normal_quantiles(), shape, rng)
+
+
+def draw_from(quantiles: Levels, shape: tuple[int, ...], rng: np.random.Generator) -> Levels:
+    """From a table of 65,536 evenly spaced quantiles. Sampling is far slower."""
+    # No index is out of range, and a mode spares the check.
+    return quantiles.take(rng.integers(2**16, size=shape, dtype=np.uint16), mode="wrap")
 
 
 @cache
-def _normal_quantiles() -> NDArray[np.float32]:
+def normal_quantiles() -> NDArray[np.float32]:
+    """They reach 4.3 sigmas."""
     quantile = NormalDist().inv_cdf
     return np.array([quantile((rank + 0.5) / 2**16) for rank in range(2**16)], np.float32)
 
@@ -50,25 +60,36 @@ def blur(levels: Levels, sigma: float, cut: float = 4) -> Levels:
     return cv2.GaussianBlur(floats, (side, side), sigma, borderType=cv2.BORDER_REPLICATE)
 
 
-def streak(pixels: Pixels, radius: int, sigma: float, degrees: float) -> Levels:
+def streak(pixels: Pixels, radius: int, sigma: float, degrees: float) -> Pixels:
     """ImageMagick's motion blur: half a Gaussian along a ray, truncated to whole levels."""
-    reach = 2 * radius
-    taps = np.arange(reach + 1)
+    taps = np.arange(2 * radius + 1)
     weights = np.exp(-(taps**2) / (2 * sigma**2))
     angle = math.radians(degrees)
-    lefts = reach + np.ceil(taps * math.cos(angle) - 0.5).astype(int)
-    tops = reach + np.ceil(taps * math.sin(angle) - 0.5).astype(int)
-    padded = cv2.copyMakeBorder(pixels, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
+    shifts: defaultdict[tuple[int, int], float] = defaultdict(float)  # some taps share a pixel
+    for tap, weight in enumerate((weights / weights.sum()).tolist()):
+        if weight > _NEGLIGIBLE:
+            down, right = (math.ceil(tap * axis(angle) - 0.5) for axis in (math.sin, math.cos))
+            shifts[down, right] += weight
+    (above, before), (below, after) = np.min(list(shifts), axis=0), np.max(list(shifts), axis=0)
+    padded = cv2.copyMakeBorder(pixels, -above, below, -before, after, cv2.BORDER_REPLICATE)
     floats = padded.astype(np.float32)
-    height, width = pixels.shape[:2]
-    total = np.zeros(pixels.shape, np.float32)
-    for weight, top, left in zip(weights / weights.sum(), tops, lefts, strict=True):
-        cv2.scaleAdd(floats[top : top + height, left : left + width], weight, total, total)
+    total, width = np.zeros(pixels.shape, np.float32), pixels.shape[1]
+    for start, band in bands(total):
+        for (down, right), weight in shifts.items():
+            top, left = start + down - above, right - before
+            cv2.scaleAdd(floats[top : top + len(band), left : left + width], weight, band, band)
     # ImageMagick sums in 16 bits, so a flat area that rounding leaves just short keeps its level.
-    return np.asarray(np.floor(total + 0.5 / 257))
+    total += 0.5 / 257
+    return total.astype(np.uint8)
 
 
-def zoom(levels: Levels, factor: float) -> Levels:
+def bands(levels: Levels) -> Iterator[tuple[int, Levels]]:
+    """Views of a few rows, each with its first row's number. A sum over one stays in the cache."""
+    rows = max(_BAND_BYTES // levels[0].nbytes, 1)
+    return ((start, levels[start : start + rows]) for start in range(0, len(levels), rows))
+
+
+def zoom(levels: Levels, factor: float, out: Levels | None = None) -> Levels:
     """Scale the centre up bilinearly, corners aligned, and keep the original size."""
     height, width = levels.shape[:2]
     (x_step, x_start), (y_step, y_start) = _zoom_axis(width, factor), _zoom_axis(height, factor)
@@ -76,6 +97,7 @@ def zoom(levels: Levels, factor: float) -> Levels:
         levels,
         np.array([[x_step, 0, x_start], [0, y_step, y_start]]),
         (width, height),
+        out,
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     )

@@ -5,7 +5,13 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, normal, to_pixels
+from robustgate.noise.corruptions.filters import (
+    Corruption,
+    Levels,
+    draw_from,
+    normal_quantiles,
+    to_pixels,
+)
 from robustgate.spec.arrays import Pixels
 
 _QUANTILES = 4096
@@ -16,7 +22,13 @@ def gaussian_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 def add_gaussian(pixels: Pixels, sigma: float, rng: Generator) -> Levels:
-    return pixels + normal(pixels.shape, 255 * sigma, rng)
+    return pixels + draw_from(_whole_levels(sigma), pixels.shape, rng)
+
+
+@cache
+def _whole_levels(sigma: float) -> Levels:
+    """Truncating the noise truncates the sum, and integers are faster to add and to clip."""
+    return np.floor(255 * sigma * normal_quantiles()).astype(np.int16)
 
 
 def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
@@ -47,8 +59,9 @@ def _poisson_quantiles(photons: int) -> Pixels:
 def impulse_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     share = (0.03, 0.06, 0.09, 0.17, 0.27)[severity - 1]
     draws = rng.random(pixels.shape, np.float32)
-    return np.where(draws < share, (draws < share / 2) * np.uint8(255), pixels)
+    return pixels * (draws >= share) + np.uint8(255) * (draws < share / 2)
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (gaussian_noise, shot_noise, impulse_noise)
 WITH_LENGTHS: tuple[Corruption, ...] = ()
+WITHOUT_DRAWS: tuple[Corruption, ...] = ()

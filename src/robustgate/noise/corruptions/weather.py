@@ -1,7 +1,7 @@
 """ImageNet-C's weather group."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import cv2
 import numpy as np
@@ -32,16 +32,16 @@ def snowflakes(
     pixels: Pixels, mean: float, factor: float, threshold: float, rng: Generator
 ) -> Pixels:
     field = zoom(mean + 0.3 * rng.standard_normal(pixels.shape[:2], np.float32), factor)
-    field[field < threshold] = 0
-    return to_pixels(255 * field)
+    return to_pixels(255 * field) * (field >= threshold)
 
 
-def add_snow(pixels: Pixels, flakes: Levels, kept: float) -> Levels:
+def add_snow(pixels: Pixels, flakes: Pixels, kept: float) -> Levels:
     floats = pixels.astype(np.float32)
     whitened = rgb(1.5 * cv2.cvtColor(floats, cv2.COLOR_RGB2GRAY) + 127.5)
     cv2.max(floats, whitened, whitened)
     cv2.addWeighted(floats, kept, whitened, 1 - kept, 0, floats)
-    return np.add(floats, rgb(flakes + cv2.flip(flakes, -1)), out=floats)
+    both_ways = cv2.add(flakes, cv2.flip(flakes, -1), dtype=cv2.CV_32F)
+    return np.add(floats, rgb(both_ways), out=floats)
 
 
 def frost(pixels: Pixels, severity: int, rng: Generator) -> Levels:
@@ -52,7 +52,7 @@ def frost(pixels: Pixels, severity: int, rng: Generator) -> Levels:
         ice = cv2.resize(ice, (math.ceil(ice.shape[1] * scale), math.ceil(ice.shape[0] * scale)))
     top, left = rng.integers(ice.shape[0] - height), rng.integers(ice.shape[1] - width)
     crop = ice[top : top + height, left : left + width]
-    return np.asarray(np.float32(kept) * pixels + np.float32(added) * crop)
+    return cv2.addWeighted(pixels, kept, crop, added, 0, dtype=cv2.CV_32F)
 
 
 @cache
@@ -68,7 +68,10 @@ def fog(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     side = 1 << (max(height, width) - 1).bit_length()
     veil = 255 * density * _plasma(side, decay, rng)[:height, :width]
     brightest = int(pixels.max()) / 255
-    return np.asarray((pixels + rgb(veil)) * (brightest / (brightest + density)))
+    foggy = rgb(veil)
+    foggy += pixels
+    foggy *= brightest / (brightest + density)
+    return foggy
 
 
 def _plasma(side: int, decay: float, rng: Generator) -> Levels:
@@ -101,10 +104,19 @@ def brightness(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 def brighten(pixels: Pixels, amount: float) -> Levels:
     """Changing V in HSV scales the three channels alike, so no conversion is needed."""
-    value = rgb(np.maximum.reduce(cv2.split(pixels))).astype(np.float32)
-    shares = np.divide(pixels, value, out=np.ones_like(value), where=value > 0)  # black turns grey
-    return np.asarray(shares * np.clip(value + 255 * amount, 0, 255))
+    channels = cv2.split(pixels)
+    row = np.maximum(np.maximum(*channels[:2]), channels[2]).astype(np.intp) * 256
+    return cv2.merge([_brightened(amount).take(row + channel) for channel in channels])
+
+
+@lru_cache(maxsize=64)
+def _brightened(amount: float) -> Pixels:
+    """By V, and then by the channel's level. Black turns grey."""
+    value, level = np.indices((256, 256), np.float32)
+    shares = np.divide(level, value, out=np.ones_like(value), where=value > 0)
+    return to_pixels(shares * np.clip(value + 255 * amount, 0, 255))
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (snow, frost, fog, brightness)
 WITH_LENGTHS: tuple[Corruption, ...] = (snow, frost, fog)
+WITHOUT_DRAWS: tuple[Corruption, ...] = (brightness,)
