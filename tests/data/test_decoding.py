@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from robustgate.data.decoding import DECODERS, decode_pillow, verify
+from robustgate.data.decoding import DECODERS, bytes_to_decode, decode_pillow, verify
 from tests.support import encode, refused, tinted, write
 
 UPRIGHT = tinted(np.random.default_rng(0), 0, (48, 64))
@@ -113,3 +113,8 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
 def test_the_decoders_are_really_different(sample_photos):
     content = encode(sample_photos[0], "JPEG")
     assert 0 < error(DECODERS["ffmpeg"](content), decode_pillow(content)) < 3
+
+
+def test_the_memory_for_a_photo_is_told_from_its_header(tmp_path):
+    assert bytes_to_decode(write(tmp_path / "a.png", claiming(8000, 6000))) == 480_000_000
+    assert bytes_to_decode(write(tmp_path / "b.png", "no photo")) == 0

@@ -4,7 +4,7 @@ import threading
 import cv2
 import pytest
 
-from robustgate.evaluation.threads import prefetch, single_threaded_libraries
+from robustgate.evaluation.threads import MOST_BYTES, prefetch, single_threaded_libraries
 
 
 def test_results_come_in_order_from_other_threads():
@@ -30,3 +30,16 @@ def test_the_callers_thread_settings_come_back():
     with single_threaded_libraries():
         assert cv2.getNumThreads() == 1
     assert cv2.getNumThreads() == 3
+
+
+@pytest.mark.parametrize(("share", "most"), [(0.3, 3), (0.5, 2), (7, 1)])
+def test_large_jobs_wait_for_room_however_many_workers_there_are(share, most):
+    sized, ahead = [], []
+
+    def size(job):
+        sized.append(job)
+        return int(share * MOST_BYTES)
+
+    for job in prefetch(lambda job: job, range(10), workers=8, size=size):
+        ahead.append(sized[-1] - job)  # the last to be sized has not started
+    assert max(ahead) == most

@@ -4,7 +4,9 @@ The rule: turn the photo upright by its EXIF tag, scale 16 bits to 8, drop alpha
 profiles. Without it, system noise would measure each library's defaults, not its decoder.
 """
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +21,7 @@ from robustgate.spec.arrays import Pixels
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT_RATIO = 100  # resizing the short side of a thinner strip takes gigabytes
+_BYTES_PER_PIXEL = 10  # Pillow's four, and two copies of three on the way to NumPy
 
 # Pillow's name for each format that we read, and FFmpeg's name for its demuxer.
 _FORMATS = {
@@ -61,6 +64,13 @@ def verify(path: Path) -> Image.Image:
         return Image.fromarray(_rgb(image))
 
 
+def bytes_to_decode(path: Path) -> int:
+    """About the most that decoding it takes, from its header. Any fault is left for the decoder."""
+    with suppress(UnreadableImageError, OSError), path.open("rb") as file:
+        return _BYTES_PER_PIXEL * math.prod(_open(file).size)
+    return 0
+
+
 def decode_pillow(content: bytes) -> Pixels:
     image = _open(BytesIO(content))
     _load(image)
@@ -73,7 +83,7 @@ def _rgb(image: Image.Image) -> Pixels:
         pixels = np.dstack([grey] * 3)
     else:
         image.info.pop("transparency", None)
-        pixels = np.asarray(image.convert("RGB"))
+        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     # Loading a TIFF turns it upright and removes the tag, so the tag is read afterwards.
     return _upright(pixels, image)
 

@@ -12,18 +12,28 @@ from threadpoolctl import threadpool_limits
 T = TypeVar("T")
 U = TypeVar("U")
 
+MOST_BYTES = 900 * 2**20  # for all the jobs that are running or waiting to be used
 
-def prefetch(make: Callable[[T], U], jobs: Iterable[T], workers: int) -> Generator[U, None, None]:
-    """`map`, in order, run only a little ahead of its consumer so that memory stays flat."""
-    pending: deque[Future[U]] = deque()
+
+def prefetch(
+    make: Callable[[T], U], jobs: Iterable[T], workers: int, size: Callable[[T], int] = lambda _: 0
+) -> Generator[U, None, None]:
+    """`map`, in order, run only a little ahead of its consumer so that memory stays flat.
+
+    `size` is the bytes that a job may need. One that is over the limit by itself runs alone.
+    """
+    pending: deque[tuple[Future[U], int]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="robustgate")
     try:
         for job in jobs:
-            pending.append(pool.submit(make, job))
+            needed = size(job)
+            while pending and needed + sum(held for _, held in pending) > MOST_BYTES:
+                yield pending.popleft()[0].result()
+            pending.append((pool.submit(make, job), needed))
             if len(pending) > 2 * workers:
-                yield pending.popleft().result()
+                yield pending.popleft()[0].result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
 

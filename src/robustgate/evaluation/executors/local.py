@@ -1,5 +1,6 @@
 """Measuring in this process. The other executors run this one in each of their workers."""
 
+import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from robustgate.data.decoding import bytes_to_decode
 from robustgate.evaluation.forward_passes import ForwardPasses, ShardScores, batch_size
 from robustgate.evaluation.inputs import Inputs, make_inputs
 from robustgate.evaluation.row_cache import to_cached
-from robustgate.evaluation.shards import Shard, Task
+from robustgate.evaluation.shards import Shard, Task, cost
 from robustgate.evaluation.threads import prefetch, single_threaded_libraries
 from robustgate.models.batching import Batcher
 from robustgate.models.devices import usable_cores
@@ -58,13 +60,20 @@ class LocalExecutor:
         by_photo = [_by_photo(shard) for shard in shards]
         jobs = [(s.root, tasks) for s, own in zip(shards, by_photo, strict=True) for tasks in own]
         workers = self.config.workers or min(usable_cores(), 16)
-        with single_threaded_libraries(), closing(prefetch(self._inputs, jobs, workers)) as inputs:
+        inputs = prefetch(self._inputs, jobs, workers, self._bytes_for_inputs)
+        with single_threaded_libraries(), closing(inputs):
             for shard, photos in zip(shards, by_photo, strict=True):
                 scores = self._passes.score(photos, islice(inputs, len(photos)), advance)
                 for role, tasks in _by_role([t for t in shard.tasks if not t.is_attack]):
                     yield role, to_cached([row for task in tasks for row in _rows(task, scores)])
                 for role, tasks in _by_role([t for t in shard.tasks if t.is_attack]):
                     yield role, self._attack(role, tasks, scores, advance)
+
+    def _bytes_for_inputs(self, job: tuple[Path, list[Task]]) -> int:
+        root, tasks = job
+        sizes = {role: model.info.preprocess.size for role, model in self.models.items()}
+        frames = sum(3 * math.prod(sizes[t.role]) * cost([t.input_condition]) for t in tasks)
+        return bytes_to_decode(root / tasks[0].photo.path) + frames
 
     def _inputs(self, job: tuple[Path, list[Task]]) -> dict[str, Inputs]:
         root, tasks = job
