@@ -4,7 +4,7 @@ import torch
 from robustgate.models import devices
 from robustgate.models.devices import gpu_count, resolve_device
 from robustgate.models.network import full_precision
-from robustgate.models.runtime import open_session
+from robustgate.models.runtime import open_session, provider
 from tests.support import refused, write_colour_onnx
 
 
@@ -62,3 +62,13 @@ def test_a_callers_choice_of_precision_is_suspended_and_kept(setting):
         assert [switch.fp32_precision for switch in switches] == before
     assert backends.cudnn.allow_tf32
     assert torch.get_float32_matmul_precision() == "highest"
+
+
+def test_only_half_precision_may_use_the_tensor_cores():
+    assert [provider("cuda", own)[1]["use_tf32"] for own in ("float32", "float16")] == ["0", "1"]
+
+
+def test_attention_has_a_repeatable_gradient_and_is_restored_afterwards():
+    with full_precision():
+        assert not torch.backends.cuda.mem_efficient_sdp_enabled()
+    assert torch.backends.cuda.mem_efficient_sdp_enabled()

@@ -1,6 +1,7 @@
 """Choosing the device, without importing torch or ONNX Runtime."""
 
 import ctypes
+import math
 import os
 import sys
 from functools import cache
@@ -34,6 +35,14 @@ def gpu_count() -> int:
     count = ctypes.c_int()
     failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     return 0 if failed else count.value
+
+
+def padded_size(images: int, device: Device) -> int:
+    """CUDA plans its convolutions anew for each batch size, so it gets only 1, 2, 3, 4, 6, 8..."""
+    if device == "cpu":
+        return images
+    step = 1 << max(images.bit_length() - 2, 0)
+    return math.ceil(images / step) * step
 
 
 def usable_cores() -> int:

@@ -15,6 +15,7 @@ from robustgate.errors import RobustgateError
 from robustgate.models.batch_norm_folding import fold_batch_norms
 from robustgate.models.checkpoints import source_module
 from robustgate.models.classifier import Classifier
+from robustgate.models.devices import padded_size
 from robustgate.models.isolation.remote_network import RemoteNetwork
 from robustgate.models.misbehaviour import require_finite_gradient
 from robustgate.models.torch_model import TorchModel
@@ -70,8 +71,11 @@ class PlacedNetwork:
                 layer.weight.data = layer.weight.contiguous(memory_format=self._layout)
 
     def __call__(self, images: Tensor) -> Tensor:
+        count = len(images)
+        if spare := padded_size(count, self.device) - count:
+            images = torch.cat([images, images[:spare].detach()])
         logits: Tensor = self._network(images.contiguous(memory_format=self._layout))
-        return logits
+        return logits[:count] if spare else logits
 
     def score(self, batch: Batch | Tensor, precision: Precision = "float32") -> Logits:
         half = torch.autocast(self.device, torch.float16, enabled=precision == "float16")
@@ -106,7 +110,7 @@ def _fixed_image(checkpoint: Checkpoint) -> Tensor:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """No TF32 and no timing-based choice of algorithm, so that a rerun on a GPU is identical."""
+    """No TF32, and no algorithm whose result depends on timing, so that a rerun is identical."""
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     with ExitStack() as stack:
@@ -126,4 +130,9 @@ def full_precision() -> Iterator[None]:
                 before = True
             stack.callback(setattr, cudnn, name, before)
             setattr(cudnn, name, value)
+        # These kernels for attention add up their gradients in whatever order their threads end.
+        for kernel in ("mem_efficient", "cudnn"):
+            enable = getattr(backends.cuda, f"enable_{kernel}_sdp")
+            stack.callback(enable, getattr(backends.cuda, f"{kernel}_sdp_enabled")())
+            enable(False)
         yield

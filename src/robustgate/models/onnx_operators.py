@@ -1,5 +1,6 @@
 """The operators of an ONNX file that decide how it must be run."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,10 +14,12 @@ _RANDOM = {
     *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"),
     *("RandomUniform", "RandomUniformLike"),
 }
+_QUANTISED = re.compile("[Qq]uantize|Integer|NBits|^Q[A-Z]")  # the last as in QLinearConv and QGemm
 
 
 class Operators(NamedTuple):
     may_be_random: bool  # or the draw may have no effect on the logits
+    is_quantised: bool
     quantises_by_batch: bool  # as ONNX Runtime's quantize_dynamic makes it do
 
 
@@ -26,6 +29,7 @@ def read_operators(path: Path) -> Operators:
     nodes = [node for body in bodies for node in _with_nested(body.node)]
     return Operators(
         may_be_random=any(map(_may_be_random, nodes)),
+        is_quantised=any(_QUANTISED.search(node.op_type) for node in nodes),
         quantises_by_batch=any(node.op_type.startswith("DynamicQuantize") for node in nodes),
     )
 

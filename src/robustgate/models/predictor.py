@@ -1,5 +1,6 @@
 """A loaded model: pixels to logits, and gradients where there are any."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from robustgate.models.network import PlacedNetwork
     from robustgate.models.runtime import Images, Scorer
 
+logger = logging.getLogger(__name__)
 
 # An int8 ResNet-18 reaches 0.98 with its parent, and a ResNet-50 with the same training 0.6.
 _TWIN_LIKENESS = 0.8
@@ -136,8 +138,20 @@ class Predictor:
             return partial(self.network.score, precision=self._precision)
         from robustgate.models.runtime import onnx_scorer
 
-        keep = self._operators.may_be_random
-        return onnx_scorer(self._model.onnx, self.device, self._precision, keep_dropout=keep)
+        operators, title = self._operators, self.info.title
+        if operators.is_quantised and self._precision == "float16":
+            raise RobustgateError(
+                f"{title} is quantised, so its number formats are its own. Use the precision "
+                "float32."
+            )
+        device = "cpu" if operators.is_quantised else self.device
+        score = onnx_scorer(
+            self._model.onnx, device, self._precision, keep_dropout=operators.may_be_random
+        )
+        if device == self.device:
+            return score
+        logger.info("%s is scored on the CPU: CUDA would only simulate its integers.", title)
+        return lambda batch: score(on_host(batch))
 
     @cached_property
     def _operators(self) -> Operators:

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 from robustgate.errors import RobustgateError
-from robustgate.models.devices import usable_cores
+from robustgate.models.devices import padded_size, usable_cores
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.run_config import Device, Precision
 
@@ -19,18 +19,19 @@ if TYPE_CHECKING:
 Images: TypeAlias = "Batch | Tensor"  # a tensor is read where it lies
 Scorer: TypeAlias = "Callable[[Images], Logits]"
 
-PROVIDERS: dict[Device, tuple[str, dict[str, str]]] = {
-    "cpu": ("CPUExecutionProvider", {}),
-    "cuda": (
-        "CUDAExecutionProvider",
-        {
-            "use_tf32": "0",  # it keeps ten bits of each product, enough to flip close predictions
-            # The default search times the algorithms, so its choice, and the rounding, vary.
-            "cudnn_conv_algo_search": "HEURISTIC",
-            "arena_extend_strategy": "kSameAsRequested",  # doubling would take torch's room
-        },
-    ),
-}
+
+def provider(device: Device, precision: Precision) -> tuple[str, dict[str, str]]:
+    """ONNX Runtime's name for the device, and its options."""
+    if device == "cpu":
+        return "CPUExecutionProvider", {}
+    return "CUDAExecutionProvider", {
+        # TF32 keeps ten bits of each product, enough to flip close predictions. float16 keeps no
+        # more, and without this switch its convolutions stay off the tensor cores.
+        "use_tf32": "1" if precision == "float16" else "0",
+        # The default search times the algorithms, so its choice, and the rounding, vary.
+        "cudnn_conv_algo_search": "HEURISTIC",
+        "arena_extend_strategy": "kSameAsRequested",  # doubling would take torch's room
+    }
 
 
 def onnx_scorer(
@@ -48,12 +49,15 @@ def onnx_scorer(
             scores = _run_bound(session, entry.name, logits, batch)
         return scores
 
-    def score_in_fixed_batches(batch: Images) -> Logits:
-        shape = (math.ceil(len(batch) / size), size)
+    def score_padded(batch: Images) -> Logits:
+        each = size if isinstance(size, int) else padded_size(len(batch), device)
+        if len(batch) == each:
+            return score(batch)
+        shape = (math.ceil(len(batch) / each), each)
         parts = np.resize(np.arange(len(batch)), shape)  # the last is filled with repeats
         return np.concatenate([score(batch[part]) for part in parts])[: len(batch)]
 
-    return score_in_fixed_batches if isinstance(size, int) else score
+    return score_padded
 
 
 def _run_bound(
@@ -87,17 +91,19 @@ def open_session(
         onnxruntime.preload_dlls()  # the CUDA and cuDNN that pip installed for torch
     model = _halved(path) if precision == "float16" else str(path)
     disabled = {"EliminateDropout"} if keep_dropout else set()
+    wanted = provider(device, precision)
     session = onnxruntime.InferenceSession(
-        model, options, providers=[PROVIDERS[device]], disabled_optimizers=disabled
+        model, options, providers=[wanted], disabled_optimizers=disabled
     )
     session.disable_fallback()
     # A provider that cannot start is replaced by the CPU's, with only a line in the log.
     running = session.get_providers()[0]
-    if running != PROVIDERS[device][0]:
+    if running != wanted[0]:
         raise RobustgateError(
             f"ONNX Runtime could not start on {device}, and offered {running}. Check that "
             "onnxruntime-gpu is installed without onnxruntime beside it, and that the driver "
-            "supports its CUDA version; or set the runtime to torch, or the device to cpu."
+            "supports its CUDA version. Beside a torch for another CUDA, install it as "
+            "'onnxruntime-gpu[cuda,cudnn]'. Or set the runtime to torch, or the device to cpu."
         )
     return session
 
@@ -107,9 +113,5 @@ def _halved(path: Path) -> bytes:
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    graph = onnx.load(path)
-    if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in graph.graph.node):
-        raise RobustgateError(
-            "The model is quantised, so its number formats are its own. Use the precision float32."
-        )
-    return bytes(convert_float_to_float16(graph, keep_io_types=True).SerializeToString())
+    graph = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+    return bytes(graph.SerializeToString())
