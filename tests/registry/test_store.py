@@ -13,6 +13,7 @@ from threading import Thread
 
 import pytest
 
+from robustgate.registry.addresses import find_store
 from robustgate.registry.store import open_store
 from tests.registry.processes import killed_before_write
 from tests.registry.servers import held_port
@@ -260,6 +261,32 @@ def test_a_claim_that_only_its_maker_may_delete_blocks_nobody(remote, server, mo
         assert (remote.promote(3), remote.served()) == (None, 3)
         assert [remote.rollback().version for _ in range(2)] == [2, 1]
     assert (remote.served(), remote.history().notes) == (1, ())
+
+
+def test_a_user_who_may_edit_but_not_delete_can_gate_again_and_promote(remote, server, monkeypatch):
+    remote.crown(1, 2)
+    remote.gate(3, against=1)
+    deletions = "model-versions/delete-tag", "model-versions/delete", "registered-models/delete"
+    with forbidding(server, monkeypatch, *deletions):
+        remote.gate(3, against=2)
+        assert remote.promote(3).version == 3
+    assert remote.served() == 3
+
+
+@pytest.mark.parametrize(
+    ("uri", "service"),
+    [
+        ("databricks", "Databricks"),
+        ("databricks://profile", "Databricks"),
+        ("databricks-uc", "Databricks"),
+        ("https://adb-1.2.azuredatabricks.net/", "Databricks"),
+        ("azureml://westus.api.azureml.ms/mlflow/v1.0/subscriptions/1", "Azure ML"),
+    ],
+)
+def test_a_hosted_registry_that_cannot_work_is_refused_by_name(uri, service, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with refused(f"names {service},"):
+        find_store(tmp_path)
 
 
 def test_a_teams_own_older_database_is_not_upgraded(local):

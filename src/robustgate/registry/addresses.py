@@ -14,6 +14,11 @@ DATABASE = "mlflow.db"
 
 _SQLITE = "sqlite:///"
 _NO_SERVER = ("", "file", "mssql", "mysql", "postgres", "postgresql", "sqlite")
+# A change of champion needs aliases, and a registered model with a name that these refuse.
+_HOSTED = {
+    "Databricks": r"databricks(-uc)?(:|$)|https?://[^/]*\.(azuredatabricks\.net|databricks\.com)\b",
+    "Azure ML": r"azureml:|https?://[^/]*\.azureml\.ms\b",
+}
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,16 @@ def find_store(home: Path) -> Server | Path:
         )
     if not uri or uri.startswith(_SQLITE):
         return (home / (unquote(uri.removeprefix(_SQLITE)) or DATABASE)).resolve()
+    for service, pattern in _HOSTED.items():
+        if re.match(pattern, uri, re.IGNORECASE):
+            raise RobustgateError(
+                f"{URI_VARIABLE} names {service}, whose registry cannot hold robustgate's "
+                "record of champions. Give the address of an `mlflow server`, or unset it for "
+                f"robustgate's commands to use the project's {DATABASE}."
+            )
     scheme = re.match(r"(?:([a-zA-Z][\w-]+)(?:\+\w+)?://)?", uri)
     assert scheme is not None
-    if (scheme[1] or "").lower() in _NO_SERVER and uri != "databricks":
+    if (scheme[1] or "").lower() in _NO_SERVER:
         raise RobustgateError(
             f"{URI_VARIABLE} names no server, so the models' files would stay on this machine. "
             "Give the address of an `mlflow server`, such as https://mlflow.example.com, or "

@@ -67,7 +67,8 @@ def read_history(store: Store, name: str) -> History:
 
 
 def _describe(store: Store, version: ModelVersion, numbers: dict[str, int]) -> Version:
-    tags, metrics, commit = version.tags, {}, None
+    tags = {key: value for key, value in version.tags.items() if value}
+    metrics, commit = {}, None
     run_id = tags.get(RUN_TAG)
     if run_id:
         with ignoring(MISSING):

@@ -24,7 +24,7 @@ from robustgate.registry.model_files import FINGERPRINT_TAG
 from robustgate.registry.references import Registration, all_versions
 from robustgate.registry.result_runs import log_results, model_params, run_for
 from robustgate.registry.store import FORMAT_TAG, Store
-from robustgate.registry.verdicts import clear_verdict
+from robustgate.registry.verdicts import clear_tag, clear_verdict
 from robustgate.results.metrics import HEADLINES, headlines, matching
 from robustgate.results.results import Results
 from robustgate.spec.models import ModelInfo
@@ -98,11 +98,11 @@ def _show_results(
     name, number = version.name, str(version.version)
     # The run's tag goes first and returns last, so that the figures are never a mixture under it.
     if shown:
-        store.client.delete_model_version_tag(name, number, RUN_TAG)
+        clear_tag(store, version, RUN_TAG)
     clear_verdict(store, version)
     for pattern in HEADLINES:
         for key in matching(pattern, version.tags.keys() - tags.keys()):
-            store.client.delete_model_version_tag(name, number, key)
+            clear_tag(store, version, key)
     for key, value in (tags | {RUN_TAG: run_id}).items():
         store.client.set_model_version_tag(name, number, key, value)
 

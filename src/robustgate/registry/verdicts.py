@@ -10,7 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 from robustgate.errors import RobustgateError
 from robustgate.gates.verdict import Verdict
 from robustgate.registry.champion import read_champion_log
-from robustgate.registry.mlflow_helpers import MISSING, ignoring, repeated_on_collision
+from robustgate.registry.mlflow_helpers import DENIED, MISSING, ignoring, repeated_on_collision
 from robustgate.registry.model_files import fingerprint_of
 from robustgate.registry.references import Registration, uri_of
 from robustgate.registry.store import Store
@@ -53,14 +53,22 @@ def tag_verdict(
 def _says_nothing_new(store: Store, version: ModelVersion, verdict: Verdict) -> bool:
     """After a promotion, `baseline: champion` compares the champion with itself."""
     itself = verdict.baseline and verdict.baseline.fingerprint == verdict.candidate.fingerprint
-    if not (itself and verdict.passed and VERDICT_TAG in version.tags):
+    if not (itself and verdict.passed and version.tags.get(VERDICT_TAG)):
         return False
     return read_champion_log(store, version.name).champion == int(version.version)
 
 
 def clear_verdict(store: Store, version: ModelVersion) -> None:
     for key in sorted(key for key in version.tags if key.startswith(VERDICT_TAG)):
+        clear_tag(store, version, key)
+
+
+def clear_tag(store: Store, version: ModelVersion, key: str) -> None:
+    """Under MLflow's basic auth, deleting it takes MANAGE. With EDIT it is left blank."""
+    with ignoring(DENIED):
         store.client.delete_model_version_tag(version.name, str(version.version), key)
+        return
+    store.client.set_model_version_tag(version.name, str(version.version), key, "")
 
 
 def stored_verdict(store: Store, version: ModelVersion) -> Verdict:

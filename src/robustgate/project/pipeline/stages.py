@@ -29,6 +29,7 @@ from robustgate.project.pipeline.plan import EvaluationPlan, write_plan
 from robustgate.project.pipeline.staleness import pipeline_verdict
 from robustgate.project.project import Project, with_overrides
 from robustgate.project.reports import write_project_reports
+from robustgate.registry.addresses import find_store
 from robustgate.reports import remove_reports
 from robustgate.spec.records import Document
 from robustgate.storage.cache.pruning import within_limit
@@ -44,6 +45,7 @@ def data(project: Project) -> None:
     """Every run starts here, so this takes away the verdict that a failed run must not leave."""
     _remove_verdict(project)
     require_own_outputs(project)
+    find_store(project.home)  # a store that cannot work is better refused before the measuring
     write_plan(project)
     pulled = project.pull_data(project.plans)
     pulled = keep_data_columns(pulled, project.policy.columns, project.policy_file)
