@@ -85,7 +85,7 @@ def pixelate(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 @lru_cache(maxsize=16)
 def _repeats(length: int, enlarged: int) -> Levels:
     line = Image.fromarray(np.arange(length, dtype=np.int32)[None])
-    return np.asarray(line.resize((enlarged, 1), Image.Resampling.BOX), np.intp)[0]
+    return np.asarray(line.resize((enlarged, 1), Image.Resampling.BOX), np.intp).ravel()
 
 
 def jpeg_compression(pixels: Pixels, severity: int, rng: Generator) -> Levels:

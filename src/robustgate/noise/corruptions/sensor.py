@@ -28,7 +28,7 @@ def add_gaussian(pixels: Pixels, sigma: float, rng: Generator) -> Levels:
 @cache
 def _whole_levels(sigma: float) -> Levels:
     """Truncating the noise truncates the sum, and integers are faster to add and to clip."""
-    return np.floor(255 * sigma * normal_quantiles()).astype(np.int16)
+    return np.asarray(np.floor(255 * sigma * normal_quantiles()), np.int16)
 
 
 def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:

@@ -1,6 +1,7 @@
 """ImageNet-C's weather group."""
 
 import math
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import cv2
@@ -104,7 +105,7 @@ def brightness(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 def brighten(pixels: Pixels, amount: float) -> Levels:
     """Changing V in HSV scales the three channels alike, so no conversion is needed."""
-    channels = cv2.split(pixels)
+    channels: Sequence[Levels] = cv2.split(pixels)
     row = np.maximum(np.maximum(*channels[:2]), channels[2]).astype(np.intp) * 256
     return cv2.merge([_brightened(amount).take(row + channel) for channel in channels])
 

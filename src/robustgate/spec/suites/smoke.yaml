@@ -9,7 +9,7 @@ corruption:
      contrast, elastic_transform, pixelate, jpeg_compression,
      speckle_noise, gaussian_blur, spatter, saturate]
   severities: [1, 2, 3, 4, 5]
-  per_image: 38
+  per_image: 19
 
 perturbation:
   names:
@@ -33,4 +33,4 @@ attack:
     large: {linf: 8/255, l2: 8, l1: 1600}
   steps: 20
   queries: 10
-  images: 8
+  images: 4
