@@ -10,6 +10,11 @@ from robustgate.safe_text import safe_message
 _OUT_OF_MEMORY = re.compile(
     "out of memory|(to|can't) allocate|smaller than requested bytes|ALLOC(ATION)?_FAILED|bad_alloc"
 )
+_NOT_IN_THE_LIGHT_INSTALL = {
+    *("torch", "torchvision", "onnxscript", "onnx_ir", "safetensors", "huggingface_hub"),
+    *("eagerpy", "pyautoattack", "mlflow", "sqlalchemy", "requests", "pandas", "dvc", "dvc_data"),
+    "aiohttp",
+}
 
 
 class RobustgateError(Exception):
@@ -46,6 +51,18 @@ def gist(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def what_to_install(error: BaseException) -> str | None:
+    """If it comes of a package that the light install leaves out."""
+    package = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+    if not isinstance(error, ModuleNotFoundError) or package not in _NOT_IN_THE_LIGHT_INSTALL:
+        return None
+    return (
+        f"This needs {package}, which is not installed. The light install judges ONNX files under "
+        "natural and system noise. For the rest, install robustgate in a new environment, without "
+        "--no-deps."
+    )
 
 
 def counted(number: int, noun: str) -> str:

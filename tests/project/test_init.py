@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from ruamel.yaml import YAML
 from robustgate.evaluation.suites import plan_suite
 from robustgate.models.declarations import declare
 from robustgate.project.comparison import declare_models
-from robustgate.project.init import workflows as requirements
+from robustgate.project.init import requirements
 from robustgate.project.init.scaffold import init
 from robustgate.project.project import Project
 from tests.project.support import git, run, write_model
@@ -41,9 +42,10 @@ def test_this_repositorys_root_is_what_init_writes(folder, repository):
     """After editing one at the root, run `make templates`."""
     written = {path.as_posix() for path in init(Path()).written}
     # The root installs robustgate from itself, and has more to ignore.
-    same = written - {".dvc", ".gitignore", "gates/requirements.txt"} | {".dvc/config"}
-    for name in same:
-        assert (folder / name).read_text() == (repository / name).read_text(), name
+    own = {".dvc", ".gitignore", "gates/requirements.txt", "gates/constraints.txt"}
+    for name in written - own | {".dvc/config"}:
+        text = (folder / name).read_text().replace(f'"3.{sys.version_info.minor}"', '"3.11"')
+        assert text == (repository / name).read_text(), name
     assert (folder / ".gitignore").read_text() in (repository / ".gitignore").read_text()
     patterns = ("registry/*.yaml", "gates/*.*", ".github/**/*.yml")
     at_root = {p.relative_to(repository).as_posix() for g in patterns for p in repository.glob(g)}
@@ -253,3 +255,36 @@ def test_the_workflows_install_the_robustgate_that_wrote_them(monkeypatch, origi
     monkeypatch.setattr(requirements, "distribution", lambda _: installed)
     text, warning = requirements.requirements()
     assert (text.splitlines()[-1], bool(warning)) == (line, warned)
+
+
+def test_ci_installs_the_versions_that_init_found(folder):
+    init(folder)
+    assert "--constraint constraints.txt\n" in (folder / "gates/requirements.txt").read_text()
+    pins = (folder / "gates/constraints.txt").read_text().splitlines()
+    assert {f"{name}=={version(name).split('+')[0]}" for name in ("torch", "pathspec")} <= set(pins)
+    assert not [pin for pin in pins if pin.startswith("robustgate") or "+" in pin]
+
+
+def test_a_champion_that_ci_could_not_find_is_pointed_out(folder, monkeypatch):
+    assert "MLFLOW_TRACKING_URI" not in run("init").output
+    edit(folder / "params.yaml", "baseline: \\S+", "baseline: champion")
+    assert "CI cannot find `baseline: champion`" in run("init").output
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
+    assert "CI cannot find" not in run("init").output
+
+
+def test_gitlab_gets_a_pipeline_in_place_of_the_workflows(folder):
+    assert run("init", "--ci", "gitlab").exit_code == 0
+    assert init(folder).written == []
+    assert not (folder / ".github").exists()
+    load = YAML(typ="safe").load
+    assert load(folder / ".gitlab-ci.yml") == {"include": [{"local": "gates/gitlab-ci.yml"}]}
+
+    (second := folder / "vision: cats").mkdir()
+    notes = " ".join(init(second, ci="gitlab").notes)
+    assert "not gated until .gitlab-ci.yml has" in notes
+    assert "vision: cats/gates/gitlab-ci.yml" in notes
+    ours, theirs = (load(root / "gates/gitlab-ci.yml") for root in (second, folder))
+    assert (len(ours), ours.keys() & theirs.keys()) == (3, set())
+    shared = ours[ours["robustgate gate (vision: cats)"]["extends"]]
+    assert shared["variables"]["PROJECT_FOLDER"] == "vision: cats"

@@ -14,7 +14,8 @@ QUIET = [
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    if not (chromium := next(filter(None, found), None)):
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)

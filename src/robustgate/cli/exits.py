@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from typing import TYPE_CHECKING, NoReturn
 
 from robustgate.cli.startup import collect_less
-from robustgate.errors import RobustgateError, gist, is_out_of_memory
+from robustgate.errors import RobustgateError, gist, is_out_of_memory, what_to_install
 from robustgate.safe_text import SafeStream, safe_message
 
 if TYPE_CHECKING:
@@ -64,6 +64,8 @@ def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror}. Check the path, its permissions and the free space."
+    if missing := what_to_install(error):
+        return missing
     if is_out_of_memory(error):
         return f"Out of memory ({gist(error)}). Lower the batch_size param, or --batch-size."
     return (

@@ -1,8 +1,9 @@
 """The commands that set a project up."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option, Typer
 
@@ -23,6 +24,10 @@ def init(
     data: Annotated[
         str | None, Option(metavar="SOURCE", help="A folder of class folders, or a label file.")
     ] = None,
+    ci: Annotated[
+        Literal["github", "gitlab", "none"] | None,
+        Option(help="Whose CI files to write.  [default: gitlab if it has them, else github]"),
+    ] = None,
 ) -> None:
     """Set up cards, policies, the DVC pipeline and workflows here.
 
@@ -39,14 +44,15 @@ def init(
         from robustgate.project.init import scaffold
         from robustgate.project.project import Project
 
-        done = scaffold.init(Path(), model, weights, data)
+        done = scaffold.init(Path(), model, weights, data, ci)
         for verb, paths in (("wrote", done.written), ("kept your own", done.kept)):
             for path in paths:
                 print(verb, path.as_posix())
         for note in done.notes:
             print(f"\n{note}")
-        steps = ("robustgate doctor", Project().repro_command, "python gates/check.py")
-        print("\nNext:", *steps, sep="\n  ")
+        pipeline = [Project().repro_command, "python gates/check.py"]
+        steps = pipeline if find_spec("dvc") else ["robustgate check"]
+        print("\nNext:", "robustgate doctor", *steps, sep="\n  ")
 
 
 @app.command()

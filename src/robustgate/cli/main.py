@@ -139,6 +139,22 @@ def check(
 
 
 @app.command()
+def pull() -> None:
+    """Fetch from DVC's remote the weights and photos that the gate reads, and nothing else.
+
+    \b
+    Example, from the project's root:
+      robustgate pull
+    """
+    with command():
+        from robustgate.project.project import Project
+        from robustgate.project.pulling import pull
+
+        pulled = [f"pulled {path.as_posix()}" for path in pull(Project())]
+        print("\n".join(pulled) or "Nothing that the gate reads is missing.")
+
+
+@app.command()
 def calibrate(
     folders: Annotated[
         list[Path], Argument(metavar="RESULTS_DIR...", help="Of equally good models: two or more.")

@@ -3,16 +3,18 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from robustgate.data.labels import match_labels
 from robustgate.data.published import PUBLISHED
-from robustgate.errors import RobustgateError, counted, gist
+from robustgate.errors import RobustgateError, counted, gist, what_to_install
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import Declaration
 from robustgate.models.devices import gpu_count, resolve_device, usable_cores
@@ -20,6 +22,7 @@ from robustgate.models.model import load_model, load_torch_model, sample_batch
 from robustgate.models.predictor import Predictor
 from robustgate.project.baselines import declare_baseline
 from robustgate.project.comparison import checked_metrics, declare_models
+from robustgate.project.init.advice import advice_for_ci
 from robustgate.project.pipeline.plan import plan_models
 from robustgate.project.project import Project
 from robustgate.project.revision.dvc_files import dvc_root
@@ -74,6 +77,8 @@ def examine(project: Project) -> Iterator[Health]:
     for card in sorted(cards - named):
         yield _status("card", partial(_card, project, card))
     yield _status("data", partial(_data, project, match=candidate.healthy))
+    with suppress(RobustgateError):  # which a line above has named
+        yield from (Health("ci", True, advice) for advice in advice_for_ci(project))
 
 
 def _status(subject: str, look: Callable[[], str]) -> Health:
@@ -82,6 +87,8 @@ def _status(subject: str, look: Callable[[], str]) -> Health:
     except RobustgateError as error:
         return Health(subject, False, str(error))
     except Exception as error:  # a broken installation or model may raise anything
+        if missing := what_to_install(error):
+            return Health(subject, False, missing)
         remedy = "Unless a file of yours is at fault, install robustgate in a new environment."
         return Health(subject, False, f"{type(error).__name__}: {gist(error)}. {remedy}")
 
@@ -99,6 +106,8 @@ def _wheel(module: str, wheels: tuple[str, ...]) -> str:
 
 
 def _torch() -> str:
+    if not find_spec("torch"):
+        return "no torch, so only ONNX files can be judged, and without attacks"
     names = ("torch", "torchvision", "timm")
     return ", ".join(f"{name} {import_module(name).__version__}" for name in names)
 
@@ -130,6 +139,8 @@ def _cache() -> str:
 
 
 def _store(project: Project) -> str:
+    if not find_spec("mlflow"):
+        return "no MLflow, so nothing can be registered"
     from robustgate.registry.addresses import find_store
     from robustgate.registry.store import EmptyStoreError
 
@@ -149,6 +160,8 @@ def _params(project: Project) -> str:
 
 
 def _dvc(project: Project) -> str:
+    if not find_spec("dvc"):
+        return "no DVC, so use robustgate check in place of the pipeline"
     if dvc_root(project.root.resolve()) is None or not project.pipeline_file.is_file():
         raise RobustgateError("The pipeline is not set up here. Run robustgate init.")
     found = shutil.which("robustgate")

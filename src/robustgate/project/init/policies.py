@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from robustgate.data.groups import GROUP
@@ -45,11 +46,16 @@ def policies(
 def _policy(
     defaults: tuple[Default, ...], suite: str, photos: Photos, has_gradients: bool
 ) -> tuple[str, list[str]]:
-    checks = default_checks(defaults if has_gradients else without_gradients(defaults), photos)
+    chosen = list(defaults) if has_gradients else without_gradients(defaults)
+    if not (can_attack := bool(find_spec("torch"))):
+        chosen = [default for default in chosen if not default.metric.startswith("attack/")]
+    checks = default_checks(chosen, photos)
     about = [
         f"For the {suite} suite on {counted(photos.observations, 'photo')}.",
         *reach(checks, photos),
     ]
+    if not can_attack:
+        about.append("It checks no attack, since those need torch, which was not installed.")
     if photos.columns:
         about.append(
             f"It slices by {listing(photos.columns, 10)}, so reports and MLflow show the values."

@@ -4,20 +4,37 @@ import logging
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from robustgate.errors import RobustgateError, gist, listing
 from robustgate.project.git import ask_git, git
+from robustgate.project.init.advice import advice_for_ci
 from robustgate.project.init.card_and_params import Draft, fill_in, recall
 from robustgate.project.init.policies import PR_IMAGES, PR_POLICY, RELEASE_POLICY, policies
-from robustgate.project.init.workflows import requirements, workflow_for
+from robustgate.project.init.requirements import (
+    CONSTRAINTS,
+    REQUIREMENTS,
+    constraints,
+    requirements,
+)
+from robustgate.project.init.workflows import (
+    GITLAB_JOBS,
+    GITLAB_PIPELINE,
+    gitlab_include,
+    gitlab_jobs,
+    workflow_for,
+)
 from robustgate.project.project import ASIDE, Project
 from robustgate.project.revision.dvc_files import dvc_root
 from robustgate.storage.files import write_text
 
 TEMPLATES = Path(__file__).parent / "templates"
-_REQUIREMENTS = Path("gates/requirements.txt")
+
+CiSystem = Literal["github", "gitlab", "none"]
 
 
 @dataclass
@@ -30,7 +47,11 @@ class Scaffold:
 
 
 def init(
-    root: Path, model: str | None = None, weights: str | None = None, data: str | None = None
+    root: Path,
+    model: str | None = None,
+    weights: str | None = None,
+    data: str | None = None,
+    ci: CiSystem | None = None,
 ) -> Scaffold:
     """Paths in `model`, `weights` and `data` start from `root`."""
     root = root.resolve()
@@ -49,11 +70,14 @@ def init(
     done = Scaffold(notes=own.notes)
     top = _git_top(root, done)
     _ensure_dvc(root, top, done)
-    files = dict(_files(own, top, sample=is_new and not model)) | own.files
+    ci = ci or ("gitlab" if (root / GITLAB_JOBS).exists() else "github")
+    files = dict(_files(own, top, sample=is_new and not model, github=ci == "github")) | own.files
+    files |= _gitlab_files(own, top, done) if ci == "gitlab" else {}
     files |= _policies(own, done)
-    if not (root / _REQUIREMENTS).exists():
-        files[_REQUIREMENTS], warning = requirements()
-        done.notes += [f"{_REQUIREMENTS} {warning}"] if warning else []
+    if not (root / REQUIREMENTS).exists():
+        files[REQUIREMENTS], warning = requirements()
+        files[CONSTRAINTS] = constraints()
+        done.notes += [f"{REQUIREMENTS} {warning}"] if warning else []
     for path, text in files.items():
         if not (root / path).exists():
             write_text(root / path, text)
@@ -62,6 +86,8 @@ def init(
             done.kept.append(path)
     _ignore(root, pipeline, done)
     done.notes += _notes(root, pipeline, list(files))
+    with suppress(RobustgateError):  # which doctor reports
+        done.notes += advice_for_ci(Project(root))
     return done
 
 
@@ -78,11 +104,15 @@ def _names_are_taken(root: Path) -> bool:
     return bool(ignored) or (root / "outputs").exists() or (root / "outputs.dvc").exists()
 
 
-def _files(own: Draft, top: Path, *, sample: bool) -> Iterator[tuple[Path, str]]:
+def _files(own: Draft, top: Path, *, sample: bool, github: bool) -> Iterator[tuple[Path, str]]:
     folder, pipeline = own.root.relative_to(top).as_posix(), own.params_file.parent
     for template in sorted(TEMPLATES.rglob("*")):
         path = template.relative_to(TEMPLATES)
-        if template.is_dir() or template.suffix == ".pyc":
+        if (
+            template.is_dir()
+            or template.suffix == ".pyc"
+            or (path.parts[0] == ".github" and not github)
+        ):
             continue
         text = template.read_text(encoding="utf-8")
         if path.parent.name == "workflows":
@@ -97,6 +127,16 @@ def _files(own: Draft, top: Path, *, sample: bool) -> Iterator[tuple[Path, str]]
             yield pipeline / path, text.replace("cmd: robustgate", "cmd: cd .. && robustgate")
         elif sample or path.parts[0] != "registry":
             yield path, text
+
+
+def _gitlab_files(own: Draft, top: Path, done: Scaffold) -> dict[Path, str]:
+    folder, pipeline = own.root.relative_to(top).as_posix(), top / GITLAB_PIPELINE
+    files, include = {GITLAB_JOBS: gitlab_jobs(folder, own.params_file)}, gitlab_include(folder)
+    if not pipeline.exists():
+        files[Path(os.path.relpath(pipeline, own.root))] = include
+    elif (folder / GITLAB_JOBS).as_posix().encode() not in pipeline.read_bytes():
+        done.notes.append(f"This project is not gated until {GITLAB_PIPELINE} has:\n{include}")
+    return files
 
 
 def _policies(own: Draft, done: Scaffold) -> Iterator[tuple[Path, str]]:
@@ -142,6 +182,9 @@ def _git_top(root: Path, done: Scaffold) -> Path:
 def _ensure_dvc(root: Path, top: Path, done: Scaffold) -> None:
     found = dvc_root(root)
     if found and found.is_relative_to(top):
+        return
+    if not find_spec("dvc"):
+        done.notes.append("DVC is not installed, so use robustgate check in place of the pipeline.")
         return
     from dvc.exceptions import DvcException
     from dvc.repo import Repo

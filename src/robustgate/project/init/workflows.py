@@ -1,14 +1,16 @@
-"""A project's GitHub workflows, and the requirements file that they install."""
+"""A project's GitHub workflows, or its GitLab pipeline."""
 
 import json
 import re
-from importlib.metadata import distribution
+import sys
 from pathlib import Path
 
 from robustgate.project.init.card import quoted
 from robustgate.spec.params import repro_command
 
-_HEADING = "# What the workflows install: robustgate, and anything that the models import.\n"
+GITLAB_JOBS = Path("gates/gitlab-ci.yml")
+GITLAB_PIPELINE = ".gitlab-ci.yml"
+_PYTHON = "{}.{}".format(*sys.version_info)  # the pinned versions may not exist for another
 
 
 def workflow_for(template: Path, top: Path, folder: str, params_file: Path) -> tuple[Path, str]:
@@ -22,6 +24,7 @@ def workflow_for(template: Path, top: Path, folder: str, params_file: Path) -> t
         "working-directory: .": f"working-directory: {quoted(folder)}",
         "path: outputs/gate": f"path: {quoted((folder / reports).as_posix())}",
         "announce outputs/gate": f"announce {reports.as_posix()}",
+        'python-version: "3.11"': f'python-version: "{_PYTHON}"',
         "dvc repro": repro_command(params_file),
     }.items():
         text = text.replace(usual, own)
@@ -31,6 +34,25 @@ def workflow_for(template: Path, top: Path, folder: str, params_file: Path) -> t
         text = re.sub("(?m)^name: (.*)", lambda m: f"name: {quoted(f'{m[1]} ({folder})')}", text)
         text = text.replace("\n  gate:\n", f"\n  gate:\n    name: {quoted(f'gate ({folder})')}\n")
     return path, text
+
+
+def gitlab_jobs(folder: str, params_file: Path) -> str:
+    """All of a repository's jobs share one pipeline, so a subfolder's have it in their names."""
+    text = Path(__file__).with_name(GITLAB_JOBS.name).read_text(encoding="utf-8")
+    for usual, own in {
+        "PROJECT_FOLDER: .": f"PROJECT_FOLDER: {json.dumps(folder.replace('$', '$$'))}",
+        "python:3.11": f"python:{_PYTHON}",
+        "dvc repro": repro_command(params_file),
+    }.items():
+        text = text.replace(usual, own)
+    if folder == ".":
+        return text
+    names = r"(?m)(^|(?<=extends: ))(\.robustgate|robustgate \w+)(?=:?$)"
+    return re.sub(names, lambda name: json.dumps(f"{name[0]} ({folder})"), text)
+
+
+def gitlab_include(folder: str) -> str:
+    return f"include:\n  - local: {quoted((folder / GITLAB_JOBS).as_posix())}\n"
 
 
 def _free_path(usual: Path, folder: str, *, gate: bool) -> Path:
@@ -53,21 +75,3 @@ def _is_gate(workflow: str) -> bool:
 def _runs_in(workflow: str, folder: str) -> bool:
     named = re.findall(r"(?m)working-directory: +(.*?)(?: +#.*)?\s*$", workflow) or ["."]
     return any(name == quoted(folder) or Path(name.strip("'\"")) == Path(folder) for name in named)
-
-
-def requirements() -> tuple[str, str | None]:
-    """The file's text, and a warning if a runner could not follow it."""
-    installed = distribution("robustgate")
-    record = installed.read_text("direct_url.json")
-    if record is None:  # from a package index
-        return f"{_HEADING}robustgate=={installed.version}\n", None
-    origin = json.loads(record)  # pip leaves credentials out of it
-    url = origin["url"]
-    if "vcs_info" in origin:
-        url = f"{origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"
-    if "subdirectory" in origin:
-        url += f"#subdirectory={origin['subdirectory']}"
-    warning = (
-        "installs robustgate from this machine. Before using CI, give it a URL that CI reaches."
-    )
-    return f"{_HEADING}robustgate @ {url}\n", warning if origin["url"].startswith("file:") else None

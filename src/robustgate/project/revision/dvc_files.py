@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from robustgate.errors import RobustgateError, gist
+from robustgate.errors import RobustgateError, gist, what_to_install
 
 if TYPE_CHECKING:
     from dvc.api import DVCFileSystem
@@ -81,4 +81,5 @@ def dvc_errors(task: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # DVC passes on whatever a remote's library raises
-        raise RobustgateError(f"DVC could not {task} ({gist(error)}). {remedy}") from None
+        failure = f"DVC could not {task} ({gist(error)}). {remedy}"
+        raise RobustgateError(what_to_install(error) or failure) from None

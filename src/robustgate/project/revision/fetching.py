@@ -1,28 +1,24 @@
 """Fetching into a revision's checkout the files that its cards, suite, policy and data name."""
 
-import re
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from robustgate.data.folders import Folder
 from robustgate.data.sources import open_source
 from robustgate.errors import RobustgateError
 from robustgate.models.declarations import (
     Declaration,
-    card_path,
     declare,
-    local_files,
-    twin_card_path,
 )
 from robustgate.models.isolation.file_access import changed_files
 from robustgate.models.isolation.imports import link_chain
 from robustgate.models.isolation.relocation import UnprovenError
 from robustgate.models.pins import require_fixed_addresses, require_pinned_package, unpinned
+from robustgate.project.named_files import cards_of, files_of, places_in, places_of_listed_photos
 from robustgate.project.revision.checkout import Origin, Revision
 from robustgate.spec.config import as_path
 from robustgate.spec.models import Checkpoint
 
-_FILE_URL = re.compile("(file|local)://(localhost)?", re.IGNORECASE)
 _LOOSE: dict[Origin, str] = {
     "untracked": "is tracked by neither git nor DVC, so the file there may be the branch's own",
     "outside": "is outside the repository, where it may be replaced at any time",
@@ -40,16 +36,10 @@ def fetch_config(revision: Revision, name: str) -> None:
 def fetch_model(revision: Revision, model: str) -> Declaration:
     """Refused unless git, DVC or a pin shows each of its files to be what the commit meant."""
     root = revision.root
-    if card := card_path(model):
+    for card in cards_of(model, root):
         fetch_config(revision, str(card))
-    if twin := twin_card_path(model, root):
-        fetch_config(revision, str(twin))
-    fetched: set[Path] = set()
-    # An ONNX file names more files, which are known only once it is there.
-    while new := set(local_files(model, root)) - fetched:
-        for path in new:
-            revision.fetch(path)
-        fetched |= new
+    for path in files_of(model, root):
+        revision.fetch(path)
     declared = declare(model, root, revision.relocation)
     _require_vouched_for(declared, lambda path: _LOOSE.get(revision.fetch(path)))
     require_pinned_package(declared, revision.relocation)
@@ -99,11 +89,7 @@ def require_complete(revision: Revision, model: Checkpoint) -> None:
 
 
 def fetch_data(revision: Revision, source: str, *, unlabelled: bool) -> None:
-    """A source's text may hold several paths, as `imagenet:PHOTOS,LABELS` does."""
-    root = revision.root
-    local = [part for part in _FILE_URL.sub("", source).split(",") if "://" not in part]
-    pieces = {",".join(local), *(piece for part in local for piece in re.split("[:#]", part))}
-    paths = [as_path(piece) for piece in sorted(pieces - {""})]
+    root, paths = revision.root, places_in(source)
     for path in paths:
         revision.fetch(path)
         revision.relocation.require_own(root / path)
@@ -111,15 +97,8 @@ def fetch_data(revision: Revision, source: str, *, unlabelled: bool) -> None:
     opened = open_source(source, root=root)
     if opened.name or not isinstance(opened.files, Folder):
         return
-    if opened.labels and opened.files.root == opened.labels.parent:
-        # The photos are beside the label file. In the project's root, so is everything else.
-        photos = opened.files.root
-        photos = photos.relative_to(root) if photos.is_relative_to(root) else photos
-        if photos != Path():
-            revision.fetch(photos)
-        files = (PurePosixPath(file.path) for file in open_source(source, root=root).everything)
-        for place in sorted({path.parent if path.parent.name else path for path in files}):
-            revision.fetch(photos / place)
+    for path in places_of_listed_photos(source, root):
+        revision.fetch(path)
     fetched = open_source(source, root=root)
     listed = (fetched.without_labels() if unlabelled else fetched).everything
     revision.require_own_link_targets(opened.files.root / file.path for file in listed)

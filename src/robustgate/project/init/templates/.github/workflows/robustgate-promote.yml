@@ -26,28 +26,34 @@ jobs:
       MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
       ROBUSTGATE_PARAMS: ${{ vars.MLFLOW_TRACKING_URI && 'baseline=champion' || '' }}
     steps:
+      # The read-only token is left in the clone, to fetch a git:REF of a private repository.
       - uses: actions/checkout@v5
         with:
-          persist-credentials: false
           fetch-depth: 0  # without a champion, the baseline and the anchor come from the history
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install
-        run: python -m pip install --requirement gates/requirements.txt
-      - uses: actions/cache/restore@v4
+        env:
+          TMPDIR: ${{ runner.temp }}  # /tmp may be in memory
+        run: |
+          if ! command -v nvidia-smi > /dev/null; then  # torch for CUDA barely fits a runner's disk
+            export PIP_EXTRA_INDEX_URL="${PIP_EXTRA_INDEX_URL:-https://download.pytorch.org/whl/cpu}"
+          fi
+          python -m pip install --no-cache-dir --requirement gates/requirements.txt
+      - uses: actions/cache/restore@v5
         with:
           path: ~/.cache/robustgate/shards
           key: robustgate-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: robustgate-
-      # Add the remote's credentials here, and name the files if the gate needs only some of them.
-      - name: Pull the weights and photos that DVC tracks
-        run: git ls-files -z '*.dvc' | xargs --null --no-run-if-empty dvc pull
+      - name: Pull the weights and photos  # if DVC's remote needs credentials, give them under env
+        run: robustgate pull
       - name: Measure, judge and promote
         env:
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}
           MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
           MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_TRACKING_TOKEN }}
+          TMPDIR: ${{ runner.temp }}
         run: |
           dvc repro
           python gates/check.py
@@ -55,8 +61,8 @@ jobs:
       - name: Announce
         if: ${{ !cancelled() }}
         run: robustgate announce outputs/gate
-      - uses: actions/cache/save@v4
-        if: ${{ !cancelled() }}
+      - uses: actions/cache/save@v5
+        if: always()
         with:
           path: ~/.cache/robustgate/shards
           key: robustgate-${{ github.run_id }}-${{ github.run_attempt }}

@@ -11,7 +11,9 @@ permissions:
 
 concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
-  cancel-in-progress: true
+  # A new title waits for the run in progress, and reuses its work. It must not skip the job, since
+  # GitHub counts a skipped check as a pass.
+  cancel-in-progress: ${{ github.event.action != 'edited' || github.event.changes.base != null }}
 
 jobs:
   gate:
@@ -20,8 +22,9 @@ jobs:
     steps:
       # The read-only token is left in the clone, to fetch the base of a private repository.
       - uses: actions/checkout@v5
-      - uses: ./.github/actions/gate
+      - uses: ./.github/actions/gate  # if DVC's remote needs credentials, give them here under env
         with:
           working-directory: .
+          python-version: "3.11"
           requirements: gates/requirements.txt
           comment: "false"  # "true" also needs `pull-requests: write` under permissions

@@ -1,0 +1,129 @@
+"""The CI jobs' own commands, in fresh clones of a project whose weights come from a DVC stage."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from robustgate.project.init.scaffold import init
+from tests.project.support import SUITE, commit, dvc, git, run, write_model, write_policy
+from tests.registry.conftest import running_server, server  # noqa: F401
+from tests.support import edit, write, write_photos
+
+TRAINING = """
+stages:
+  train:
+    cmd: cp recipe.onnx models/net.onnx
+    deps: [recipe.onnx, data/train]
+    outs: [models/net.onnx]
+"""
+load = YAML(typ="safe").load
+
+
+def train(origin, **changes):
+    """Commit a new model, and push its weights."""
+    write_model(origin.parent / "made", "net", **changes)
+    shutil.copy(origin.parent / "made/net.onnx", origin / "recipe.onnx")
+    dvc(origin, "repro", "train")
+    dvc(origin, "push", "train", "data.dvc")
+    return commit(origin)
+
+
+@pytest.fixture
+def origin(tmp_path):
+    (origin := tmp_path / "origin").mkdir()
+    git(origin, "init", "--quiet", "--initial-branch=main")
+    write_photos(origin / "data/test", per_class=40)
+    write(origin / "data/train/large.bin", "the training set")
+    write(origin / "dvc.yaml", TRAINING)
+    write_model(origin / "models", "net")
+    init(origin, "models/net.yaml", data="data/test")
+    write(origin / "suite.yaml", SUITE)
+    write_policy(origin, {"metric": "clean/top1", "max_drop": 0.1})
+    edit(origin / "gates/params.yaml", "suite: pr", "suite: suite.yaml")
+    edit(origin / "gates/params.yaml", "policy: gates/pr.yaml", "policy: policy.yaml")
+    dvc(origin, "remote", "add", "--default", "store", str(tmp_path / "remote"))
+    dvc(origin, "add", "data")
+    train(origin)
+    return origin
+
+
+def clone(origin, name, *options):
+    git(origin.parent, "clone", "--quiet", *options, origin.as_uri(), name)
+    return origin.parent / name
+
+
+def shell(script, folder, **variables):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path, "RUNNER_TEMP": str(folder.parent), "CI": "true"} | variables
+    command = ["bash", "-eo", "pipefail", "-c", script]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def script_of(steps, *names):
+    return "\n".join(step["run"] for step in steps if step.get("name", "").startswith(names))
+
+
+def test_only_what_the_gate_reads_is_pulled(origin, monkeypatch):
+    monkeypatch.chdir(fresh := clone(origin, "fresh"))
+    assert run("pull").stdout.splitlines() == ["pulled models/net.onnx", "pulled data/test"]
+    assert len(list(fresh.glob("data/test/*/*.jpg"))) == 120
+    assert not (fresh / "data/train").exists()
+    assert run("pull").exit_code == 0
+
+    write(fresh / "models/net.onnx", "a week's work")
+    assert run("pull").exit_code == 2
+    assert (fresh / "models/net.onnx").read_text() == "a week's work"
+
+    shutil.rmtree(origin.parent / "remote")
+    monkeypatch.chdir(clone(origin, "another"))
+    assert "DVC could not pull models/net.onnx" in run("pull").stderr
+
+
+@pytest.mark.slow
+def test_a_pull_request_is_judged_against_what_it_was_merged_into(origin):
+    stale = git(origin, "rev-parse", "HEAD")
+    git(origin, "switch", "--quiet", "--create", "change")
+    head = train(origin, blue=-1)
+    git(origin, "switch", "--quiet", "main")
+    base = commit(origin)
+    git(origin, "switch", "--quiet", "--create", "merged")
+    git(origin, "merge", "--quiet", "--no-ff", "--no-edit", "change")
+
+    check = script_of(load(origin / ".github/actions/gate/action.yml")["runs"]["steps"], "Check")
+    done = shell(check, clone(origin, "job", "--depth=1"), EVENT_BASE=stale, EVENT_HEAD=head)
+    assert done.returncode == 1, done.stderr
+    assert f"at {base[:12]}" in done.stdout
+
+    init(origin, ci="gitlab")
+    jobs = load(origin / "gates/gitlab-ci.yml")
+    script = "\n".join(
+        [jobs[".robustgate"]["before_script"][-1], *jobs["robustgate gate"]["script"]]
+    )
+    job = clone(origin, "gitlab")
+    done = shell(script, job, CI_PROJECT_DIR=str(job), CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main")
+    assert done.returncode == 1, done.stderr
+    assert (job / jobs["robustgate gate"]["artifacts"]["reports"]["junit"]).is_file()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("server")
+def test_after_a_merge_a_good_model_is_promoted_and_at_night_a_worse_one_fails(origin):
+    def job(workflow, name, params):
+        (own,) = load(origin / f".github/workflows/robustgate-{workflow}.yml")["jobs"].values()
+        script = script_of(own["steps"], "Pull", "Measure")
+        return shell(script, clone(origin, name), ROBUSTGATE_PARAMS=params)
+
+    first = shell("dvc repro gates/dvc.yaml; robustgate promote --first --reason Ships", origin)
+    assert first.returncode == 0, first.stderr
+    train(origin, scale=2)
+    good = job("promote", "good", "baseline=champion")
+    assert good.returncode == 0, good.stderr
+    assert "/2" in good.stdout.splitlines()[-1]
+    train(origin, blue=-1)
+    worse = job("nightly", "worse", "images=90")
+    assert worse.returncode == 1, worse.stderr
