@@ -288,6 +288,8 @@ def errors(simulate: Simulate) -> Iterator[list[str]]:
         ("clean/top1", "clean"),
         ("corruption/top1", "corruption"),
         ("corruption/*/top1", "corruption/fog/"),
+        ("perturbation/flip_rate", "perturbation"),
+        ("system/top1", "system"),
         ("attack/worst/top1", "attack"),
     ]:
         yield row(f"`{metric}` loses its margin", ["pass"], at_margin(metric, start, False))

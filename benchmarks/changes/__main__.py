@@ -23,6 +23,7 @@ from robustgate import Results, Verdict
 from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.photo_sets import pull_data
 from robustgate.evaluation.suites import plan_suite
+from robustgate.gates.clauses import CLASS_TOLERANCE
 from robustgate.models.declarations import declare
 from robustgate.models.model import load_model
 from robustgate.reports.selection import by_urgency
@@ -36,7 +37,9 @@ from . import models
 from .models import LOST_CLOTHING, SEEDS, Maker, Task, run
 
 WORK = Path(__file__).parents[2] / ".changes"
-CLEAN_THRESHOLD = 0.01  # what a team might give MLflow's validation as `min_absolute_change`
+CLEAN_THRESHOLD = 0.01  # how far below the baseline's clean accuracy MLflow's threshold is set
+# A change is harmful if it truly loses more than the default policy's tolerance on one of these.
+TOLERANCES = {"clean": 0.01, "mean": 0.01, "worst": 0.03, "class": CLASS_TOLERANCE}
 
 # By task and name: what the change is, and how it is made.
 CHANGES: dict[str, dict[str, tuple[str, Maker]]] = {
@@ -49,7 +52,7 @@ CHANGES: dict[str, dict[str, tuple[str, Maker]]] = {
     },
     "clothing": {
         "lost": (f"trained without `{LOST_CLOTHING}`", models.fine_tuned(without=LOST_CLOTHING)),
-        "plain": ("no augmentation", models.fine_tuned(auto_augment=False, min_area=1, flip=False)),
+        "plain": ("no augmentation", models.fine_tuned(min_area=1, flip=False)),
         "halves": ("mean and std of 0.5", models.preprocessed(mean=[0.5] * 3, std=[0.5] * 3)),
         "seed1": ("another seed", models.fine_tuned(seed=1)),
         "bfloat16": ("weights rounded to bfloat16", models.rounded(torch.bfloat16)),
@@ -134,11 +137,25 @@ def _truth(ours: Results, theirs: Results) -> dict[str, Any]:
     worst = min(matching("corruption/*/top1", change), key=change.__getitem__)
     hurt = next(iter(most_hurt(ours.by_family()["clean"], theirs.by_family()["clean"], 1)), None)
     return {
-        "clean": change["clean/top1"],
-        "mean": change["corruption/top1"],
+        "clean": ["", change["clean/top1"]],
+        "mean": ["", change["corruption/top1"]],
         "worst": [worst.split("/")[1], change[worst]],
         "class": [hurt.name, hurt.accuracy.change] if hurt else ["", 0],
+        "mlflow": _mlflow_validation(ours.metrics["clean/top1"], theirs.metrics["clean/top1"]),
     }
+
+
+def _mlflow_validation(candidate: float, baseline: float) -> str:
+    from mlflow import validate_evaluation_results
+    from mlflow.exceptions import MlflowException
+    from mlflow.models import EvaluationResult, MetricThreshold
+
+    least = MetricThreshold(threshold=baseline - CLEAN_THRESHOLD, greater_is_better=True)
+    try:
+        validate_evaluation_results({"top1": least}, EvaluationResult({"top1": candidate}, {}))
+    except MlflowException:
+        return "blocked"
+    return "pass"
 
 
 def change_rows(name: str, task: Task, photos: int | None) -> Iterator[list[str]]:
@@ -150,9 +167,9 @@ def change_rows(name: str, task: Task, photos: int | None) -> Iterator[list[str]
         verdict = verdicts[change]
         yield [
             f"{TITLES[name]}, {CHANGES[name][change][0]}",
-            *(f"{100 * truth[key]:+z.1f}" for key in ("clean", "mean")),
-            *(f"{100 * truth[key][1]:+z.1f} {truth[key][0]}".strip() for key in ("worst", "class")),
-            "blocked" if truth["clean"] < -CLEAN_THRESHOLD else "pass",
+            *(f"{100 * truth[key][1]:+z.1f} {truth[key][0]}".strip() for key in TOLERANCES),
+            "yes" if any(truth[key][1] < -most for key, most in TOLERANCES.items()) else "no",
+            truth["mlflow"],
             _told(verdict),
             f"{verdict['passes']:,}",
             f"{verdict['seconds']:.0f}",
@@ -204,9 +221,9 @@ def main() -> None:
         Path(os.environ["ROBUSTGATE_TEST_DATA"]).resolve(),
         options.only or [*CHANGES, "seeds"],
     )
-    truth = ["Clean", "Corruptions", "Worst corruption", "Worst class"]
+    truth = ["Clean", "Corruptions", "Worst corruption", "Worst class", "Harmful"]
     table(
-        ["Change", *truth, "Clean threshold", "robustgate", "Passes", "Seconds"],
+        ["Change", *truth, "MLflow", "robustgate", "Passes", "Seconds"],
         (
             row
             for name in CHANGES

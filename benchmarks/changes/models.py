@@ -26,7 +26,7 @@ RESNET = "resnet18.a1_in1k"
 SEEDS = 5
 LOST_CLOTHING = "hat"
 _QUANTISE = Path(__file__).parents[2] / "examples/int8/quantise.py"
-_CLOTHING_PIXELS = 64  # so that seven models can be trained on two cores in minutes
+_CLOTHING_PIXELS = 64  # so that a model is trained on two cores in minutes
 
 
 class Task(NamedTuple):
@@ -76,7 +76,8 @@ def fine_tuned(seed: int = 0, without: str | None = None, **techniques: object) 
         }
         task.write("pretrained", start)
         recipe = {"model": "pretrained.yaml", "pretrained": True, "data": train.name, "seed": seed}
-        recipe |= {"held_out": "photos", "epochs": 2, "auto_augment": True, **techniques}
+        recipe |= {"held_out": "photos", "epochs": 3, "batch_size": 32, "learning_rate": 2e-3}
+        recipe |= techniques
         task.write(f"{name}-recipe", recipe)
         run(task.folder, "train", f"{name}-recipe.yaml", "--out", f"runs/{name}", "--no-mlflow")
         task.write(

@@ -183,3 +183,10 @@ def test_a_class_that_is_too_small_to_block_is_named_if_it_is_never_predicted():
     verdict = judge(answers("a", lose(before, 7)), answers("b", before), MARGIN, EACH_CLASS)
     assert verdict.passed
     assert "never predicted 7, which" in " ".join(notes(verdict))
+
+
+def test_a_calibrated_tolerance_does_not_excuse_a_class_that_is_never_predicted():
+    before = [*perfect(9, 30), *[(9, 9)] * 13, *[(9, 0)] * 13]
+    sides, wide = (answers("a", lose(before, 9)), answers("b", before)), {"tolerance": "50%"}
+    assert judge(*sides, EACH_CLASS | wide).passed
+    assert judge(*sides, EACH_CLASS | wide, calibrated_on=4).outcome == "regressed"

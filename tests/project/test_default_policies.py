@@ -74,3 +74,14 @@ def test_it_slices_by_categories_and_not_by_what_could_name_a_person(folder):
     write(folder / "labels.csv", "\n".join(["path,label,camera,patient,code,shot", *rows]))
     said, policy = init("labels.csv")
     assert (policy.columns, "It slices by camera" in said) == (["camera"], True)
+    assert "It does not slice by patient, code, shot" in said
+
+
+def test_photos_without_labels_get_a_project_too(folder):
+    for at, photo in enumerate(write_photos(folder / "sorted", per_class=10).glob("*/*")):
+        write(folder / f"photos/{at}.jpg", photo.read_bytes())
+    assert run("init", "--model=model.yaml", "--data=photos").exit_code == 2
+    assert (
+        "on 30 photos" in run("init", "--model=model.yaml", "--data=photos", "--unlabelled").output
+    )
+    assert run("check").exit_code == 0

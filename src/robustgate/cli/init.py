@@ -24,6 +24,9 @@ def init(
     data: Annotated[
         str | None, Option(metavar="SOURCE", help="A folder of class folders, or a label file.")
     ] = None,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="Those photos have no labels.")
+    ] = False,
     ci: Annotated[
         Literal["github", "gitlab", "none"] | None,
         Option(help="Whose CI files to write.  [default: gitlab if it has them, else github]"),
@@ -44,7 +47,7 @@ def init(
         from robustgate.project.init import scaffold
         from robustgate.project.project import Project
 
-        done = scaffold.init(Path(), model, weights, data, ci)
+        done = scaffold.init(Path(), model, weights, data, ci, unlabelled=unlabelled)
         for verb, paths in (("wrote", done.written), ("kept your own", done.kept)):
             for path in paths:
                 print(verb, path.as_posix())

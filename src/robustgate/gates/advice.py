@@ -33,7 +33,8 @@ def advice(
         yield (
             "The candidate looks retrained: it gains photos as well as losing them. Seeds of one "
             "recipe can differ by this much. If it was, evaluate a few seeds, and have robustgate "
-            "calibrate write a policy that allows for that."
+            "calibrate write a policy that allows for that. If it was only quantised or pruned, "
+            "the loss is real."
         )
 
 

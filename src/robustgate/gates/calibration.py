@@ -13,6 +13,7 @@ import numpy as np
 
 from robustgate.errors import RobustgateError, counted, listing
 from robustgate.gates.classes import LostClasses
+from robustgate.gates.clauses import CLASS_TOLERANCE
 from robustgate.gates.default_policies import (
     PULL_REQUEST,
     Photos,
@@ -25,7 +26,7 @@ from robustgate.gates.default_policies import (
 )
 from robustgate.gates.pairing import require_paired, require_whole
 from robustgate.gates.policy import Check, metrics_of
-from robustgate.gates.slices import classes_of, cut_slices
+from robustgate.gates.slices import categories, classes_of, cut_slices
 from robustgate.gates.soundness import require_working
 from robustgate.results.outcomes import Scores
 from robustgate.results.results import Results
@@ -44,7 +45,9 @@ def calibrate(folders: Sequence[Path], out: Path) -> list[str]:
     models = _load(folders)
     first = models[0]
     by_class = Counter(classes_of(first, CLEAN).values())
-    photos = Photos(first.provenance.data.observations, by_class)
+    photos = Photos(
+        first.provenance.data.observations, by_class, categories(first.provenance.data.columns)
+    )
     has_gradients = all(results.provenance.model.has_gradients for results in models)
     defaults = PULL_REQUEST if has_gradients else without_gradients(PULL_REQUEST)
     checks, unmeasured = [], []
@@ -61,13 +64,13 @@ def calibrate(folders: Sequence[Path], out: Path) -> list[str]:
         *reach(checks, photos),
     ]
     if first.provenance.data.columns:
-        about.append("It slices by class alone: copy any other slice from your policy.")
+        about.append("Copy any further slice from your own policy.")
     if unmeasured:
         about.append(f"It has no check on {listing(unmeasured, 6)}, which the results lack.")
     write_text(out, policy_text(checks, about, calibrated_on=len(models)))
     usual = {check.metric + str(check.slice): check for check in default_checks(defaults, photos)}
     changes = [
-        f"  {check.metric}{' of each class' * bool(check.slice)}: up to "
+        f"  {check.metric}{''.join(f' of each {column}' for column in check.slice)}: up to "
         f"{percent(check.tolerance or 0)}, in place of {percent(before.tolerance or 0)}"
         for check in checks
         if (before := usual[check.metric + str(check.slice)]) != check
@@ -139,7 +142,7 @@ def _require_every_class(results: Results, other: Results, role: str) -> None:
         hits[name] += int(right[other.outcomes.index[image]])
     lost = LostClasses(results, other)
     for name in photos:
-        if lost.is_lost(name, photos[name], hits[name], tolerance=0.1, error=0.01 / len(photos)):
+        if lost.is_lost(name, photos[name], hits[name], CLASS_TOLERANCE, error=0.01 / len(photos)):
             raise RobustgateError(
                 f"The {role} never predicts the class {name}, so it is not as good as the others. "
                 "Leave it out."

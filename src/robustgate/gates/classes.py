@@ -32,6 +32,14 @@ def changed_classes(
     )
 
 
+def unshared_photos(candidate: Results, reference: Results) -> list[int]:
+    """Those of the classes that have changed, as indices into the outcomes' images."""
+    added, dropped = changed_classes(candidate, reference)
+    images = (image for piece in (added | dropped).values() for image in piece.images)
+    index = candidate.outcomes.index
+    return [index[image] for image in images if image in index]
+
+
 def _own_classes(results: Results, others: set[str]) -> dict[str, Slice]:
     photos: dict[str, list[str]] = {
         name: [] for name in results.provenance.model.classes if name not in others
@@ -53,6 +61,10 @@ class LostClasses:
     def is_never_predicted(self, name: str) -> bool:
         return not self._predicted[0][name]
 
+    def chance_of_no_answer(self, name: str) -> float:
+        """That an equal model names it for none of the photos for which the reference did."""
+        return 0.5 ** self._predicted[1][name]
+
     def is_lost(self, name: str, photos: int, right: float, tolerance: float, error: float) -> bool:
         """The reference was `right` on so many of the class's `photos`.
 
@@ -66,7 +78,7 @@ class LostClasses:
         if not (right and self.is_never_predicted(name)):
             return False
         by_luck = float(betainc(right, photos - right + 1, min(tolerance + self._gains, 1)))
-        by_others = 0.5 ** self._predicted[1][name]
+        by_others = self.chance_of_no_answer(name)
         return by_luck <= _PLAINLY and min(by_luck, by_others) <= error / 2
 
     @cached_property

@@ -14,6 +14,7 @@ from robustgate.results.results import Results
 
 ClassChange = Literal["added_class", "dropped_class"]
 CLEAN_TOP1 = "clean/top1"
+CLASS_TOLERANCE = 0.10  # by default
 
 # Up to this many observations, the exact bound is about as tight as the normal one, or tighter.
 _SMALL_SLICE = 100
@@ -31,6 +32,7 @@ class Clause:
     tolerance: float | None = None  # where the policy gives one beside the margin
     is_exact: bool = False  # a small slice of answers that are right or wrong
     among: int = 1  # what the policy's rate of false regressions is divided by
+    is_calibrated: bool = False
 
     @property
     def is_margin(self) -> bool:
@@ -43,6 +45,11 @@ class Clause:
     @property
     def tolerated(self) -> float:
         return self.limit if self.tolerance is None else self.tolerance
+
+    @property
+    def tolerated_if_never_predicted(self) -> float:
+        """`calibrate` refuses a model that has lost a class, so its tolerance allows for none."""
+        return min(self.tolerated, CLASS_TOLERANCE) if self.is_calibrated else self.tolerated
 
     @property
     def sign(self) -> int:
@@ -77,7 +84,8 @@ def spell_out(
         name = f"{clause.metric}[{clause.slice.name}]" if clause.slice else clause.metric
         own = [pattern, clause.metric, name] if pattern else [name]
         names += own
-        clauses.append(replace(clause, waiver=next((w for w in waivers if w.check in own), None)))
+        found = next((waiver for waiver in waivers if waiver.check in own), None)
+        clauses.append(replace(clause, waiver=found, is_calibrated=bool(policy.calibrated_on)))
     for waiver in waivers:
         if waiver.check not in names:
             raise RobustgateError(
@@ -161,5 +169,7 @@ def least_p_value(clause: Clause) -> float:
     """That of losing every photo, under the tests for a small slice."""
     if not (clause.is_exact and clause.slice):
         return 0
-    each = clause.tolerated if clause.recall_of else ((1 + clause.tolerated) / 2) ** 2
+    each = ((1 + clause.tolerated) / 2) ** 2
+    if clause.recall_of:
+        each = clause.tolerated_if_never_predicted
     return each**clause.slice.observations

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from robustgate.errors import counted, listing
 from robustgate.gates.bounds import exact_bound
-from robustgate.gates.clauses import CLEAN_TOP1
+from robustgate.gates.clauses import CLASS_TOLERANCE, CLEAN_TOP1
 from robustgate.gates.policy import Check
 from robustgate.gates.slices import CLASS
 from robustgate.results.metrics import lower_is_better
@@ -60,6 +60,7 @@ class Photos(NamedTuple):
     observations: int
     by_class: Mapping[str, int] = {}  # empty if that is not known
     columns: Sequence[str] = ()  # to slice by
+    other_columns: Sequence[str] = ()
 
 
 def default_checks(defaults: Sequence[Default], photos: Photos) -> list[Check]:
@@ -74,7 +75,9 @@ def default_checks(defaults: Sequence[Default], photos: Photos) -> list[Check]:
     # Few photos already keep a class from being blocked lightly.
     is_small = statistics.median(photos.by_class.values() or [_SMALL_CLASS]) < _SMALL_CLASS
     slices = [
-        Check(metric=CLEAN_TOP1, slice={column: "*"}, tolerance=0.05 if is_small else 0.10)
+        Check(
+            metric=CLEAN_TOP1, slice={column: "*"}, tolerance=0.05 if is_small else CLASS_TOLERANCE
+        )
         for column in (CLASS, *photos.columns)
     ]
     return [checks[0], *slices, *checks[1:]]
@@ -101,10 +104,18 @@ def reach(checks: Sequence[Check], photos: Photos) -> Iterator[str]:
         typical = f"A typical class has {counted(size, 'photo')}"
         if fewest := next(lost, None):
             yield f"{typical}, and is blocked once it loses {fewest:,} or is never predicted."
-        elif tolerance**size <= error / 2:
+        elif min(tolerance, CLASS_TOLERANCE) ** size <= error / 2:
             yield f"{typical}, and is blocked only if it is never predicted."
         else:
             yield f"{typical}, too few to block on. The verdict names any that is never predicted."
+    if photos.columns:
+        yield f"It slices by {listing(photos.columns, 10)}, so reports and MLflow show the values."
+    if others := photos.other_columns:
+        line = _line(Check(metric=CLEAN_TOP1, slice={others[0]: "*"}, tolerance=CLASS_TOLERANCE))
+        yield (
+            f"It does not slice by {listing(others, 10)}, whose values are too many, too few or "
+            f"perhaps private. To check each value, add {line}."
+        )
 
 
 def policy_text(checks: Sequence[Check], about: Sequence[str], **settings: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from robustgate.gates.classes import unshared_photos
 from robustgate.gates.clauses import CLEAN_TOP1, Clause
 from robustgate.gates.policy import Reference
 from robustgate.gates.unlabelled import Labels, possible_differences
@@ -151,8 +152,11 @@ class Evidence:
         return np.stack([np.bincount(groups, row[scored]) for row in scores]) / np.bincount(groups)
 
     def _both(self, clause: Clause, depth: int | None) -> list[Scores]:
+        """Without the photos of a class that one model lacks, on which it can only waver."""
         sides = self.candidate, self.references[clause.against]
-        return [self._cells(side, clause, depth) for side in sides]
+        unshared = self._keep(("unshared", clause.against), lambda: unshared_photos(*sides))
+        left_out = np.isin(self._columns(clause), unshared)
+        return [np.where(left_out, np.nan, self._cells(side, clause, depth)) for side in sides]
 
     def _cells(self, side: Results, clause: Clause, depth: int | None) -> Scores:
         every = self._keep((id(side), clause.metric), lambda: self.by_condition(side, clause))

@@ -29,7 +29,7 @@ def find(judge: Judge, clause: Clause) -> Finding:
         has_figure = evidence.reading(evidence.candidate, clause).photos
         lacking = evidence.references[clause.against] if has_figure else evidence.candidate
         raise not_measured(lacking, clause)
-    if judge.masking and clause.metric.startswith("attack/"):
+    if judge.masking and is_complete and clause.metric.startswith("attack/"):
         reason = f"the model masks its gradients: {judge.masking[0]}"
         return settled(clause, "regressed", reason=reason, **figures)
     is_excused = test.outcome == "pass" and not (test.images or is_unchanged)

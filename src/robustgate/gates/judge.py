@@ -1,5 +1,6 @@
 """Deciding a clause on the evidence so far."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -92,6 +93,14 @@ class Judge:
         name = clause.recall_of
         return name is not None and self._lost[clause.against].is_never_predicted(name)
 
+    def luck_if_never_predicted(self, clause: Clause) -> float:
+        """How many classes an equal model would have left out so far as plainly as the clause's."""
+        name = clause.recall_of
+        if name is None or not self.is_never_predicted(clause):
+            return math.inf
+        classes = len(self.evidence.candidate.provenance.model.classes)
+        return classes * self._lost[clause.against].chance_of_no_answer(name)
+
     @cached_property
     def masking(self) -> list[str]:
         """The candidate's signs of it."""
@@ -177,8 +186,9 @@ class Judge:
         if least_p_value(clause) > terms.regression_error:
             return False
         theirs = self.evidence.paired(clause).reference
+        tolerance = clause.tolerated_if_never_predicted
         return self._lost[clause.against].is_lost(
-            name, len(theirs), float(theirs.sum()), terms.tolerance, terms.regression_error
+            name, len(theirs), float(theirs.sum()), tolerance, terms.regression_error
         )
 
     def _bootstrap(self, clause: Clause, terms: Terms) -> PairedTest:

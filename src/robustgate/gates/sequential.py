@@ -26,6 +26,8 @@ _MOST_CHECKS_PER_SAMPLE = 12  # that add their allowances together
 # a bounded amount.
 _SUSPECTS, _HEAD_START = 3, 32
 _PASSES_TO_NAME_A_NOISE = 1000  # once a mean has regressed
+# How many classes may look lost by luck. A false lead costs the rest of the clean photos.
+_LUCK_OF_A_SUSPECT, _LUCK_OF_A_CAUSE = 0.1, 3
 
 
 class Measurer(Protocol):
@@ -121,20 +123,27 @@ class SequentialTest:
         scores = {}
         for clause in clauses:
             test, terms = self._tests[clause], self._judge.terms(clause)
-            if clause.is_exact:
-                scores[clause] = -test.difference if _has_collapsed(test) else 0
+            if clause.slice and self._looks_lost(clause, _LUCK_OF_A_SUSPECT):
+                scores[clause] = math.inf
+            elif clause.is_exact:
+                continue
             elif test.images and -test.difference > (terms.margin + 3 * terms.tolerance) / 4:
                 error = math.sqrt((test.variance + 1 / test.images) / test.images)
                 scores[clause] = (-test.difference - terms.tolerance) / error
         likely = (clause for clause, score in scores.items() if score > 0 and not clause.waiver)
         return sorted(likely, key=scores.__getitem__, reverse=True)
 
+    def _looks_lost(self, clause: Clause, luck: float) -> bool:
+        """A small class has few of the first photos, but the models' other answers tell of it."""
+        is_missing = self._judge.luck_if_never_predicted(clause) <= luck
+        return is_missing or _has_collapsed(self._tests[clause])
+
     def _to_name_the_cause(self, clauses: Sequence[Clause]) -> list[Clause]:
         """A mean often regresses before the class or the noise that pulled it down."""
         regressed = [clause for clause, test in self._tests.items() if test.outcome == "regressed"]
         if any(clause.slice for clause in regressed):
             return []
-        if collapsed := [c for c in clauses if c.slice and _has_collapsed(self._tests[c])]:
+        if collapsed := [c for c in clauses if c.slice and self._looks_lost(c, _LUCK_OF_A_CAUSE)]:
             return collapsed
         self._regressed_at = self._regressed_at or self._measurer.passes
         means = {clause.metric.split("/")[0] for clause in regressed if _is_a_mean(clause)}

@@ -14,6 +14,12 @@ from robustgate.spec.spelling import folded
 
 CLASS = "class"
 
+_MOST_VALUES, _LEAST_PHOTOS_PER_VALUE = 12, 10
+_PERSONAL_HEADING = re.compile(
+    r"^group$|\b(id|name|user|patient|person|customer|owner|email|author)s?\b"
+)
+_PERSONAL_VALUE = re.compile(r"\d{3}|@")
+
 
 class Slice(NamedTuple):
     name: str
@@ -126,3 +132,18 @@ def _fitting(column: str, pattern: str, values: set[str], place: str) -> dict[st
     # The last spelling names the slice: the policy's if the photos have it, else the lower case.
     names = {folded(value): value for value in (*found, *({pattern} & values))}
     return {value: names[folded(value)] for value in found}
+
+
+def categories(columns: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """The columns to slice by unasked, such as a camera or a light.
+
+    A slice's value is shown in reports, so those that look like ids or addresses are left out.
+    """
+    chosen = []
+    for name, values in columns.items():
+        distinct = set(map(folded, values.values()))
+        is_few = 1 < len(distinct) <= min(_MOST_VALUES, len(values) / _LEAST_PHOTOS_PER_VALUE)
+        is_personal = _PERSONAL_HEADING.search(name.replace("_", " "))
+        if is_few and not is_personal and not any(map(_PERSONAL_VALUE.search, distinct)):
+            chosen.append(name)
+    return chosen

@@ -23,6 +23,7 @@ from robustgate.spec.urls import is_url
 from robustgate.storage.credentials import hide_credentials, strip_credentials
 
 CARD = Path("registry/model.yaml")
+_LEAST_FOR_A_CLASS = 5  # photos, on which one that is never predicted can block
 
 
 @dataclass
@@ -47,7 +48,9 @@ class Draft:
             self.params = self.params.replace(line[0], new.rstrip(), 1)
 
 
-def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None) -> None:
+def fill_in(
+    own: Draft, model: str | None, weights: str | None, data: str | None, *, unlabelled: bool
+) -> None:
     """Nothing is written, so a slip in an argument leaves nothing behind."""
     for text in filter(None, (model, weights, data)):
         if hide_credentials(text) != text:
@@ -57,9 +60,13 @@ def fill_in(own: Draft, model: str | None, weights: str | None, data: str | None
             )
     if weights and not model:
         raise RobustgateError("--weights needs --model, such as timm:resnet18, to load them into.")
-    photos = _use_data(own, data) if data and data != SAMPLE else None
+    if unlabelled and data in (None, SAMPLE):
+        raise RobustgateError("--unlabelled needs --data, with photos of your own.")
+    photos = _use_data(own, data, unlabelled=unlabelled) if data and data != SAMPLE else None
     labels = _labels(photos)
-    if not (all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())):
+    if unlabelled or not (
+        all(map(str.isdecimal, labels)) or set(labels) <= set(imagenet_classes())
+    ):
         _leave_out_imagenet_sets(own)
     if model:
         own.set(model=_use_model(own, model, weights, photos).as_posix(), baseline=SHIPPED)
@@ -81,11 +88,12 @@ def _new_id() -> str:
     return f"p{secrets.token_hex(6)}"
 
 
-def _use_data(own: Draft, data: str) -> Source | None:
-    """Returns the photos, where they are at hand."""
+def _use_data(own: Draft, data: str, *, unlabelled: bool) -> Source | None:
+    """Returns the photos, where they are at hand and have labels."""
     own.set(
         data=data if "://" in data else _portable(own, data), suite="pr", policy="gates/pr.yaml"
     )
+    own.params += "unlabelled: true\n" * unlabelled
     source = open_source(data, root=own.root)
     if source_name(data) or "://" in data:  # listing these could mean a long download
         own.notes.append(
@@ -93,11 +101,12 @@ def _use_data(own: Draft, data: str) -> Source | None:
             f"{own.params_file}."
         )
         return None
-    own.photos = source
-    if len(source.everything) >= 2 * PR_IMAGES:
-        own.images = PR_IMAGES
-        own.set(images=PR_IMAGES)
-    return source
+    own.photos = source.without_labels() if unlabelled else source
+    enough = max(PR_IMAGES, _LEAST_FOR_A_CLASS * len(_labels(own.photos)))
+    if len(own.photos.everything) >= 2 * enough:
+        own.images = enough
+        own.set(images=enough)
+    return None if unlabelled else source
 
 
 def _labels(photos: Source | None) -> list[str]:

@@ -1,15 +1,13 @@
 """The policies that `init` writes, sized for the photos that the project's params name."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from robustgate.data.groups import GROUP
 from robustgate.data.manifest import pull_manifest
 from robustgate.data.sources import Source
-from robustgate.errors import counted, listing
+from robustgate.errors import counted
 from robustgate.gates.default_policies import (
     PULL_REQUEST,
     RELEASE,
@@ -20,11 +18,10 @@ from robustgate.gates.default_policies import (
     reach,
     without_gradients,
 )
+from robustgate.gates.slices import categories
 
 PR_POLICY, RELEASE_POLICY = Path("gates/pr.yaml"), Path("gates/release.yaml")
 PR_IMAGES, RELEASE_IMAGES = 1000, 5000  # where the photos are not at hand
-
-_MOST_VALUES, _LEAST_PHOTOS_PER_VALUE = 12, 10  # of a column that is sliced by
 
 
 def policies(
@@ -36,7 +33,7 @@ def policies(
         few = _photos(source, images)
         more = len(source.everything) / (images or len(source.everything))
         by_class = {name: round(photos * more) for name, photos in few.by_class.items()}
-        many = Photos(round(few.observations * more), by_class, few.columns)
+        many = few._replace(observations=round(few.observations * more), by_class=by_class)
     return {
         PR_POLICY: _policy(PULL_REQUEST, "pr", few, has_gradients),
         RELEASE_POLICY: _policy(RELEASE, "full", many, has_gradients),
@@ -56,10 +53,6 @@ def _policy(
     ]
     if not can_attack:
         about.append("It checks no attack, since those need torch, which was not installed.")
-    if photos.columns:
-        about.append(
-            f"It slices by {listing(photos.columns, 10)}, so reports and MLflow show the values."
-        )
     return policy_text(checks, about), about
 
 
@@ -68,22 +61,6 @@ def _photos(source: Source, images: int | None) -> Photos:
     manifest = pull_manifest(source, images, seed=0, skip_unreadable=True)
     leaders = [p for p in manifest.photos if manifest.groups.get(p.path, p.path) == p.path]
     by_class = {} if source.unlabelled else Counter(photo.label for photo in leaders)
-    return Photos(len(leaders), by_class, list(_categories(manifest.columns)))
-
-
-def _categories(columns: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
-    """Columns such as a camera or a light. Values that look like ids or addresses stay private."""
-    for name, values in columns.items():
-        distinct = {value.casefold() for value in values.values()}
-        is_few = 1 < len(distinct) <= min(_MOST_VALUES, len(values) / _LEAST_PHOTOS_PER_VALUE)
-        is_personal = re.search(
-            r"\b(id|name|user|patient|person|customer|owner|email|author)s?\b",
-            name.replace("_", " "),
-        )
-        if (
-            is_few
-            and name != GROUP
-            and not is_personal
-            and not any(re.search(r"\d{3}|@", v) for v in distinct)
-        ):
-            yield name
+    sliced = categories(manifest.columns)
+    others = [name for name in manifest.columns if name not in (GROUP, *sliced)]
+    return Photos(len(leaders), by_class, sliced, others)

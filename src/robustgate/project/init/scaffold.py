@@ -52,6 +52,8 @@ def init(
     weights: str | None = None,
     data: str | None = None,
     ci: CiSystem | None = None,
+    *,
+    unlabelled: bool = False,
 ) -> Scaffold:
     """Paths in `model`, `weights` and `data` start from `root`."""
     root = root.resolve()
@@ -66,7 +68,7 @@ def init(
         if is_new and pipeline == ASIDE and (root / path).exists():
             raise RobustgateError(f"{path} is where the pipeline would go. Move it, and run again.")
     own = Draft(root, params_file, (TEMPLATES / "params.yaml").read_text(encoding="utf-8"))
-    fill_in(own, model, weights, data)
+    fill_in(own, model, weights, data, unlabelled=unlabelled)
     done = Scaffold(notes=own.notes)
     top = _git_top(root, done)
     _ensure_dvc(root, top, done)
@@ -116,6 +118,8 @@ def _files(own: Draft, top: Path, *, sample: bool, github: bool) -> Iterator[tup
             continue
         text = template.read_text(encoding="utf-8")
         if path.parent.name == "workflows":
+            if "dvc repro" in text and not find_spec("dvc"):
+                continue
             place, text = workflow_for(template, top, folder, own.params_file)
             text = text.replace("suite=full", f"suite={own.full_suite}")
             yield Path(os.path.relpath(place, own.root)), text
@@ -135,7 +139,10 @@ def _gitlab_files(own: Draft, top: Path, done: Scaffold) -> dict[Path, str]:
     if not pipeline.exists():
         files[Path(os.path.relpath(pipeline, own.root))] = include
     elif (folder / GITLAB_JOBS).as_posix().encode() not in pipeline.read_bytes():
-        done.notes.append(f"This project is not gated until {GITLAB_PIPELINE} has:\n{include}")
+        done.notes.append(
+            f"This project is not gated until {GITLAB_PIPELINE} has the lines below. Its stages "
+            f"must include test, and its own jobs must run for merge requests too.\n{include}"
+        )
     return files
 
 
