@@ -106,7 +106,7 @@ def set_up(folder: Path, device: Device) -> Bench:
 
 
 def feeding(bench: Bench) -> str:
-    most, cores = bench.rate_with_a_stand_in(np.inf), usable_cores()
+    most, cores = bench.rate_with_a_stand_in(np.inf), min(usable_cores(), 16)
     share = bench.rate_with_a_stand_in(most / 2) / (most / 2)
     return (
         f"{cores} cores make {most:,.0f} noisy images a second, so each 1,000 a second that a GPU "

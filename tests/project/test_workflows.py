@@ -75,13 +75,33 @@ def test_only_what_the_gate_reads_is_pulled(origin, monkeypatch):
     assert not (fresh / "data/train").exists()
     assert run("pull").exit_code == 0
 
-    write(fresh / "models/net.onnx", "a week's work")
-    assert run("pull").exit_code == 2
-    assert (fresh / "models/net.onnx").read_text() == "a week's work"
 
-    shutil.rmtree(origin.parent / "remote")
-    monkeypatch.chdir(clone(origin, "another"))
-    assert "DVC could not pull models/net.onnx" in run("pull").stderr
+def test_a_pull_that_fails_costs_no_file(origin, monkeypatch):
+    monkeypatch.chdir(fresh := clone(origin, "fresh"))
+    mine = [write(fresh / name, "a week's work") for name in ("models/net.onnx", "data/train/new")]
+    photo = (origin / "data/test/red/1.jpg").read_bytes()
+    next(f for f in origin.parent.glob("remote/files/*/*/*") if f.read_bytes() == photo).unlink()
+    result = run("pull")
+    assert (result.exit_code, "DVC could not pull data/test" in result.stderr) == (2, True)
+    assert [file.read_text() for file in mine] == ["a week's work"] * 2
+
+
+def test_a_label_file_its_photos_and_weights_behind_a_link_are_pulled(origin, monkeypatch):
+    write(origin / "data/labels.csv", "path,label\ntest/red/1.jpg,red\n")
+    edit(origin / "gates/params.yaml", "data: data/test", "data: data/labels.csv")
+    (origin / "models/latest.onnx").symlink_to("net.onnx")
+    edit(origin / "models/net.yaml", "net.onnx", "latest.onnx")
+    dvc(origin, "add", "data")
+    dvc(origin, "push", "data.dvc")
+    commit(origin)
+    monkeypatch.chdir(fresh := clone(origin, "fresh"))
+    assert run("pull").stdout.split()[1::2] == [
+        "models/net.onnx",
+        "data/labels.csv",
+        "data/test/red",
+    ]
+    assert not (fresh / "data/train").exists()
+    assert run("pull", "data/train").stdout == "pulled data/train\n"
 
 
 @pytest.mark.slow
@@ -101,10 +121,7 @@ def test_a_pull_request_is_judged_against_what_it_was_merged_into(origin):
 
     init(origin, ci="gitlab")
     jobs = load(origin / "gates/gitlab-ci.yml")
-    script = "\n".join(
-        [jobs[".robustgate"]["before_script"][-1], *jobs["robustgate gate"]["script"]]
-    )
-    job = clone(origin, "gitlab")
+    script, job = "\n".join(jobs["robustgate gate"]["script"]), clone(origin, "gitlab", "-bchange")
     done = shell(script, job, CI_PROJECT_DIR=str(job), CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main")
     assert done.returncode == 1, done.stderr
     assert (job / jobs["robustgate gate"]["artifacts"]["reports"]["junit"]).is_file()

@@ -139,7 +139,12 @@ def check(
 
 
 @app.command()
-def pull() -> None:
+def pull(
+    others: Annotated[
+        list[Path] | None,
+        Argument(metavar="[PATH]...", help="More, such as files that a factory reads."),
+    ] = None,
+) -> None:
     """Fetch from DVC's remote the weights and photos that the gate reads, and nothing else.
 
     \b
@@ -150,7 +155,7 @@ def pull() -> None:
         from robustgate.project.project import Project
         from robustgate.project.pulling import pull
 
-        pulled = [f"pulled {path.as_posix()}" for path in pull(Project())]
+        pulled = [f"pulled {path.as_posix()}" for path in pull(Project(), others or ())]
         print("\n".join(pulled) or "Nothing that the gate reads is missing.")
 
 

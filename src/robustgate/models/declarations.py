@@ -150,6 +150,12 @@ def twin_card_path(model: str, root: Path = Path()) -> Path | None:
     return path and folder / path
 
 
+def possible_saved_folder(model: str, root: Path = Path()) -> Path | None:
+    """From `root`. Until that folder is there, its name could be a hub repository's."""
+    card, folder = _read_card(model, Path(), root)
+    return folder / as_path(card.address) if card.kind == "transformers" else None
+
+
 def _read_card(model: str, base: Path, root: Path) -> tuple[Card, Path]:
     """The card, and the folder that its paths start from."""
     if model.startswith(zoo.PREFIX):

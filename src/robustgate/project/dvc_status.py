@@ -54,7 +54,7 @@ def require_up_to_date(files: Iterable[Path], project: Path) -> None:
 
 def _faults(dvc: Any, path: Path) -> Iterator[tuple[str, str]]:
     """Each stage that is out of date, with what has changed."""
-    outputs = [out for out in outputs_at(dvc, path) if out.stage.cmd]
+    outputs = [out for out in _outputs_at(dvc, path) if out.stage.cmd]
     stages = [out.stage for out in outputs]
     for stage in stages:  # which grows
         if stage.frozen or not stage.cmd:
@@ -65,7 +65,7 @@ def _faults(dvc: Any, path: Path) -> Iterator[tuple[str, str]]:
             if _has_changed(dvc, dependency):
                 yield stage.addressing, str(dependency)
             if dependency.protocol == "local":
-                upstream = outputs_at(dvc, Path(dependency.fs_path))
+                upstream = _outputs_at(dvc, Path(dependency.fs_path))
                 stages += {out.stage for out in upstream}.difference(stages)
     yield from ((out.stage.addressing, str(out)) for out in outputs if _has_changed(dvc, out))
 
@@ -77,7 +77,7 @@ def _has_changed(dvc: Any, entry: Any) -> bool:
     if entry.protocol != "local":
         return False
     path = Path(entry.fs_path)
-    outputs = outputs_at(dvc, path)
+    outputs = _outputs_at(dvc, path)
     if not (outputs or entry.exists):  # data that neither git nor DVC tracks may be absent
         root = Path(dvc.root_dir)
         ignored = ask_git(root, "check-ignore", "--no-index", str(path), f"{path}/")
@@ -92,7 +92,7 @@ def _has_changed(dvc: Any, entry: Any) -> bool:
     return not outputs or hash_once_pulled(dvc, path, entry.hash_info.name) != entry.hash_info.value
 
 
-def outputs_at(dvc: Any, path: Path) -> list[Any]:
+def _outputs_at(dvc: Any, path: Path) -> list[Any]:
     """Those that are this path, hold it, or lie in it."""
     places = ((out, Path(out.fs_path)) for out in dvc.index.outs if out.protocol == "local")
     return [out for out, own in places if path.is_relative_to(own) or own.is_relative_to(path)]

@@ -71,8 +71,8 @@ class LocalExecutor:
 
     def _bytes_for_inputs(self, job: tuple[Path, list[Task]]) -> int:
         root, tasks = job
-        sizes = {role: model.info.preprocess.size for role, model in self.models.items()}
-        frames = sum(3 * math.prod(sizes[t.role]) * cost([t.input_condition]) for t in tasks)
+        made = {(task.input_condition, self.models[task.role].info.preprocess) for task in tasks}
+        frames = sum(3 * math.prod(own.size) * cost([condition]) for condition, own in made)
         return bytes_to_decode(root / tasks[0].photo.path) + frames
 
     def _inputs(self, job: tuple[Path, list[Task]]) -> dict[str, Inputs]:

@@ -21,7 +21,6 @@
         export PIP_EXTRA_INDEX_URL="${PIP_EXTRA_INDEX_URL:-https://download.pytorch.org/whl/cpu}"
       fi
     - python -m pip install --no-cache-dir --requirement gates/requirements.txt
-    - robustgate pull
 
 robustgate gate:
   extends: .robustgate
@@ -29,8 +28,11 @@ robustgate gate:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    # The first is set where GitLab tests the result of the merge.
-    - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME}
+    # A branch that is behind still has an old model, so what is judged is the result of the merge.
+    - git fetch origin "$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
+    - base=$(git rev-parse FETCH_HEAD)
+    - git -c user.name=robustgate -c user.email=robustgate@localhost merge --no-edit "$base"
+    - robustgate pull
     - robustgate check --base-ref "$base" --out "$CI_PROJECT_DIR/robustgate-reports"
   artifacts:
     when: always
@@ -47,6 +49,7 @@ robustgate promote:
   variables:
     ROBUSTGATE_PARAMS: baseline=champion
   script:
+    - robustgate pull
     - dvc repro
     - python gates/check.py
     - robustgate promote

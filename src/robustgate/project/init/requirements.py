@@ -11,7 +11,8 @@ _HEADING = (
     "# What CI installs: robustgate, and anything that the models import.\n"
     f"--constraint {CONSTRAINTS.name}\n"
 )
-_UNPINNED = {"robustgate", "pip", "setuptools", "wheel"}
+# The last three belong to one build of torch, and CI may take another.
+_UNPINNED = re.compile("robustgate|pip|setuptools|wheel|nvidia-.*|cuda-.*|triton")
 _RUNTIMES = {"onnxruntime", "onnxruntime-gpu"}  # CI's platform may take the other
 
 
@@ -39,7 +40,7 @@ def constraints() -> str:
     for installed in distributions():
         name = re.sub(r"[-_.]+", "-", installed.name or "").lower()
         release = re.fullmatch(r"([\d.]+(\.post\d+)?)(\+.*)?", installed.version or "")
-        if release and name not in _UNPINNED and not installed.read_text("direct_url.json"):
+        if release and not _UNPINNED.fullmatch(name) and not installed.read_text("direct_url.json"):
             for own in _RUNTIMES if name in _RUNTIMES else [name]:
                 pins.setdefault(own, release[1])  # the first on the path is the one in use
     heading = (
