@@ -135,7 +135,11 @@ def truths(task: Task, names: Sequence[str], photos: int | None) -> dict[str, di
 def _truth(ours: Results, theirs: Results) -> dict[str, Any]:
     change = {name: value - theirs.metrics[name] for name, value in ours.metrics.items()}
     worst = min(matching("corruption/*/top1", change), key=change.__getitem__)
-    hurt = next(iter(most_hurt(ours.by_family()["clean"], theirs.by_family()["clean"], 1)), None)
+    classes = most_hurt(ours.by_family()["clean"], theirs.by_family()["clean"], 10)
+    # A class of one photo loses 100 points with one answer.
+    hurt = next(
+        (c for c in classes if round((c.accuracy.change or 0) * c.accuracy.photos) <= -3), None
+    )
     return {
         "clean": ["", change["clean/top1"]],
         "mean": ["", change["corruption/top1"]],

@@ -190,3 +190,20 @@ def test_a_calibrated_tolerance_does_not_excuse_a_class_that_is_never_predicted(
     sides, wide = (answers("a", lose(before, 9)), answers("b", before)), {"tolerance": "50%"}
     assert judge(*sides, EACH_CLASS | wide).passed
     assert judge(*sides, EACH_CLASS | wide, calibrated_on=4).outcome == "regressed"
+
+
+@pytest.mark.parametrize(("wavers_on", "passed"), [({2}, True), ({1, 2}, False)])
+def test_a_class_that_one_model_lacks_is_left_out_of_the_flip_rate(wavers_on, passed):
+    def side(name, classes, unsteady):
+        rows = []
+        for at in range(600):
+            label = at % 3 if at % 3 < len(classes) else None
+            rows.append(Row(f"{at}.jpg", "clean", label, Prediction([label or 0], 0.5)))
+            for frame in range(3):
+                answer = Prediction([frame % 2 if at % 3 in unsteady else label], 0.5)
+                rows.append(Row(f"{at}.jpg", "perturbation/rotate", label, answer, frame))
+        return results_of(rows, describe_model(onnx_sha256=name, classes=classes))
+
+    sides = side("a", ("0", "1"), wavers_on), side("b", ("0", "1", "2"), set())
+    check = {"metric": "perturbation/flip_rate", "max_rise": "5%"}
+    assert judge(*sides, check, on_dropped_class="pass").passed == passed

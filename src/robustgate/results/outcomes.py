@@ -70,7 +70,8 @@ class Outcomes:
             flag=table["flag"].to_numpy(),
         )
         # An outlier may share its file name with one of the clean photos that it is ranked against.
-        keys = np.stack([rows.frame, rows.photo, rows.label < 0, group])
+        in_sets = np.array([name.startswith("dataset/") for name in names], bool)[group]
+        keys = np.stack([rows.frame, rows.photo, in_sets & (rows.label < 0), group])
         order = np.lexsort(keys)
         if not np.diff(keys[:, order]).any(axis=0).all():
             raise RobustgateError("The table has a row twice. Evaluate again.")
