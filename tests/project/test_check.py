@@ -71,17 +71,17 @@ def test_a_run_goes_on_until_it_has_named_the_class_that_collapsed(project):
 
 
 def test_a_class_too_small_to_show_in_the_first_photos_is_still_named(project):
-    """The baseline gives it as the answer for other photos too, under noise."""
+    """The baseline gives it as the answer for other photos too, and another check fails early."""
     for photo in (project / "photos").glob("*/*"):
-        if photo.parent.name != "blue" or int(photo.stem) < 5:
+        if photo.parent.name != "blue" or int(photo.stem) < 4:
             write(project / "few" / photo.parent.name / photo.name, photo.read_bytes())
     edit(project / "params.yaml", "data: photos", "data: few")
-    write_model(project, "old", blue=0.04)
+    write_model(project, "old", blue=0.12)
     write_model(project, "new", blue=-1)
     each_class = {"metric": "clean/top1", "slice": {"class": "*"}, "tolerance": "10%"}
-    write_policy(project, {"metric": "corruption/top1", "min": "99.9%"}, each_class)
-    blocking = [f.name for f in check(Project(), OUT).findings if f.blocks]
-    assert "clean/top1[class=blue]" in blocking
+    write_policy(project, CORRUPTION | {"max_rise": "1%"}, each_class)
+    blue = next(f for f in check(Project(), OUT).findings if f.slice == "class=blue")
+    assert (blue.images, blue.never_predicted, blue.unfinished) == (4, True, False)
 
 
 def test_a_check_stops_once_it_passes_and_the_rest_go_on(project):
