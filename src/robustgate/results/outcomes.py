@@ -71,9 +71,11 @@ class Outcomes:
         )
         # An outlier may share its file name with one of the clean photos that it is ranked against.
         in_sets = np.array([name.startswith("dataset/") for name in names], bool)[group]
-        keys = np.stack([rows.frame, rows.photo, in_sets & (rows.label < 0), group])
-        order = np.lexsort(keys)
-        if not np.diff(keys[:, order]).any(axis=0).all():
+        place = 2 * group.astype(np.int64) + (in_sets & (rows.label < 0))
+        frames = int(rows.frame.max(initial=0)) - int(rows.frame.min(initial=0)) + 1
+        keys = (place * len(images) + rows.photo) * frames + rows.frame  # one number sorts faster
+        order = np.argsort(keys)
+        if not np.diff(keys[order]).all():
             raise RobustgateError("The table has a row twice. Evaluate again.")
         parts = np.split(order, np.searchsorted(group[order], range(1, len(names))))
         answers = map(rows.kept, parts)
