@@ -93,6 +93,7 @@ def edited(change: Callable[[Weights, Task], None]) -> Maker:
         weights = load_file(task.folder / card["weights"])
         change(weights, task)
         save_file(weights, task.folder / f"{name}.safetensors")
+        card.pop("sha256", None)
         task.write(name, card | {"weights": f"{name}.safetensors"})
 
     return make
