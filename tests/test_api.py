@@ -43,6 +43,7 @@ def test_noise_hurts_a_good_model(tiny, tmp_path):
     assert robustgate.Results.load(tmp_path) == results
 
 
+@pytest.mark.slow
 def test_a_rerun_is_identical_and_batching_affects_only_attacks(tiny):
     first = evaluate(tiny)
     assert evaluate(tiny, cache=False) == first
@@ -101,6 +102,7 @@ def test_the_fingerprint_covers_preprocessing_but_not_names(copy):
     assert fingerprint() != first
 
 
+@pytest.mark.slow
 def test_an_export_is_reused_unless_it_is_damaged(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path))
     exports, export = [], model_module._export

@@ -186,6 +186,7 @@ SCRIPTED = sorted({example.page for example in blocks("python")} - {"docs/archit
 
 
 @pytest.mark.parametrize("page", SCRIPTED)
+@pytest.mark.slow
 def test_a_pages_python_runs(page, project):
     """A page's blocks run in order, and may take `robustgate` and a torch `module` as given."""
     names = {}

@@ -37,6 +37,7 @@ def extend(repository, tmp_path, monkeypatch):
     return extend
 
 
+@pytest.mark.slow
 def test_a_new_family_is_one_file(extend, tmp_path):
     assert extend("families/") == {"families/swap.py"}
     command = colour_project(tmp_path)
@@ -57,6 +58,7 @@ def test_a_new_family_is_one_file(extend, tmp_path):
     assert "swap.orders[0] is 'brg'" in finish(start(tmp_path, *command, "--out", "out"), code=2)
 
 
+@pytest.mark.slow
 def test_a_corruption_an_attack_a_metric_and_a_source(extend, tmp_path):
     assert len(extend("(?!families/)")) == 6
     colour_project(tmp_path)

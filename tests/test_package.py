@@ -13,6 +13,17 @@ from tests.project.support import write_model
 from tests.support import make_results, write, write_photos
 
 HEAVY = {"torch", "mlflow", "dvc", "onnxruntime", "timm"}
+HIDING = """
+import sys
+from importlib.machinery import PathFinder
+
+class Finder(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *others):
+        return None if name in ABSENT else super().find_spec(name, *others)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
+"""
 
 
 def python(code, **environment):
@@ -99,12 +110,14 @@ def bare(tmp_path, repository):
     return run
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_need_neither_mlflow_nor_dvc(bare):
     done = bare("-m", "pytest", "-m", "gpu", "--collect-only", "-q", "-p", "no:cacheprovider")
     assert done.returncode == 0, done.stdout
     assert "test_the_gpu_agrees_with_the_cpu" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_benchmark_needs_neither_mlflow_nor_dvc(bare, test_data):
     done = bare("-m", "benchmarks.speed", "--rows", "rotation", "--models", "resnet18")
     assert done.returncode == 0, done.stderr
@@ -136,7 +149,7 @@ def test_the_light_install_judges_onnx_files_and_says_what_the_rest_needs(reposi
         if light.isdisjoint(map(canonicalize_name, wheels))
         and module not in sys.stdlib_module_names
     ]
-    write(tmp_path / "site/sitecustomize.py", f"import sys; sys.modules |= dict.fromkeys({absent})")
+    write(tmp_path / "site/sitecustomize.py", f"ABSENT = {absent}\n{HIDING}")
     write_photos(tmp_path / "photos", per_class=10)
     write_model(tmp_path, "old")
     write_model(tmp_path, "new", blue=-1)

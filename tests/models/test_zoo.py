@@ -74,7 +74,11 @@ def random_weights(checkpoint, photos):
 
 
 @pytest.mark.parametrize(
-    "name", [*QUICK, *(pytest.param(n, id=f"all-{n}", marks=pytest.mark.zoo) for n in zoo.names())]
+    "name",
+    [
+        *(pytest.param(name, marks=pytest.mark.slow) for name in QUICK),
+        *(pytest.param(n, id=f"all-{n}", marks=pytest.mark.zoo) for n in zoo.names()),
+    ],
 )
 def test_it_builds_exports_with_parity_and_takes_an_attack_step(name, sample_photos, tmp_path):
     card, checkpoint = zoo.card(name), untrained_checkpoint(declare(f"zoo:{name}"))

@@ -95,6 +95,7 @@ def test_masking_fails_the_attack_checks_and_says_why(folder, trick, why):
     assert gate(folder, masked, None, "clean/top1").passed
 
 
+@pytest.mark.slow
 def test_the_worst_case_alone_is_the_same_for_fewer_passes(folder, passes):
     budgets = "{small: {linf: 12/255, l2: 3}, large: {linf: 18/255, l2: 2}}"
     edit(folder / "suite.yaml", "budgets: .*", f"budgets: {budgets}")
@@ -176,6 +177,7 @@ def test_a_random_output_is_refused_before_any_attack(folder):
         evaluate(card(folder, "onnx:colour.onnx"))
 
 
+@pytest.mark.slow
 def test_every_attack_gives_the_clean_result_at_a_budget_of_zero(folder):
     names = "fgsm, pgd_linf, pgd_l2, pgd_l1, mim_linf, ddn_l2, autoattack_linf, square_linf"
     zero = "{zero: {linf: 0, l2: 0, l1: 0}}"
@@ -230,6 +232,7 @@ def test_a_bare_onnx_file_gets_square_and_transfer_and_cannot_pass_a_white_box_c
         ("reordered", "red, green, pink", "lacks the model's classes blue"),
     ],
 )
+@pytest.mark.slow
 def test_a_surrogate_that_could_not_attack_is_refused(folder, source, classes, message):
     edit(folder / "suite.yaml", "names: .*", f"transfer: {{s: {card(folder, source, classes)}}}")
     with refused(message):

@@ -73,7 +73,7 @@ def run_action(repository, clone, base, scratch):
             env=env | dict.fromkeys(step["env"], "") | {"BASE_REF": base},
         ).returncode
         for step in steps
-        if step.get("run", "").startswith("robustgate")
+        if "run" in step and step["name"] != "Install"
     ]
 
 

@@ -304,6 +304,7 @@ def test_a_check_that_cannot_judge_leaves_its_reason_and_no_earlier_pass(project
     assert "no gradients" in left.read_text()
 
 
+@pytest.mark.slow
 def test_attacks_give_the_gates_rows_and_masking_fails_them(project, tiny):
     shutil.copytree(tiny, project / "tiny")
     write(project / "suite.yaml", (tiny / "suite.yaml").read_text() + "  images: 60\n")

@@ -33,7 +33,7 @@ def folder(tmp_path, monkeypatch):
 
 def drafted(model, weights=None, data="photos"):
     own = Draft(Path.cwd(), Path("params.yaml"), (TEMPLATES / "params.yaml").read_text())
-    fill_in(own, model, weights, data)
+    fill_in(own, model, weights, data, unlabelled=False)
     if CARD in own.files:
         write(CARD, own.files[CARD])
     return own

@@ -114,6 +114,7 @@ def test_a_twin_must_be_the_same_model(folder):
             evaluate(write(folder / "onnx.yaml", f"source: onnx:colour.onnx\ntwin: {twin}"))
 
 
+@pytest.mark.slow
 def test_a_live_module_is_left_as_it_was_and_measured_again_once_trained(monkeypatch):
     module = linear([[1, 0, 0], [0, 1, 0], [0, 0, 1]], nn.BatchNorm1d(3), nn.Dropout(0.9))
     prune.identity(module[2], "weight")

@@ -101,6 +101,7 @@ def test_the_first_run_passes_and_registers_both_models(finished):
     assert [run.data.tags["mlflow.source.git.commit"] for run in runs] == [first_commit] * 2
 
 
+@pytest.mark.slow
 def test_a_second_run_recomputes_nothing_and_refills_a_deleted_store(project):
     assert repro(project) == ALWAYS
     assert len(registered(project)[0]) == 2
@@ -111,6 +112,7 @@ def test_a_second_run_recomputes_nothing_and_refills_a_deleted_store(project):
     assert registered(project)[1] == {1: None, 2: "pass"}
 
 
+@pytest.mark.slow
 def test_swapped_models_are_stale_and_then_blocked(project):
     edit(project / "params.yaml", "good.yaml\nbaseline: bad", "bad.yaml\nbaseline: good")
     assert "the candidate, the baseline changed" in check(project, 2)
@@ -122,6 +124,7 @@ def test_swapped_models_are_stale_and_then_blocked(project):
     assert changes["outputs/metrics/candidate.json"]["clean/top1"]["diff"] == pytest.approx(-1 / 3)
 
 
+@pytest.mark.slow
 def test_a_new_policy_measures_again_and_exports_no_model(project):
     edit(project / "policy.yaml", "max_drop: 5%", "max_drop: 0.1%, tolerance: 0.1%")
     assert repro(project) == ALWAYS | {"evaluate"}
@@ -129,6 +132,7 @@ def test_a_new_policy_measures_again_and_exports_no_model(project):
     assert registered(project)[1][2] == "inconclusive"
 
 
+@pytest.mark.slow
 def test_changing_one_family_measures_only_that_one(project):
     edit(project / "suite.yaml", "opencv-nearest", "opencv-area")
     output = shell(project, "dvc", "repro")

@@ -108,6 +108,7 @@ def write_card(folder, classes, more=""):
     ],
     ids=["like other types", "unprintable", "like syntax", "long", "many"],
 )
+@pytest.mark.slow
 def test_any_class_names_come_back(local, tmp_path, classes):
     model, baseline = round_trip(local, write_card(tmp_path, classes))
     assert list(baseline.info.classes) == classes
@@ -115,6 +116,7 @@ def test_any_class_names_come_back(local, tmp_path, classes):
 
 
 @pytest.mark.parametrize("name", ["1.0", "my  model ", "模型-v2.", "n" * 200])
+@pytest.mark.slow
 def test_any_models_name_comes_back(team, tmp_path, name):
     _, baseline = round_trip(team, write_card(tmp_path, ["a", "b"], f"name: '{name}'"))
     assert baseline.info.title == f"{name} v1"

@@ -75,7 +75,9 @@ def project(local, monkeypatch):
     return furnish(local.home, monkeypatch)
 
 
-def test_promote_block_promote_and_roll_back(team, monkeypatch):
+@pytest.mark.parametrize("store", ["local", pytest.param("remote", marks=pytest.mark.slow)])
+def test_promote_block_promote_and_roll_back(store, request, monkeypatch):
+    team = request.getfixturevalue(store)
     furnish(team.home, monkeypatch)
     assert begin() == "models:/classifier/1 is the champion.\n"
 
@@ -145,6 +147,7 @@ def test_check_judges_against_the_champion_but_only_the_pipeline_leads_to_a_prom
     assert "in place of version 1" in ok("promote")
 
 
+@pytest.mark.slow
 def test_the_champion_is_rebuilt_with_its_gradients_from_mlflow_alone(team, tiny, monkeypatch):
     home = furnish(team.home, monkeypatch)
     for name in ("good.yaml", "good.safetensors"):
@@ -166,6 +169,7 @@ def test_the_champion_is_rebuilt_with_its_gradients_from_mlflow_alone(team, tiny
     assert rebuilt.predictions == original.predictions
 
 
+@pytest.mark.slow
 def test_the_champion_is_measured_again_on_new_photos_after_a_move(project, monkeypatch):
     begin()
     monkeypatch.chdir(moved := project.rename(project.with_name("moved")))
@@ -191,6 +195,7 @@ def test_no_store_and_no_champion_are_errors_and_never_no_baseline(project, monk
     assert not list(project.glob("outputs/**/verdict.json"))
 
 
+@pytest.mark.slow
 def test_results_wait_for_a_server_that_is_down(remote, server, monkeypatch):
     home = furnish(remote.home, monkeypatch)
     with held_port(listening=False) as port:
@@ -301,6 +306,7 @@ def test_the_pipeline_fetches_the_url_as_written_and_only_if_it_is_pinned(projec
     assert not [p for p in Path("outputs").rglob("*.json") if "sesame" in p.read_text()]
 
 
+@pytest.mark.slow
 def test_a_stored_baseline_leaves_no_path_of_this_machines_cache(project, tmp_path, monkeypatch):
     write(project / "net.py", FACTORY)
     edit(project / "first.yaml", "onnx:first.onnx", "python:net:Net")
@@ -317,6 +323,7 @@ def test_a_stored_baseline_leaves_no_path_of_this_machines_cache(project, tmp_pa
     ok("stage", "evaluate")
 
 
+@pytest.mark.slow
 def test_a_version_stored_with_its_whole_package_passes_on_only_what_it_loads(project, monkeypatch):
     write(project / "net.py", FACTORY)
     edit(project / "first.yaml", "onnx:first.onnx", "python:net:Net")

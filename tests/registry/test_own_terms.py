@@ -53,6 +53,7 @@ def test_asking_for_the_champion_as_the_baseline_is_no_trial(local, monkeypatch)
 
 
 @pytest.mark.parametrize("ids", [("doors", "hinges"), (None, None), (None, "hinges")])
+@pytest.mark.slow
 def test_a_second_project_cannot_use_the_first_ones_name(local, monkeypatch, tmp_path, ids):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{local.home / 'mlflow.db'}")
 

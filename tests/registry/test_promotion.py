@@ -18,6 +18,7 @@ def set_tags(team, version, tags):
             client.set_model_version_tag(NAME, str(version), key, value)
 
 
+@pytest.mark.slow
 def test_a_release_history(team):
     team.crown(1, 2, 3)
     assert team.served() == 3

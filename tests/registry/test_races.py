@@ -33,6 +33,7 @@ def repro(team, model):
     return baseline.version, team.register(model).version
 
 
+@pytest.mark.slow
 def test_eight_that_create_the_store_and_register_lose_nothing(newcomers):
     entries = race([partial(repro, newcomers, model) for model in EIGHT])
     assert not [entry for entry in entries if isinstance(entry, Exception)]
@@ -45,6 +46,7 @@ def test_eight_that_create_the_store_and_register_lose_nothing(newcomers):
 
 
 @pytest.mark.parametrize("first", [False, True])
+@pytest.mark.slow
 def test_of_eight_promotions_exactly_one_wins(team, first):
     if not first:
         team.crown(1)
@@ -62,6 +64,7 @@ def test_of_eight_promotions_exactly_one_wins(team, first):
     assert team.registered_models() == [NAME]
 
 
+@pytest.mark.slow
 def test_eight_that_want_the_same_change_make_it_once(team):
     team.crown(1, 2)
     team.gate(3, against=2)
@@ -119,6 +122,7 @@ def test_a_kill_while_the_store_is_created_leaves_nothing_in_the_way(tmp_path):
 @pytest.mark.parametrize(
     "team", ["local", pytest.param("remote", marks=pytest.mark.slow)], indirect=True
 )
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_registering(team, tmp_path):
     team.register(100)
     for step in count():
@@ -139,6 +143,7 @@ def test_a_kill_at_any_step_of_registering(team, tmp_path):
 
 
 @pytest.mark.parametrize("step", range(5))
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_promoting(team, step):
     team.crown(1, 2)
     team.gate(3, against=2)
@@ -152,6 +157,7 @@ def test_a_kill_at_any_step_of_promoting(team, step):
 
 
 @pytest.mark.parametrize("step", range(7))
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_rolling_back(team, step):
     team.crown(1, 2, 3)
     assert killed_before_write(step, team.rollback)
@@ -190,6 +196,7 @@ def test_an_unreported_rollback_is_not_repeated_even_after_other_commands(local)
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.slow
 def test_an_unreported_rollback_does_not_stand_in_for_one_of_a_later_champion(local, by_hand):
     local.crown(1, 2, 3)
     cut_short(local)

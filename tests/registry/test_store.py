@@ -253,6 +253,7 @@ def test_a_user_who_may_only_read_the_model_leaves_nothing_behind(remote, server
     assert remote.rollback().version == 1
 
 
+@pytest.mark.slow
 def test_a_claim_that_only_its_maker_may_delete_blocks_nobody(remote, server, monkeypatch):
     remote.crown(1, 2)
     remote.gate(3, against=2)

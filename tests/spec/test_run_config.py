@@ -25,6 +25,7 @@ def test_every_setting_has_a_mark():
         ("INPUTS", True, 2, "their flavours are mint and plain"),
     ],
 )
+@pytest.mark.slow
 def test_a_new_setting_is_one_field(tmp_path, monkeypatch, mark, measured_again, code, said):
     package = shutil.copytree(package_folder("robustgate"), tmp_path / "code/robustgate")
     edit(package / "spec/run_config.py", "    images:(?= Annotated)", NEW_FIELD.format(mark=mark))

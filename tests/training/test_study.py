@@ -35,6 +35,7 @@ def write_study(**keys):
     return write(Path("study.yaml"), json.dumps(PLAN | keys))
 
 
+@pytest.mark.slow
 def test_a_study_finds_an_effect_and_skips_what_is_done():
     write_recipe()
     write_study(recipe="recipe.yaml", factors={"learning_rate": [1e-9, 0.02]})
@@ -54,6 +55,7 @@ def test_a_study_finds_an_effect_and_skips_what_is_done():
     assert r"learning_rate-0.02/seed-1" in Path("leaderboard/leaderboard.md").read_text()
 
 
+@pytest.mark.slow
 def test_each_sample_of_a_search_is_trained_on_its_own(monkeypatch):
     unmeasured = SimpleNamespace(evaluate=lambda _: {"model": make_results({"clean": [1, 0]})})
     monkeypatch.setattr("robustgate.project.training.load_model", lambda *_: None)

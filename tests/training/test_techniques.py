@@ -60,6 +60,7 @@ def test_cutmix_pastes_a_box_with_its_share_of_the_label():
         assert image.mean().item() == pytest.approx(white)
 
 
+@pytest.mark.slow
 def test_mixing_makes_a_model_unsure_between_two_classes():
     images, _ = fresh_photos()
     between = 0.75 * images + 0.25 * images.roll(1, dims=0)
@@ -125,6 +126,7 @@ def test_augmix_still_equalises_and_stretches_a_faint_photo():
     assert (mixed > 120).float().mean() > 0.2
 
 
+@pytest.mark.slow
 def test_auto_augment_teaches_a_model_to_withstand_inversion():
     """The policy inverts and solarises. The class is the stripes' direction, which both keep."""
     assert "Invert" in {
@@ -149,6 +151,7 @@ def test_auto_augment_teaches_a_model_to_withstand_inversion():
     assert accuracy(auto, 1 - images, labels) > accuracy(plain, 1 - images, labels) + 0.2
 
 
+@pytest.mark.slow
 def test_label_smoothing_holds_confidence_at_its_known_level():
     images, labels = fresh_photos()
     plain, smooth = (
@@ -251,6 +254,7 @@ def test_pretrained_weights_give_a_head_start():
     assert accuracy(network(scratch), *fresh_photos()) < 0.7
 
 
+@pytest.mark.slow
 def test_adversarial_training_gives_up_a_faint_sign_for_a_robust_one():
     """A faint tint always tells the class. A bright row tells it four times in five."""
     rng = np.random.default_rng(0)
@@ -290,6 +294,7 @@ def test_the_training_attack_fills_its_budget_and_leaves_the_batch_norms_alone()
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.slow
 def test_mixed_precision_learns_and_keeps_float32_weights(precision):
     trainer, seen = trainer_of(precision=precision), []
     trainer.network.register_forward_hook(lambda _, __, logits: seen.append(logits.dtype))

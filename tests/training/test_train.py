@@ -79,6 +79,7 @@ def test_the_card_goes_straight_into_the_gate_and_the_curves_into_mlflow(worksho
     assert logged.data.tags["weights_sha256"] == results.provenance.model.weights_sha256
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_weights_and_the_workers_do_not():
     first = weights(trained("first", **EVERYTHING))
     train(Project(), Path("first.yaml"), Path("again"), device="cpu", workers=2, mlflow=False)
@@ -86,6 +87,7 @@ def test_the_seed_decides_the_weights_and_the_workers_do_not():
     assert not same(first, weights(trained("other", seed=1, **EVERYTHING)))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(workshop):
     whole = trained("whole", **EVERYTHING)
     command = ["train", "whole.yaml", "--out", "cut", "--no-mlflow", "--device", "cpu"]
@@ -98,6 +100,7 @@ def test_a_killed_run_resumes_to_the_same_weights(workshop):
     assert not Path("cut/resume.pt").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_train_what_one_does():
     if not can_isolate():
         pytest.skip("needs Linux's user namespaces, to keep torchrun's store on loopback")
@@ -204,6 +207,7 @@ def test_nothing_is_overwritten():
     "source",
     ["timm:test_vit", "saved", pytest.param("torchvision:resnet18", marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_every_kind_of_torch_source_trains_and_loads_back(source):
     if source == "saved":
         import transformers

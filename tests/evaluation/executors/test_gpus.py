@@ -56,6 +56,7 @@ def started(monkeypatch):
     return processes
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_local_table(evaluate, started, tmp_path, monkeypatch):
     class Colour(torch.nn.Module):  # defined here, so that no worker could import it
         def forward(self, images):
