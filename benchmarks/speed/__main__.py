@@ -13,16 +13,17 @@ from tempfile import TemporaryDirectory
 from robustgate.models.devices import resolve_device
 from robustgate.storage.files import package_folder
 
-from . import attacks, grid, making, memory, rotation, stack, table
+from . import attacks, grid, making, memory, pipeline, rotation, small_inputs, stack, table
 from .figures import Figure, describe_machine, tabulate
 from .rig import MODELS, SIZES, THOROUGH, Rig, list_photos
 
 ROWS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     row.__name__.rpartition(".")[2]: row.measure
-    for row in (making, grid, attacks, stack, rotation, memory, table)
+    for row in (pipeline, making, grid, small_inputs, attacks, stack, rotation, memory, table)
 }
-_ONCE = {"making", "rotation", "table"}  # they do not depend on the model
-_PEERS = {"making": "imagecorruptions", "attacks": "torchattacks", "stack": "imagecorruptions"}
+_ONCE = {"pipeline", "making", "rotation", "table"}  # they do not depend on the model
+_PEERS = dict.fromkeys(("making", "stack"), "imagecorruptions")
+_PEERS |= dict.fromkeys(("pipeline", "attacks"), "torchattacks")
 _JUDGED = "resnet18"
 
 

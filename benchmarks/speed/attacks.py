@@ -49,7 +49,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
         plain.take_turn(rig)
         runs.append(rig.ours(sizes.attack, ["attack/pgd_linf/*"]))
         folded.take_turn(rig)
-    yield _figure(f"PGD-L∞ at three budgets on {sizes.attack} photos", runs, plain, 8, 20)
+    yield _figure(f"PGD-L∞ at three budgets on {sizes.attack} photos", runs, plain, 15, 20)
     yield _figure("The same, with the peer given our folded model", runs, folded, 5, 10)
 
 

@@ -1,7 +1,9 @@
 """The corruption grid as a share of a bare ONNX Runtime loop, and its repeat from the cache."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 
 from robustgate.noise.corruptions import CORRUPTIONS, VALIDATION
@@ -13,12 +15,15 @@ GRID = [f"corruption/{name}/*" for name in CORRUPTIONS if name not in VALIDATION
 _SAMPLED = 1 / 6  # of the grid's passes, in each timing of the bare loop
 
 
+def bare_seconds(rig: Rig, onnx: Path, passes: int, *, batch: int, side: int = 224) -> float:
+    job = {"onnx": str(onnx), "images": passes * _SAMPLED, "batch": batch, "side": side}
+    return float(passes / rig.peer("bare_loop", **job)[1])
+
+
 def measure(rig: Rig) -> Iterator[Figure]:
     photos, (onnx,) = rig.sizes.grid, rig.export.cache.rglob("*.onnx")
     passes = photos * (1 + 5 * len(GRID))
-
-    def loop() -> float:
-        return float(passes / rig.peer("bare_loop", onnx=str(onnx), images=passes * _SAMPLED)[1])
+    loop = partial(bare_seconds, rig, onnx, passes, batch=rig.batch)
 
     loops, cold, repeats = [loop()], list[Run](), list[Run]()
     for _ in range(rig.sizes.rounds):
@@ -37,8 +42,8 @@ def measure(rig: Rig) -> Iterator[Figure]:
         f"The corruption grid on {photos} photos, as a share of a bare loop",
         ratios(bare, first),
         "%",
-        must=0.85,
-        aim=0.95,
+        must=0.95,
+        aim=0.98,
         ours=told(cold),
         peer=f"ONNX Runtime: {seconds(bare)}, {passes / median(bare):.0f} images/s",
         fault="" if rows == passes else f"it has {rows} rows, not {passes}",

@@ -41,7 +41,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
     )
     speeds = ratios(rounds[:, 1, 0], rounds[:, 0, 0])
     work = "Making the 75 corruptions, one thread"
-    yield Figure(work, speeds, "x", 8, 15, ours, f"imagecorruptions-imaug: {peer}")
+    yield Figure(work, speeds, "x", 15, 25, ours, f"imagecorruptions-imaug: {peer}")
 
 
 def _cost(corrupt: Corrupt, canvases: Sequence[Pixels], names: Sequence[str]) -> list[float]:

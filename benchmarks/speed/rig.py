@@ -23,7 +23,7 @@ from robustgate.spec.run_config import Device
 
 MODELS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
 LEVELS = ("small", "medium", "large")
-_ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[2]
 _COMMAND = (sys.executable, "-c", "from robustgate.cli.main import app; app()")
 
 
@@ -95,6 +95,13 @@ class Rig:
             sys.exit(f"This row needs {count} photos, and {self.data} has {len(self.photos)}.")
         return self.photos[:count]
 
+    def folder_of(self, count: int) -> Path:
+        if not (folder := self.scratch / f"first-{count}").exists():
+            for photo in self.first(count):
+                (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(photo, folder / image_name(photo))
+        return folder
+
     def ours(
         self,
         photos: int,
@@ -103,10 +110,7 @@ class Rig:
         launcher: Sequence[str] = (),
     ) -> Run:
         """`robustgate evaluate`, from start to exit. By default only the export is cached."""
-        if not (folder := self.scratch / f"first-{photos}").exists():
-            for photo in self.first(photos):
-                (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(photo, folder / image_name(photo))
+        folder = self.folder_of(photos)
         cache = cache or shutil.copytree(self.export.cache, self.new_folder() / "cache")
         out = self.new_folder()
         words = ["evaluate", f"timm:{self.model}", f"--data={folder}", f"--out={out}"]
@@ -117,7 +121,7 @@ class Rig:
 
     def peer(self, script: str, **job: object) -> tuple[float, Any]:
         """The seconds that one of `peers` takes from start to exit, and what it reports."""
-        job |= {"model": self.model, "device": self.device, "batch": self.batch}
+        job = {"model": self.model, "device": self.device, "batch": self.batch} | job
         job |= {"threads": usable_cores()}
         command = [sys.executable, "-m", f"{__package__}.peers.{script}", json.dumps(job)]
         seconds, output = timed(command)
@@ -128,11 +132,11 @@ def labelled(photos: Sequence[Path]) -> list[tuple[str, int]]:
     return [(str(photo), imagenet_classes().index(photo.parent.name)) for photo in photos]
 
 
-def timed(command: Sequence[str], **variables: str) -> tuple[float, str]:
+def timed(command: Sequence[str], folder: Path = ROOT, **variables: str) -> tuple[float, str]:
     # Both sides get one GPU, since the peers use no more.
     gpu = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
     environment, started = os.environ | gpu | variables, time.perf_counter()
-    done = subprocess.run(command, cwd=_ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(f"{' '.join(command)[:300]} failed:\n{done.stderr}")

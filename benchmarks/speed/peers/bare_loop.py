@@ -18,7 +18,8 @@ if job["device"] == "cuda":
 session = onnxruntime.InferenceSession(job["onnx"], options, providers=[provider])
 if session.get_providers()[0] != provider[0]:
     sys.exit(f"ONNX Runtime could not start on {job['device']}.")
-inputs = {"images": np.random.default_rng(0).random((job["batch"], 3, 224, 224), np.float32)}
+shape = job["batch"], 3, job["side"], job["side"]
+inputs = {"images": np.random.default_rng(0).random(shape, np.float32)}
 
 for _ in range(3):
     session.run(None, inputs)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Typer
 
 from robustgate.cli.exits import command
+from robustgate.cli.startup import put_off_pandas
 from robustgate.errors import RobustgateError
 
 app = Typer()
@@ -19,7 +20,7 @@ _STAGES = {
     "export baseline": "model_stages:export",
     "evaluate": "stages:evaluate",
     "gate": "stages:gate",
-    "register": "register:register",
+    "register": "register_once:register_once",
 }
 
 
@@ -27,6 +28,7 @@ _STAGES = {
 def stage(words: Annotated[list[str], Argument(metavar="STAGE [ROLE]")]) -> None:
     """One step of the DVC pipeline. Use dvc repro to run them."""
     with command():
+        put_off_pandas()
         from robustgate.project.project import Project
 
         project, name = Project(), " ".join(words)

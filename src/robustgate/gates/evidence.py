@@ -155,14 +155,17 @@ class Evidence:
         """Without the photos of a class that one model lacks, on which it can only waver."""
         sides = self.candidate, self.references[clause.against]
         unshared = self._keep(("unshared", clause.against), lambda: unshared_photos(*sides))
+        cells = [self._cells(side, clause, depth) for side in sides]
+        if not unshared:
+            return cells
         left_out = np.isin(self._columns(clause), unshared)
-        return [np.where(left_out, np.nan, self._cells(side, clause, depth)) for side in sides]
+        return [np.where(left_out, np.nan, own) for own in cells]
 
     def _cells(self, side: Results, clause: Clause, depth: int | None) -> Scores:
         every = self._keep((id(side), clause.metric), lambda: self.by_condition(side, clause))
-        scores = _at(every, self._columns(clause))
         if (sample := self.sample(clause)) is None:
-            return scores
+            return _at(every, self._columns(clause)) if clause.slice else every
+        scores = _at(every, self._columns(clause))
         extent = self.extent(sample)
         extent = extent if depth is None else Extent(images=extent.images, per_image=depth)
         return sample.select(scores, self._positions(clause, sample)[: scores.shape[1]], extent)
@@ -171,8 +174,13 @@ class Evidence:
         """The clause's photos so far, as indices into the outcomes' images."""
         outcomes = self.candidate.outcomes
         if (sample := self.sample(clause)) is None:
-            images = clause.slice.images if clause.slice else outcomes.images
-            return np.array([outcomes.index.get(image, -1) for image in images], np.intp)
+            if clause.slice is None:
+                return np.arange(len(outcomes.images))
+            images = clause.slice.images
+            return self._keep(
+                ("slice", images),
+                lambda: np.array([outcomes.index.get(image, -1) for image in images], np.intp),
+            )
         positions = self._positions(clause, sample)
         return np.asarray(self.columns(sample)[positions[positions < self.extent(sample).images]])
 

@@ -200,14 +200,13 @@ class Judge:
             return UNTESTED
         groups = evidence.groups(clause, outcomes[0].images)
         observations = int(groups.max()) + 1
-        test = bootstrap_test(
-            lambda weights: (
-                scale * (ours.weighted(weights[:, groups]) - theirs.weighted(weights[:, groups]))
-            ),
-            observations,
-            max(photos * observations // len(groups), 1),
-            terms,
-        )
+
+        def difference(weights: Scores) -> Scores:
+            by_photo = weights.take(groups, axis=1)
+            return scale * (ours.weighted(by_photo) - theirs.weighted(by_photo))
+
+        resting_on = max(photos * observations // len(groups), 1)
+        test = bootstrap_test(difference, observations, resting_on, terms)
         if clause.rule == "tolerance" and test.outcome == "inconclusive":
             return replace(test, outcome="pass", images_needed=None)
         return test

@@ -11,6 +11,7 @@ from robustgate.storage.credentials import hide_credentials
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 DATABASE = "mlflow.db"
+ARTIFACTS = "mlruns"  # the folder beside a database
 
 _SQLITE = "sqlite:///"
 _NO_SERVER = ("", "file", "mssql", "mysql", "postgres", "postgresql", "sqlite")

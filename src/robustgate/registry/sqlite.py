@@ -10,9 +10,9 @@ from filelock import FileLock
 from mlflow import MlflowClient
 
 from robustgate.errors import RobustgateError
+from robustgate.registry.addresses import ARTIFACTS
 from robustgate.storage.files import replacing
 
-_ARTIFACTS = "mlruns"
 # Where MLflow keeps absolute paths.
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
@@ -27,7 +27,7 @@ def database_uri(database: Path) -> str:
 
 
 def artifacts_uri(database: Path) -> str:
-    return database.with_name(_ARTIFACTS).as_uri()
+    return database.with_name(ARTIFACTS).as_uri()
 
 
 def exists(database: Path) -> bool:
@@ -81,7 +81,7 @@ def _follow_move(database: Path, experiment: str) -> None:
     with closing(sqlite3.connect(database)) as connection, connection:
         query = "SELECT artifact_location FROM experiments WHERE name = ?"
         for (old,) in connection.execute(query, (experiment,)).fetchall():
-            if old == new or not (old.startswith("file:") and old.endswith(_ARTIFACTS)):
+            if old == new or not (old.startswith("file:") and old.endswith(ARTIFACTS)):
                 continue
             for table, column in _PATH_COLUMNS:
                 connection.execute(

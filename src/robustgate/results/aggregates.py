@@ -57,9 +57,12 @@ def _share(scores: Scores, among: NDArray[np.bool_]) -> Aggregate:
 
 
 def mce(outcomes: Outcomes, grid: Conditions) -> Aggregate:
-    errors = _means(1 - right(outcomes, grid))
     alexnet = np.array([ALEXNET_ERRORS[condition.kind] for condition in grid])
-    return Aggregate(lambda weights: (errors.weighted(weights) / alexnet).mean(1), errors.photos)
+    relative = (1 - right(outcomes, grid)) / alexnet[:, None]
+    if not np.isnan(relative).any():  # the same mean, and 75 times cheaper to resample
+        relative = relative.mean(axis=0, keepdims=True)
+    errors = _means(relative)
+    return Aggregate(lambda weights: errors.weighted(weights).mean(1), errors.photos)
 
 
 def survival(outcomes: Outcomes, attacks: Conditions) -> Aggregate:

@@ -37,6 +37,9 @@ class Answers(NamedTuple):
     def kept(self, rows: Any) -> "Answers":
         return Answers._make(column[rows] for column in self)
 
+    def at(self, rows: NDArray[np.intp]) -> "Answers":
+        return Answers._make(column.take(rows, axis=0) for column in self)
+
     @property
     def tied(self) -> NDArray[np.bool_]:
         """A file that could not be decoded has no prediction either, but nor has it a top five."""
@@ -57,9 +60,12 @@ class Outcomes:
         group = integers(pc.index_in(table["condition"], pa.array(names, pa.string())))
         if (group < 0).any():
             raise RobustgateError("The table has conditions that its plan lacks. Evaluate again.")
-        top5 = np.full((len(table), 5), -1, np.int32)
-        filled = np.arange(5) < integers(pc.list_value_length(table["top5"]))[:, None]
-        top5[filled] = integers(pc.fill_null(pc.list_flatten(table["top5"]), TIED_PLACE))
+        places = integers(pc.fill_null(pc.list_flatten(table["top5"]), TIED_PLACE))
+        if len(places) == 5 * len(table):
+            top5 = places.reshape(-1, 5)
+        else:
+            top5 = np.full((len(table), 5), -1, np.int32)
+            top5[np.arange(5) < integers(pc.list_value_length(table["top5"]))[:, None]] = places
         rows = Answers(
             photo=integers(pc.index_in(table["image"], images)),
             frame=integers(table["frame"]),
@@ -69,16 +75,13 @@ class Outcomes:
             confidence=table["confidence"].to_numpy(),
             flag=table["flag"].to_numpy(),
         )
-        # An outlier may share its file name with one of the clean photos that it is ranked against.
-        in_sets = np.array([name.startswith("dataset/") for name in names], bool)[group]
-        place = 2 * group.astype(np.int64) + (in_sets & (rows.label < 0))
-        frames = int(rows.frame.max(initial=0)) - int(rows.frame.min(initial=0)) + 1
-        keys = (place * len(images) + rows.photo) * frames + rows.frame  # one number sorts faster
-        order = np.argsort(keys)
-        if not np.diff(keys[order]).all():
-            raise RobustgateError("The table has a row twice. Evaluate again.")
-        parts = np.split(order, np.searchsorted(group[order], range(1, len(names))))
-        answers = map(rows.kept, parts)
+        # By condition first: small integers sort in one pass, and each part is mostly in order.
+        order = np.argsort(group.astype(np.min_scalar_type(len(names))), kind="stable")
+        parts = np.split(order, np.cumsum(np.bincount(group, minlength=len(names)))[:-1])
+        answers = (
+            _in_order(rows.at(part), has_outliers=name.startswith("dataset/"))
+            for name, part in zip(names, parts, strict=False)
+        )
         return cls(images.to_pylist(), dict(zip(names, answers, strict=True)))
 
     def per_photo(self, photos: Integers, values: NDArray[Any]) -> Scores:
@@ -135,3 +138,16 @@ class Outcomes:
     def attacked(self, attack: str) -> int:
         """How many of an attack's photos were right when clean. The rest are not attacked."""
         return int(np.nansum(self.right([CLEAN.name])[0, self.answers[attack].photo]))
+
+
+def _in_order(rows: Answers, *, has_outliers: bool) -> Answers:
+    """An outlier may share its file name with one of the clean photos that it is ranked against."""
+    keys = rows.photo.astype(np.int64) << 31 | rows.frame
+    if has_outliers:
+        keys |= (rows.label < 0).astype(np.int64) << 62
+    if (np.diff(keys) > 0).all():
+        return rows
+    order = np.argsort(keys)
+    if not np.diff(keys[order]).all():
+        raise RobustgateError("The table has a row twice. Evaluate again.")
+    return rows.at(order)

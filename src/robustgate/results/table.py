@@ -1,6 +1,7 @@
 """`predictions.parquet`: a row for each (image, condition, frame)."""
 
 import hashlib
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ from robustgate.storage.files import replacing
 _FORMAT_KEY = b"robustgate.format_version"
 _DIGEST_KEY = b"robustgate.sha256"
 _SEAL_KEY = b"robustgate.provenance_sha256"
+_DIGESTS: dict[int, str] = {}  # by the id of a table, which is immutable, for as long as it lives
 
 SCHEMA = pa.schema(
     [
@@ -83,6 +85,13 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
 
 def table_digest(table: pa.Table) -> str:
     """A hash of the values, which does not depend on how they are chunked or compressed."""
+    if id(table) not in _DIGESTS:
+        _DIGESTS[id(table)] = _digest(table)
+        weakref.finalize(table, _DIGESTS.pop, id(table), None)
+    return _DIGESTS[id(table)]
+
+
+def _digest(table: pa.Table) -> str:
     sha256 = hashlib.sha256()
 
     def add(values: pa.ChunkedArray, dtype: str) -> None:

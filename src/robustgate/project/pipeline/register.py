@@ -29,8 +29,12 @@ class Registered(Document):
     models: dict[Role, Registration]
 
 
-def register(project: Project, *, by_hand: bool = False) -> None:
-    """As a stage it follows the gate. By hand, the verdict may have gone out of date since."""
+def register(project: Project, *, by_hand: bool = False) -> list[str]:
+    """As a stage it follows the gate. By hand, the verdict may have gone out of date since.
+
+    Returns the messages that it logged.
+    """
+    messages = []
     measured_model(project)  # for its message, where there is none
     stored, tags, versions = load_results(project), origin_tags(project), {}
     is_trial = project.is_trial  # a lax policy's pass must not become a model's record
@@ -44,7 +48,8 @@ def register(project: Project, *, by_hand: bool = False) -> None:
             entry = versions[role] = registration.register(
                 store, results[role], model, tags, purpose
             )
-            logger.info("%s is models:/%s/%d", model.info.title, entry.name, entry.version)
+            messages.append(f"{model.info.title} is models:/{entry.name}/{entry.version}")
+            logger.info("%s", messages[-1])
     Registered(models=versions).write(project.outputs / "versions.json")
     path = project.outputs / "gate" / VERDICT
     verdict = current_verdict(project) if by_hand else Verdict.read(path, project.rerun)
@@ -52,12 +57,14 @@ def register(project: Project, *, by_hand: bool = False) -> None:
     with reports_for_upload(project, verdict, for_reports(results, sampled)) as reports:
         for name, rows in sampled.items():
             rows.save_part(reports / name)
-        _tag(project, versions["candidate"], verdict, reports, is_trial=is_trial)
+        messages.append(_tag(project, versions["candidate"], verdict, reports, is_trial=is_trial))
+    logger.info("%s", messages[-1])
+    return messages
 
 
 def _tag(
     project: Project, candidate: Registration, verdict: Verdict, reports: Path, *, is_trial: bool
-) -> None:
+) -> str:
     if candidate.results_sha256 != verdict.candidate.results_sha256:
         raise RobustgateError(f"The verdict is not about the registered results. {project.rerun}")
     with project.open_store() as store:
@@ -76,4 +83,4 @@ def _tag(
     else:
         first = "" if champion else " --first --reason TEXT"
         news = f"is tagged pass. To make it the champion, run robustgate promote{first}"
-    logger.info("models:/%s/%d %s", candidate.name, candidate.version, news)
+    return f"models:/{candidate.name}/{candidate.version} {news}"
