@@ -21,19 +21,21 @@ from robustgate.models.isolation.file_access import changed_files
 from robustgate.reports import remove_reports, write_reports
 from robustgate.results.results import Results
 from robustgate.spec.config import validate
+from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.run_config import RunConfig
 from robustgate.storage.cache.pruning import within_limit
 from robustgate.storage.files import cache_home
 
 if TYPE_CHECKING:
     from torch import nn
+    from torch.utils.data import Dataset
 
 Location = str | os.PathLike[str]
 
 
 def evaluate(
     model: "Location | nn.Module",
-    data: Location,
+    data: "Location | Dataset[Any]",
     *,
     classes: Sequence[str] | Location | None = None,
     preprocess: Mapping[str, Any] | None = None,
@@ -48,8 +50,10 @@ def evaluate(
     Args:
         model: a card's path, a source such as `timm:resnet18.a1_in1k`, or a torch module, which
             is copied and left as it is.
-        data: a folder with a subfolder of photos for each class, `sample`, or a named source.
-        classes: for a module, a name for each output, or a file of them. ImageNet's by default.
+        data: a folder with a subfolder of photos for each class, a label file, `sample` or
+            another source; or a torch data set of (image, label), without normalisation.
+        classes: for a module, a name for each output, or a file of them. By default, the data
+            set's `classes`, or else ImageNet's.
         preprocess: for a module, the keys of a card's `preprocess`. A timm module knows its own.
         out: a folder to save the results in. Earlier results there are removed first, and
             other files of the same names are an error.
@@ -69,6 +73,7 @@ def evaluate(
     # Imported here, so that `gate` loads no image library.
     from robustgate.data.labels import match_labels
     from robustgate.data.sources import open_source
+    from robustgate.data.torch_data_sets import class_names, store_data_set
     from robustgate.evaluation.evaluator import Evaluator
     from robustgate.evaluation.executors import choose_device
     from robustgate.evaluation.photo_sets import pull_data
@@ -78,13 +83,20 @@ def evaluate(
     if out is not None:
         Results.remove(out)
     patterns = (only,) if isinstance(only, str) else tuple(only)
-    source, suite = os.fspath(data), os.fspath(suite)
+    suite = os.fspath(suite)
 
     with within_limit():
         # Cheapest first, so that a mistake costs as little as it can.
         config = validate(settings, RunConfig, "evaluate")
         plans = plan_suite(suite, patterns)
         config = choose_device(config)
+        if isinstance(data, str | os.PathLike):
+            source = os.fspath(data)
+        else:
+            source = store_data_set(data)
+            if classes is None and not isinstance(model, str | os.PathLike):
+                names = class_names(data)
+                classes = None if set(names or ()) <= set(imagenet_classes()) else names
         open_source(source)
         checkpoint, torch_model, onnx = _pull(
             model, classes, preprocess, cache_home() if cache else None

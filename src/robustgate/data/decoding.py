@@ -1,7 +1,8 @@
 """The three decoders, under one rule for orientation and colour.
 
-The rule: turn the photo upright by its EXIF tag, scale 16 bits to 8, drop alpha, and ignore colour
-profiles. Without it, system noise would measure each library's defaults, not its decoder.
+The rule: turn the photo upright by its EXIF tag, scale 16 bits to 8, put transparent pixels on a
+background, and ignore colour profiles. Without it, system noise would measure each library's
+defaults, not its decoder.
 """
 
 import math
@@ -9,15 +10,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from robustgate.data.file_kinds import RAW, has_suffix
 from robustgate.errors import RobustgateError, gist
-from robustgate.spec.arrays import Pixels
+from robustgate.spec.arrays import WHITE, Background, Pixels
+
+pi_heif.register_heif_opener()
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT_RATIO = 100  # resizing the short side of a thinner strip takes gigabytes
@@ -33,6 +37,8 @@ _FORMATS = {
     "TIFF": "tiff_pipe",
     "PPM": "image2pipe",
     "AVIF": "avif",
+    "JPEG2000": "j2k_pipe",
+    "HEIF": None,  # a phone cuts its photos into tiles, of which FFmpeg would give the first
 }
 
 # EXIF orientation: whether to transpose, and which axes to flip after that.
@@ -51,7 +57,12 @@ class UnreadableImageError(RobustgateError):
     """The message says what is wrong; the caller knows which file it was."""
 
 
-def verify(path: Path) -> Image.Image:
+class Verified(NamedTuple):
+    preview: Image.Image
+    is_transparent: bool
+
+
+def verify(path: Path) -> Verified:
     """Decode as cheaply as still proves the file whole: a large JPEG at an eighth of its size."""
     if path.stat().st_size == 0:
         raise UnreadableImageError("the file is empty")
@@ -61,7 +72,7 @@ def verify(path: Path) -> Image.Image:
         image = _open(file)
         image.draft(None, (64, 64))
         _load(image)
-        return Image.fromarray(_rgb(image))
+        return Verified(Image.fromarray(_rgb(image, WHITE)), _opacity(image) is not None)
 
 
 def bytes_to_decode(path: Path) -> int:
@@ -71,24 +82,48 @@ def bytes_to_decode(path: Path) -> int:
     return 0
 
 
-def decode_pillow(content: bytes) -> Pixels:
+def may_be_transparent(content: bytes) -> bool:
+    """From its header."""
+    return _open(BytesIO(content)).has_transparency_data
+
+
+def decode_pillow(content: bytes, background: Background = WHITE) -> Pixels:
     image = _open(BytesIO(content))
     _load(image)
-    return _rgb(image)
+    return _rgb(image, background)
 
 
-def _rgb(image: Image.Image) -> Pixels:
+def _rgb(image: Image.Image, background: Background) -> Pixels:
     if image.mode.startswith("I"):  # convert() would clip 16 bits to white
         grey = (np.asarray(image) >> 8).astype(np.uint8)
         pixels = np.dstack([grey] * 3)
+    elif image.has_transparency_data:
+        pixels = np.asarray(image.convert("RGBA"))[..., :3]
     else:
-        image.info.pop("transparency", None)
         pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     # Loading a TIFF turns it upright and removes the tag, so the tag is read afterwards.
-    return _upright(pixels, image)
+    return _on_background(_upright(pixels, image), image, background)
 
 
-def decode_opencv(content: bytes) -> Pixels:
+def _opacity(image: Image.Image) -> Pixels | None:
+    """The upright alpha channel, unless every pixel is opaque."""
+    if not image.has_transparency_data:
+        return None
+    _load(image)
+    alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+    return _upright(alpha, image) if alpha.min() < 255 else None
+
+
+def _on_background(pixels: Pixels, image: Image.Image, background: Background) -> Pixels:
+    opacity = _opacity(image) if background else None
+    if opacity is None:
+        return pixels
+    flat = Image.new("RGB", pixels.shape[1::-1], background)
+    flat.paste(Image.fromarray(pixels), mask=Image.fromarray(opacity))
+    return np.asarray(flat)
+
+
+def decode_opencv(content: bytes, background: Background = WHITE) -> Pixels:
     header = _open(BytesIO(content))
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     try:
@@ -99,21 +134,24 @@ def decode_opencv(content: bytes) -> Pixels:
         raise UnreadableImageError("OpenCV cannot decode it")
     decoded = np.asarray(pixels, np.uint8)
     # OpenCV turns a TIFF upright whatever the flags say.
-    return decoded if header.format == "TIFF" else _upright(decoded, header)
+    upright = decoded if header.format == "TIFF" else _upright(decoded, header)
+    return _on_background(upright, header, background)
 
 
-def decode_ffmpeg(content: bytes) -> Pixels:
+def decode_ffmpeg(content: bytes, background: Background = WHITE) -> Pixels:
     import av
 
     header = _open(BytesIO(content))
     demuxer = _FORMATS["JPEG" if header.format == "MPO" else str(header.format)]
+    if demuxer is None:
+        raise UnreadableImageError("FFmpeg cannot decode it")
     try:
         with av.open(BytesIO(content), "r", format=demuxer) as container:
             frame = next(container.decode(video=0))
             pixels = frame.to_ndarray(format="rgb24")
     except (av.FFmpegError, StopIteration, IndexError) as error:
         raise UnreadableImageError(gist(error)) from None
-    return _upright(np.asarray(pixels, np.uint8), header)
+    return _on_background(_upright(np.asarray(pixels, np.uint8), header), header, background)
 
 
 def decode_video(content: bytes) -> list[Pixels]:
@@ -135,7 +173,7 @@ def decode_video(content: bytes) -> list[Pixels]:
     return frames
 
 
-DECODERS: dict[str, Callable[[bytes], Pixels]] = {
+DECODERS: dict[str, Callable[[bytes, Background], Pixels]] = {
     "pillow": decode_pillow,
     "opencv": decode_opencv,
     "ffmpeg": decode_ffmpeg,
@@ -165,7 +203,7 @@ def _open(file: BinaryIO) -> Image.Image:
 def _load(image: Image.Image) -> None:
     try:
         image.load()
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise UnreadableImageError(gist(error)) from None
 
 

@@ -15,7 +15,7 @@ def _suffixes(*lines: str) -> frozenset[str]:
     return frozenset(f".{word}" for line in lines for word in line.split())
 
 
-PHOTOS = _suffixes("jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm avif heic heif")
+PHOTOS = _suffixes("jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm avif heic heif jp2")
 RAW = _suffixes("3fr arw cr2 cr3 crw dng erf iiq nef nrw orf pef raf raw rw2 sr2 srw x3f")
 VIDEOS = _suffixes("mp4 m4v mov avi mkv webm mpg mpeg wmv")
 LABEL_SUFFIXES = _suffixes("csv tsv txt")
@@ -23,7 +23,7 @@ ARCHIVES = (*ARCHIVE_SUFFIXES, ".7z", ".rar")
 LFS_POINTER = b"version https://git-lfs"
 HEAD_BYTES = 1024
 
-IMAGES = PHOTOS | RAW | _suffixes("jp2 j2k jpf jpx jxl dcm dicom hif exr hdr pbm pnm psd tga")
+IMAGES = PHOTOS | RAW | _suffixes("j2k jpf jpx jxl dcm dicom hif exr hdr pbm pnm psd tga")
 _NOT_PHOTOS = (VIDEOS | LABEL_SUFFIXES) | _suffixes(
     "json jsonl xml xmp aae yaml yml toml ini cfg md rst log dvc md5 sha256 py pyc ipynb sh",
     "pdf doc docx odt xls xlsx ods pptx db sqlite mdb lnk ico icloud wav mp3 exe dll so",

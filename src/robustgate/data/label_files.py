@@ -2,17 +2,19 @@
 
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from robustgate.data.file_kinds import PHOTOS, has_suffix, is_photo
 from robustgate.data.folders import Files, Folder, storable
 from robustgate.data.remote_folders import UnlistableError
-from robustgate.data.tables import TableRow, find_column, read_table
-from robustgate.errors import RobustgateError, listing
+from robustgate.data.tables import TableRow, bare, find_column, read_table
+from robustgate.errors import RobustgateError, listing, suggest
 from robustgate.spec.imagenet import imagenet_classes
 
 _KAGGLE_LABEL = "predictionstring"  # a WordNet id and a box, for each object in the photo
@@ -23,8 +25,11 @@ _PATH_HEADINGS = (
 )
 _LABEL_HEADINGS = (
     *("label", "labels", "class", "classname", "labelname", "classid", "target", "wnid"),
-    *("synset", "category", _KAGGLE_LABEL),
+    *("synset", "category", "choice", _KAGGLE_LABEL),
 )
+_TICKS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+# A path on the machine that the labels were made on: absolute, with a drive, or a URL.
+_FOREIGN = re.compile(r"/|[A-Za-z]:/|\w+://")
 
 
 class Listed(NamedTuple):
@@ -42,9 +47,14 @@ class _Columns(NamedTuple):
     headings: Sequence[str] = ("", "")  # casefolded; empty for a column that has none
 
 
-def read_label_file(path: Path, origin: str, files: Files) -> dict[str, Listed]:
-    """By path, in order. A photo that is not there yet keeps the name that it was listed by."""
-    listed, passed_over = _entries(read_table(path, origin), origin)
+def read_label_file(
+    path: Path, origin: str, files: Files, column: str | None = None
+) -> dict[str, Listed]:
+    """By path, in order. A photo that is not there yet keeps the name that it was listed by.
+
+    `column` is the heading of the labels, where the user has chosen one.
+    """
+    listed, passed_over = _entries(read_table(path, origin), origin, column)
     find = _finder([entry.name for entry in listed], files)
     _require_no_photo(passed_over, find, files, origin)
     by_path: dict[str, Listed] = {}
@@ -65,7 +75,9 @@ def read_label_file(path: Path, origin: str, files: Files) -> dict[str, Listed]:
     return _with_wordnet_ids(dict(sorted(by_path.items())))
 
 
-def _entries(table: Sequence[TableRow], origin: str) -> tuple[list[Listed], list[TableRow]]:
+def _entries(
+    table: Sequence[TableRow], origin: str, column: str | None
+) -> tuple[list[Listed], list[TableRow]]:
     """With the rows that were taken for titles, comments or a header of unknown words."""
     rows = [row for row in table if not row.cells[0].startswith("#") or _photo_cells(row)]
     header, body = _header_and_body(rows)
@@ -74,7 +86,9 @@ def _entries(table: Sequence[TableRow], origin: str) -> tuple[list[Listed], list
             f"{origin} lists no photos. Give each a line of its path and its label, such as "
             "cat/1.jpg,cat."
         )
-    columns = _columns(header, body[0], origin)
+    if header and not column and find_column(_LABEL_HEADINGS, header.cells) is None:
+        header, body = _from_ticks(header, body, origin)
+    columns = _columns(header, body[0], origin, column)
     further = {
         heading: position
         for position, heading in enumerate(columns.headings)
@@ -129,8 +143,34 @@ def _header_and_body(rows: Sequence[TableRow]) -> tuple[TableRow | None, Sequenc
     return None, rows[first:]
 
 
-def _columns(header: TableRow | None, first: TableRow, origin: str) -> _Columns:
-    label = find_column(_LABEL_HEADINGS, header.cells) if header else None
+def _from_ticks(
+    header: TableRow, body: Sequence[TableRow], origin: str
+) -> tuple[TableRow, Sequence[TableRow]]:
+    """A table that has only a column of 0 and 1 for each class, as one with a column of labels."""
+    classes = header.cells[1:]
+    ticks = [[_TICKS.get(cell.casefold()) for cell in row.cells[1:]] for row in body]
+    if len(classes) < 2 or any(len(own) != len(classes) or None in own for own in ticks):
+        return header, body
+    rows = []
+    for row, own in zip(body, ticks, strict=True):
+        labels = [name for name, is_ticked in zip(classes, own, strict=True) if is_ticked]
+        if len(labels) != 1:
+            raise RobustgateError(
+                f"{origin}, line {row.line} gives {row.cells[0]} {listing(labels) or 'no class'}. "
+                f"Give each photo exactly one 1; or if one column has the labels, write "
+                f"{origin}#label=COLUMN."
+            )
+        rows.append(TableRow(row.line, [row.cells[0], labels[0]]))
+    return TableRow(header.line, ["path", "label"]), rows
+
+
+def _columns(header: TableRow | None, first: TableRow, origin: str, column: str | None) -> _Columns:
+    label = (
+        find_column([bare(column)] if column else _LABEL_HEADINGS, header.cells) if header else None
+    )
+    if column and label is None:
+        hint = suggest(column, header.cells) if header else "Start it with a header."
+        raise RobustgateError(f"{origin} has no column '{column}'. {hint}")
     if header is None or label is None:
         return _two_columns(header, first, origin)
     photos, named = _photo_cells(first), find_column(_PATH_HEADINGS, header.cells)
@@ -151,6 +191,11 @@ def _columns(header: TableRow | None, first: TableRow, origin: str) -> _Columns:
 
 def _two_columns(header: TableRow | None, first: TableRow, origin: str) -> _Columns:
     """Where no heading says which is the label, it is the one that is not the photo."""
+    if header and len(first.cells) > 2:
+        raise RobustgateError(
+            f"{origin}, line {header.line}: none of {listing(header.cells, 12)} is known to be the "
+            f"label. Call that column label, or write {origin}#label=COLUMN."
+        )
     if len(first.cells) > 2:
         raise RobustgateError(
             f"{origin}, line {first.line}: there are {len(first.cells)} cells, and no header "
@@ -189,6 +234,8 @@ def _photo_cells(row: TableRow) -> list[int]:
 
 def _finder(names: Sequence[str], files: Files) -> Callable[[str], list[str]]:
     """Ids, and file names without their folders, are looked up among the photos."""
+    if all(map(_FOREIGN.match, names)) and not any(map(os.path.exists, names)):
+        return _foreign_finder(files)
     ids = not any(has_suffix(name, PHOTOS) for name in names)
     if not ids and any("/" in name for name in names):
         return lambda _: []
@@ -206,6 +253,32 @@ def _finder(names: Sequence[str], files: Files) -> Callable[[str], list[str]]:
             for key in {whole, posixpath.basename(whole)}:
                 known[key].append(path)
     return lambda name: known.get(name, [])
+
+
+def _foreign_finder(files: Files) -> Callable[[str], list[str]]:
+    """For paths from another machine, which end in the path that a photo has here.
+
+    The file's name alone is enough where no other folder could have a namesake.
+    """
+    by_name: defaultdict[str, list[str]] = defaultdict(list)
+    with suppress(UnlistableError):
+        for path in filter(is_photo, files.paths()):
+            by_name[posixpath.basename(path)].append(path)
+    is_flat = len({posixpath.dirname(path) for paths in by_name.values() for path in paths}) == 1
+
+    def find(name: str) -> list[str]:
+        # Label Studio serves local files as /data/local-files/?d=PATH.
+        address = unquote(name.replace("?d=", "").partition("?")[0])
+        for foreign in (name, address):
+            namesakes = by_name.get(posixpath.basename(foreign), [])
+            if tails := [path for path in namesakes if foreign.endswith(f"/{path}")]:
+                return [max(tails, key=len)]
+            # It also puts a random prefix before the name of each file that is uploaded.
+            if namesakes and (is_flat or "/data/upload/" in foreign):
+                return namesakes
+        return []
+
+    return find
 
 
 def _relative(name: str, files: Files, place: str) -> str:

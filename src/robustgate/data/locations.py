@@ -15,6 +15,7 @@ from robustgate.data.archive_layouts import own_label_file, part_of_archive, who
 from robustgate.data.archive_readers import LocalArchive, RemoteArchive
 from robustgate.data.archives import Archive, Archives
 from robustgate.data.folders import Files, Folder
+from robustgate.data.parquet import LABELS, PARQUET, ParquetPhotos, parquet_files
 from robustgate.data.remote_folders import RemoteFolder
 from robustgate.errors import RobustgateError
 from robustgate.spec.config import as_path
@@ -82,18 +83,24 @@ def locate(text: str, root: Path, elsewhere: Path | None, offline: bool) -> Path
 
 def exists(location: PathOrUrl) -> bool:
     """A URL is only tried when it is needed."""
-    return isinstance(location, Url) or location.exists() or _packed(location) is not None
+    if isinstance(location, Url) or location.exists():
+        return True
+    return _packed(location) is not None or bool(parquet_files(location))
 
 
 def open_photos(location: PathOrUrl) -> FilesAndLabels:
     if packed := _packed(location):
         return _open_archive(*packed)
+    if isinstance(location, Url) and location.address.lower().endswith(PARQUET):
+        return _open_parquet(lambda: [open_label_file(location).fetched()], str(location))
     if isinstance(location, Url):
         return RemoteFolder(*location), lambda: None
+    if shards := parquet_files(location):
+        return _open_parquet(lambda: shards, str(location))
     if location.is_file():
         raise RobustgateError(
-            f"{location} is not a folder, a zip or tar archive, or a label file (.csv, .tsv or "
-            ".txt). Give one of those."
+            f"{location} is not a folder, a zip or tar archive, a Parquet file, or a label file "
+            "(.csv, .tsv or .txt). Give one of those."
         )
     return Folder(location), lambda: None
 
@@ -107,6 +114,11 @@ def open_label_file(location: PathOrUrl) -> LabelFile:
     address, _, name = location.address.rpartition("/")
     folder = RemoteFolder(f"{address}/", location.query, location.offline)
     return LabelFile(folder, location.unquoted(name), str(location))
+
+
+def _open_parquet(find_shards: Callable[[], list[Path]], shown: str) -> FilesAndLabels:
+    files = ParquetPhotos(find_shards, shown)
+    return files, lambda: LabelFile(files, LABELS, shown)
 
 
 def _packed(location: PathOrUrl) -> tuple[LocalArchive | RemoteArchive, str] | None:

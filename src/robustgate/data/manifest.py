@@ -29,6 +29,7 @@ class Photo(Record):
     path: str
     label: str
     sha256: str
+    is_transparent: bool = False  # known only if it was decoded
 
     def read(self, root: Path) -> bytes:
         content = (root / self.path).read_bytes()
@@ -62,6 +63,7 @@ class Manifest(Document):
             columns=self.columns,
             groups=self.groups,
             has_group_column=self.has_group_column,
+            has_transparency=any(photo.is_transparent for photo in self.photos),
             unlabelled=self.labels == (NO_LABEL,),
         )
 
@@ -223,15 +225,16 @@ def _inspect(
     file: LabelledFile, source: Source, decode: bool, likenesses: dict[str, Likeness] | None
 ) -> Photo | Skipped:
     """The photo, or what is wrong with it."""
-    root = source.files.root
+    root, is_transparent = source.files.root, False
     try:
         if decode and source.videos:
             decode_video((root / file.path).read_bytes())
         elif decode:
-            image = verify(root / file.path)
+            preview, is_transparent = verify(root / file.path)
             if likenesses is not None:
-                likenesses[file.path] = likeness(image)
-        return Photo(path=file.path, label=file.label, sha256=files.sha256_of(root / file.path))
+                likenesses[file.path] = likeness(preview)
+        sha256 = files.sha256_of(root / file.path)
+        return Photo(path=file.path, label=file.label, sha256=sha256, is_transparent=is_transparent)
     except UnreadableImageError as error:
         if (read_head(root / file.path) or b"").startswith(LFS_POINTER):  # never one to skip
             raise RobustgateError(

@@ -1,7 +1,7 @@
 """Data sources: from what a user types to labelled files.
 
 A source is `PHOTOS`, `LABEL_FILE`, `PHOTOS,LABEL_FILE`, or `NAME[:LOCATION]` for an entry of
-`NAMED_SOURCES`. Each location is a path or a URL.
+`NAMED_SOURCES`. Each location is a path or a URL. `#label=COLUMN` may follow a table of labels.
 """
 
 import logging
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, Self
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from robustgate.data.file_kinds import LABEL_SUFFIXES, VIDEOS, has_suffix, is_photo
 from robustgate.data.folders import Files, Folder, storable
@@ -30,12 +30,14 @@ from robustgate.data.published import PUBLISHED, open_published
 from robustgate.errors import RobustgateError, listing, nearest
 from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.urls import is_url
+from robustgate.storage.cache.in_use import cache_entry
 from robustgate.storage.credentials import hide_credentials, quote_users
-from robustgate.storage.files import package_folder
+from robustgate.storage.files import digest, package_folder
 
 logger = logging.getLogger(__name__)
 
 SAMPLE = "sample"
+TORCH_DATA_SET = "torch_data_set"
 NO_LABEL = ""
 
 # Records have a source's text with its credentials hidden. This lets that text open again, for as
@@ -67,6 +69,7 @@ class Source:
     find_labels: Callable[[], LabelFile | None] = lambda: None
     labels: Path | None = None  # the label file that was named, if that was by a path
     label: Callable[["Source", list[str]], list[str]] = _folder_labels  # one for each path
+    label_column: str | None = None
     videos: bool = False
     unlabelled: bool = False
 
@@ -129,7 +132,8 @@ class Source:
     def _listed(self) -> dict[str, Listed]:
         if self.name or not self.label_file:
             return {}
-        listed = read_label_file(self.label_file.fetched(), self.label_file.shown, self.files)
+        path, shown = self.label_file.fetched(), self.label_file.shown
+        listed = read_label_file(path, shown, self.files, self.label_column)
         if self.label_file.must_list_all:
             require_listed(self._paths, listed, self.label_file.name, self.text)
         return listed
@@ -204,14 +208,17 @@ def _photos_and_labels(
 
 
 def _own_photos(request: SourceRequest) -> Source:
+    location, _, column = request.location.partition("#label=")
+    request = request._replace(location=location)
     photos, labels = _photos_and_labels(request)
     if labels is None:
         assert photos is not None
-        return Source(request.text, None, *open_photos(request.existing(photos)))
+        files, find_labels = open_photos(request.existing(photos))
+        return Source(request.text, None, files, find_labels, label_column=column or None)
     label_file = open_label_file(labels)
     files = label_file.files if photos is None else open_photos(photos)[0]
     named = labels if isinstance(labels, Path) else None
-    return Source(request.text, None, files, lambda: label_file, named)
+    return Source(request.text, None, files, lambda: label_file, named, label_column=column or None)
 
 
 def _sample(request: SourceRequest) -> Source:
@@ -263,6 +270,25 @@ def _imagenet_p(request: SourceRequest) -> Source:
     return Source(request.text, request.name, Folder(folder, VIDEOS), videos=True)
 
 
+def _torch_data_set(request: SourceRequest) -> Source:
+    folder = data_set_folder(request.location)
+    if not folder.is_dir():
+        raise RobustgateError(
+            f"{request.text} was a torch data set, and its copy is not in this machine's cache. "
+            "Give the data set itself to robustgate.evaluate."
+        )
+
+    def label(_: Source, paths: list[str]) -> list[str]:
+        return [unquote(path.partition("/")[0]) for path in paths]
+
+    return Source(request.text, request.name, Folder(folder, {".png"}), label=label)
+
+
+def data_set_folder(name: str) -> Path:
+    """Where the copy of a torch data set is kept."""
+    return cache_entry("data", f"tensors-{digest(name)[:16]}")
+
+
 def _published(request: SourceRequest) -> Source:
     """`NAME[:COPY_OR_MIRROR][#ARCHIVE=MD5]`."""
     location, _, checksums = request.location.partition("#")
@@ -277,5 +303,6 @@ NAMED_SOURCES: dict[str, Callable[[SourceRequest], Source]] = {
     SAMPLE: _sample,
     "imagenet": _imagenet,
     "imagenet_p": _imagenet_p,
+    TORCH_DATA_SET: _torch_data_set,
     **dict.fromkeys(PUBLISHED, _published),
 }

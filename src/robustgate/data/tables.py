@@ -56,8 +56,12 @@ def find_separator(lines: Sequence[str]) -> str | None:
 
 def find_column(headings: Sequence[str], header: Sequence[str]) -> int | None:
     """The place of the first of `headings` that it has, whatever its case and punctuation."""
-    bare = [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
-    return next((bare.index(heading) for heading in headings if heading in bare), None)
+    cells = [bare(cell) for cell in header]
+    return next((cells.index(heading) for heading in headings if heading in cells), None)
+
+
+def bare(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
 
 
 def _rows(lines: Sequence[str], separator: str, origin: str) -> Iterator[TableRow]:

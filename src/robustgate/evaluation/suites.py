@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, create_model
 from robustgate.errors import RobustgateError, suggest
 from robustgate.families import SuiteContext, families
 from robustgate.models.declarations import Declaration, declare
+from robustgate.models.isolation.relocation import Relocation
 from robustgate.noise.canvas import STANDARD_CANVAS
 from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
 from robustgate.spec.config import as_path, load_yaml
@@ -45,11 +46,14 @@ def plan_suite(
     only: Sequence[str] = (),
     root: Path = Path(),
     declare_card: Callable[[str], Declaration] | None = None,
+    relocate: Relocation | None = None,
 ) -> tuple[FamilyPlan, ...]:
     """The families of a suite, narrowed to the conditions that match `only` if that is given."""
     suite = load_suite(name, root)
     canvas = None if suite.canvas == STANDARD_CANVAS else suite.canvas
-    context = SuiteContext(name, declare_card or partial(declare, root=root), canvas)
+    folder = Path() if name in BUILT_IN else as_path(name).parent
+    declare_card = declare_card or partial(declare, root=root)
+    context = SuiteContext(name, declare_card, canvas, folder, root, relocate)
     plans = []
     for key, family in families().items():
         section = suite.section(key)

@@ -5,18 +5,21 @@ gain its accuracies, and its rows are cached under a hash of the file.
 """
 
 import pkgutil
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from robustgate.data.decoding import decode_pillow
 from robustgate.errors import RobustgateError, suggest
 from robustgate.models.declarations import Declaration
+from robustgate.models.isolation.custom_noises import CustomNoise
+from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.preprocess import clean_input, own_resizer
 from robustgate.noise.canvas import STANDARD_CANVAS, Scene, scene_of
-from robustgate.spec.arrays import Pixels
+from robustgate.spec.arrays import WHITE, Background, Pixels
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition
 from robustgate.spec.suites import Section
@@ -34,6 +37,9 @@ class SuiteContext(NamedTuple):
     name: str  # for messages
     declare: Callable[[str], Declaration]  # for a card that it names
     canvas: int | None  # None is the standard one
+    folder: Path  # the suite's, from `root`
+    root: Path
+    relocate: Relocation | None  # as for `declare`
 
     def require_known(self, names: Sequence[str], known: Collection[str], key: str) -> None:
         for position, name in enumerate(names):
@@ -54,11 +60,13 @@ class ImageFile:
 
     content: bytes
     seed: int
-    _scenes: dict[int, Scene] = field(default_factory=dict)
+    background: Background = WHITE
+    noises: Mapping[str, CustomNoise] = field(default_factory=dict)  # the user's own, by name
+    _scenes: dict[int, Scene] = field(default_factory=dict, init=False)
 
     @cached_property
     def pixels(self) -> Pixels:
-        return decode_pillow(self.content)
+        return decode_pillow(self.content, self.background)
 
     def scene(self, side: int | None = None) -> Scene:
         side = side or STANDARD_CANVAS
@@ -79,6 +87,8 @@ def resize_only(canvas: Pixels, condition: Condition, preprocess: Preprocess) ->
     """For a canvas, which has been cropped already."""
     if canvas.shape[:2] == preprocess.size:
         return canvas
+    if preprocess.mode == "letterbox":
+        return clean_input(canvas, preprocess)
     return own_resizer(preprocess)(canvas, *preprocess.size)
 
 

@@ -28,7 +28,7 @@ def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
     if condition.kind == "resize" or condition.level == "pillow":
         return [image.pixels]
     try:
-        return [DECODERS[condition.level](image.content)]
+        return [DECODERS[condition.level](image.content, image.background)]
     except UnreadableImageError:  # the row then has no prediction, and counts as wrong
         return []
 

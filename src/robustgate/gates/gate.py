@@ -65,7 +65,7 @@ def decide(
         findings = tuple(f.model_copy(update=stopped) if f.unfinished else f for f in findings)
     else:
         require_able_surrogates(candidate, {clause.metric for clause in clauses})
-    parties = {role: _party(results) for role, results in references.items()}
+    parties = _parties({"candidate": candidate, **{str(r): own for r, own in references.items()}})
     notes = (
         *_waiver_notes(policy, candidate, findings),
         *advice(policy, origin, findings, candidate, references.get("baseline")),
@@ -73,7 +73,7 @@ def decide(
     )
     verdict = Verdict(
         outcome=outcome,
-        candidate=_party(candidate),
+        candidate=parties["candidate"],
         baseline=parties.get("baseline"),
         anchor=parties.get("anchor"),
         data=provenance.data.source,
@@ -91,10 +91,21 @@ def decide(
     return verdict
 
 
-def _party(results: Results) -> Party:
+def _parties(sides: Mapping[str, Results]) -> dict[str, Party]:
+    """Retrained weights often keep their path, so a title that is shared gets what differs."""
+    models = [side.provenance.model for side in sides.values()]
+    parties = {}
+    for (role, side), model in zip(sides.items(), models, strict=True):
+        alike = [other.fingerprint for other in models if other.title == model.title]
+        mark = model.fingerprint[:8] if len(set(alike)) == len(alike) else role
+        parties[role] = _party(side, f"{model.title} [{mark}]" if alike[1:] else model.title)
+    return parties
+
+
+def _party(results: Results, title: str) -> Party:
     model = results.provenance.model
     return Party(
-        title=model.title,
+        title=title,
         fingerprint=model.fingerprint,
         weights_sha256=model.weights_sha256,
         onnx_sha256=model.onnx_sha256,

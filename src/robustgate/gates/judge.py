@@ -205,6 +205,7 @@ class Judge:
             by_photo = weights.take(groups, axis=1)
             return scale * (ours.weighted(by_photo) - theirs.weighted(by_photo))
 
+        photos = min(photos, *(own.effective_photos or photos for own in (ours, theirs)))
         resting_on = max(photos * observations // len(groups), 1)
         test = bootstrap_test(difference, observations, resting_on, terms)
         if clause.rule == "tolerance" and test.outcome == "inconclusive":

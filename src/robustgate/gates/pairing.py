@@ -65,6 +65,8 @@ def difference(candidate: Results, baseline: Results) -> str | None:
         for column in sorted(one.columns.keys() & other.columns.keys()):
             if one.columns[column] != other.columns[column]:
                 return f"their label files differ in the column {column}"
+        if one.has_transparency != other.has_transparency:
+            return "they come from versions of robustgate that read transparent photos differently"
         if one.groups and other.groups and one.groups != other.groups:
             return "their photos are in different groups"
     if ours.noise_version != theirs.noise_version:

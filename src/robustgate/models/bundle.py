@@ -21,7 +21,7 @@ from robustgate.storage.files import sha256_of, write_json
 logger = logging.getLogger(__name__)
 
 CARD, ONNX, WEIGHTS = "card.yaml", "model.onnx", "weights.safetensors"
-_TWIN, _PICKLE = "twin", "module.pickle"
+_TWIN, _PICKLE, _WHOLE = "twin", "module.pickle", "model.torch"
 
 
 class IncompleteCopyError(RobustgateError):
@@ -61,6 +61,11 @@ def write_twin(model: TorchModel, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if checkpoint.kind == "live":
         (folder / _PICKLE).write_bytes(pickle.dumps(model))
+        return
+    if checkpoint.kind == "torch":
+        shutil.copyfile(str(model.weights), folder / _WHOLE)
+        card = {"source": f"torch:{_WHOLE}", "trusted": checkpoint.trusted}
+        _write_card(folder / CARD, card | {"sha256": checkpoint.weights_sha256}, checkpoint)
         return
     weights = WEIGHTS if model.run(_write_weights, folder.absolute() / WEIGHTS) else None
     rebuild = partial(_rebuild, model, folder, weights)

@@ -12,7 +12,7 @@ from robustgate.models.declarations import Declaration
 from robustgate.models.description_cache import LIBRARIES, remembered
 from robustgate.models.fetching import named_weights
 from robustgate.models.pins import unpinned
-from robustgate.models.sources import Description
+from robustgate.models.sources import IN_THE_GRAPH, Description
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.config import validate
@@ -29,6 +29,7 @@ _SOURCES = {
     "transformers": "transformers_models",
     "python": "factories",
     "onnx": "onnx_files",
+    "torch": "torch_files",
     "live": "live_modules",
 }
 _NO_WEIGHTS = hashlib.sha256().hexdigest()  # a stored copy names its weights, if it has any
@@ -66,8 +67,8 @@ def pull_checkpoint(
     if declared.twin is None:
         return _checkpoint(declared, known, sha256), None, own
     twin, torch_model, _ = pull_checkpoint(_twin_of(declared), cache)
-    # Not mean and std: only the file, or its card, can say whether its graph has them.
-    geometry = twin.preprocess.model_dump(exclude={"mean", "std"})
+    # Only the file, or its card, can say whether its graph has the rest.
+    geometry = twin.preprocess.model_dump(exclude=set(IN_THE_GRAPH))
     known = known._replace(
         preprocess=geometry | known.preprocess, classes=known.classes or twin.classes
     )
@@ -78,9 +79,10 @@ def pull_checkpoint(
 
 def untrained_checkpoint(declared: Declaration) -> Checkpoint:
     """A torch model's architecture, classes and preprocessing. No weights are fetched or read."""
-    if declared.card.kind == "onnx":
+    if declared.card.is_whole_model:
+        whole = "an ONNX file" if declared.card.kind == "onnx" else "a saved model"
         raise RobustgateError(
-            f"{declared.origin} is an ONNX file, and this needs a torch model. "
+            f"{declared.origin} is {whole}, and this needs a torch model's architecture. "
             "Name the model that the file was made from."
         )
     known = _describe(declared, _UNREAD, None)
@@ -132,9 +134,26 @@ def _checkpoint(declared: Declaration, known: Description, sha256: str) -> Check
         code=declared.code,
         config=known.config,
         label=declared.label,
-        options=card.options,
+        options=_options(declared),
         about=card.about,
+        output=known.output,
+        trusted=card.trusted,
+        logged=declared.logged,
     )
+
+
+def _options(declared: Declaration) -> dict[str, Any]:
+    """Two of torchvision's networks have an option that leaves no trace in their weights."""
+    card, name = declared.card, declared.card.address.partition(".")[0]
+    if card.kind != "torchvision" or name not in ("googlenet", "inception_v3"):
+        return card.options
+    if card.weights and "transform_input" not in card.options and declared.can_be_corrected:
+        raise RobustgateError(
+            f"{declared.origin} does not say whether its {name} had transform_input. If you "
+            "fine-tuned torchvision's published weights, add `options: {transform_input: true}`. "
+            "If you built it without them, add `options: {transform_input: false}`."
+        )
+    return {"transform_input": True} | card.options
 
 
 def _built(model: TorchModel) -> TorchModel:
@@ -151,9 +170,12 @@ def _built(model: TorchModel) -> TorchModel:
 def _twin_of(declared: Declaration) -> Declaration:
     twin = declared.twin
     assert twin is not None
-    if declared.label is None or twin.code is None or twin.code.folder is None:
+    if declared.label is None:
         return twin
-    return twin.model_copy(update={"code": twin.code.model_copy(update={"standalone": True})})
+    code = twin.code
+    if code and code.folder:
+        code = code.model_copy(update={"standalone": True})
+    return twin.model_copy(update={"code": code, "label": declared.label})
 
 
 def _check_pin(declared: Declaration, sha256: str) -> None:
@@ -165,7 +187,7 @@ def _check_pin(declared: Declaration, sha256: str) -> None:
         remedy = "Put that revision's weights back, and give the new ones a file of their own."
     raise RobustgateError(
         f"{declared.origin} pins the weights to {card.sha256}, but "
-        f"{declared.weights_path or card.file or card.source} hashes to {sha256}. {remedy}"
+        f"{declared.file_title} hashes to {sha256}. {remedy}"
     )
 
 
@@ -189,7 +211,7 @@ def _check_twin(checkpoint: Checkpoint, twin: Checkpoint, origin: str) -> None:
 
 
 def _preprocess(declared: Declaration, known: dict[str, Any]) -> Preprocess:
-    values = known | declared.card.preprocess.model_dump(exclude_none=True)
+    values = declared.card.preprocess.applied_to(known)
     missing = Preprocess.missing(values)
     if missing:
         raise RobustgateError(

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,6 +38,15 @@ def read_class_file(path: Path) -> list[object]:
         for line, match in zip(lines, matches, strict=True)
     ]
     return _by_number(rows, path) or [_unquoted(line) for line in lines]
+
+
+def told_apart(names: Sequence[object]) -> list[object]:
+    """ImageNet's short names have `crane` twice. Such a name is followed by its output's index."""
+    counts = Counter(name for name in names if isinstance(name, str) and name)
+    return [
+        f"{name} ({index})" if isinstance(name, str) and counts[name] > 1 else name
+        for index, name in enumerate(names)
+    ]
 
 
 def title_hint(classes: Sequence[str], outputs: int) -> str:

@@ -26,6 +26,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.body, self._sigmoid = body, sigmoid
+        self._blue_first = preprocess.channels == "bgr"
         channels = 1 if grey else len(preprocess.mean)
         for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
             self.register_buffer(name, torch.tensor(values[:channels]).view(1, -1, 1, 1))
@@ -46,6 +47,8 @@ class Classifier(nn.Module):
     def outputs(self, images: Tensor) -> Tensor:
         if self.luma is not None:
             images = (images * self.luma).sum(dim=1, keepdim=True)
+        elif self._blue_first:
+            images = images.flip(1)
         output = self.body((images - self.mean) / self.std)
         if isinstance(output, Mapping) and ("logits" in output or len(output) == 1):
             output = output["logits"] if "logits" in output else next(iter(output.values()))

@@ -2,20 +2,22 @@
 
 import hashlib
 import re
+from importlib import import_module
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
 from robustgate.errors import RobustgateError
-from robustgate.models.class_files import read_class_file, title_hint
+from robustgate.models.class_files import read_class_file, title_hint, told_apart
 from robustgate.models.isolation.imports import find_code, package_of, package_sha256
 from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.onnx_parts import data_files
 from robustgate.spec import zoo
-from robustgate.spec.cards import Card
+from robustgate.spec.cards import Card, is_in_mlflow
 from robustgate.spec.config import as_path, load_yaml, read_text, validate
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.models import Code
+from robustgate.spec.models import Code, Logged
 from robustgate.spec.records import Record
 from robustgate.spec.urls import is_url
 from robustgate.storage import files
@@ -43,6 +45,8 @@ class Declaration(Record):
     saved_sha256: str | None = None
     twin: "Declaration | None" = None
     label: str | None = None  # what to call a stored copy, whose source says nothing
+    logged: Logged | None = None
+    alias: str | None = None  # its card's source, if that is an alias in MLflow, which can be moved
     # With its credentials, so it is never written.
     url: str | None = Field(default=None, exclude=True, repr=False)
     root: Path = Field(default_factory=Path.cwd, exclude=True)  # absolute; the paths start from it
@@ -68,6 +72,18 @@ class Declaration(Record):
     def card_path(self) -> Path | None:
         """From the root. None for a bare source."""
         return card_path(self.origin)
+
+    @property
+    def file_title(self) -> str:
+        """What messages call the file that has its weights."""
+        if self.logged:
+            return self.logged.uri
+        return self.weights_path or self.card.file or self.card.source
+
+    @property
+    def can_be_corrected(self) -> bool:
+        """Not so the card of a stored copy, or of another revision."""
+        return not (self.label or self.relocate)
 
     @property
     def has_gradients(self) -> bool:
@@ -107,6 +123,19 @@ class Declaration(Record):
             f"{self.origin} is not an ImageNet-1k classifier: it has {outputs:,} outputs. "
             "List its classes in a card."
         )
+
+
+class LoggedFile(NamedTuple):
+    """A copy of a model that the user's own code has logged in MLflow."""
+
+    logged: Logged
+    name: str  # of the registered model
+    kind: Literal["onnx", "torch"]
+    path: Path
+
+    @property
+    def sha256(self) -> str | None:
+        return _joint_sha256([self.path, *(data_files(self.path) if self.kind == "onnx" else ())])
 
 
 def declare(model: str, root: Path = Path(), relocate: Relocation | None = None) -> Declaration:
@@ -182,12 +211,16 @@ def _read_twin(card: Card, folder: Path, root: Path) -> tuple[str, Card, Path]:
     name = str(card.twin)
     origin = strip_credentials(name) if _SCHEME.match(name) else (folder / as_path(name)).as_posix()
     twin, twin_folder = _read_card(name, folder, root)
-    if twin.kind == "onnx":
+    _require_gradients(twin, origin)
+    return origin, twin, twin_folder
+
+
+def _require_gradients(twin: Card, origin: str) -> None:
+    if twin.kind == "onnx" or twin.twin:
         raise RobustgateError(
             f"The twin {origin} is an ONNX file, which has no gradients to lend. "
             "Name the torch model that the file was made from."
         )
-    return origin, twin, twin_folder
 
 
 def _declare(
@@ -202,7 +235,10 @@ def _declare(
         for path in filter(None, (card_path(origin), *_local_files(card, folder, root))):
             relocate.require_own((root / path).absolute())
     _check_package_pin(card, origin)
-    return Declaration(
+    twin = _declare(*_read_twin(card, folder, root), root, relocate) if card.twin else None
+    if twin:
+        _require_gradients(twin.card, twin.origin)  # only now is a model in MLflow known
+    declared = Declaration(
         origin=origin,
         card=card.without_credentials(),
         classes=read_classes(card, folder, root),
@@ -211,13 +247,38 @@ def _declare(
         code=find_code(card.source, folder, root) if card.kind == "python" else None,
         saved_folder=saved and saved.as_posix(),
         saved_sha256=_joint_sha256([path for path in configs if path.is_file()]),
-        twin=_declare(*_read_twin(card, folder, root), root, relocate) if card.twin else None,
+        twin=twin,
         url=card.file if card.file and is_url(card.file) else None,
         root=root.absolute(),
         relocate=relocate,
         weights_files=tuple(weights),
         describing_files=tuple(describing),
     )
+    return _found_in_mlflow(declared) if is_in_mlflow(card.source) else declared
+
+
+def _found_in_mlflow(declared: Declaration) -> Declaration:
+    """From here on it is an `onnx:` or `torch:` source, whose file is in the cache."""
+    card, root, relocate = declared.card, declared.root, declared.relocate
+    home = relocate.tree / root.resolve().relative_to(relocate.copy) if relocate else root
+    # By name, since the registry is a layer above, and no other source may need MLflow.
+    found = import_module("robustgate.registry.logged_models").fetch_logged(card, home)
+    alias = {"alias": card.source if card.kind == "models" and "@" in card.source else None}
+    if isinstance(found, Declaration):
+        return found.model_copy(update=alias)
+    logged, name, kind, path = found
+    if kind != "onnx" and (card.twin or card.output):
+        raise RobustgateError(
+            f"{declared.origin} names a twin or an output, but {logged.uri} is a torch model, "
+            "which needs neither. Remove them."
+        )
+    own = {
+        "card": card.model_copy(update={"name": name, "source": f"{kind}:{logged.uri}"}),
+        "logged": logged,
+        "weights_path": path.as_posix(),
+        "weights_sha256": found.sha256,
+    }
+    return declared.model_copy(update=own | alias)
 
 
 def _check_package_pin(card: Card, origin: str) -> None:
@@ -252,7 +313,7 @@ def _weights_files(card: Card, folder: Path, root: Path) -> list[Path]:
         saved = _saved_folder(card, folder, root)
         choices = [saved / name for name in SAVED_WEIGHTS] if saved else []
         return [path for path in choices if (root / path).is_file()][:1] or choices[:1]
-    if is_url(card.file):
+    if is_url(card.file) or is_in_mlflow(card.source):
         return []
     path = folder / as_path(card.file)
     return [path, *data_files(path, root)] if card.kind == "onnx" else [path]
@@ -296,8 +357,7 @@ def read_classes(card: Card, folder: Path, root: Path) -> tuple[str, ...] | None
     if not isinstance(card.classes, str):
         return card.classes
     path = folder / as_path(card.classes)
-    listed = validate(
-        {"source": card.source, "classes": read_class_file(root / path)}, Card, str(path)
-    )
+    names = told_apart(read_class_file(root / path))
+    listed = validate({"source": card.source, "classes": names}, Card, str(path))
     assert isinstance(listed.classes, tuple)
     return listed.classes

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from robustgate.errors import RobustgateError
+from robustgate.models.class_files import told_apart
 from robustgate.spec.cards import Card, PreprocessChanges
 
 _CLASS_KEYS = (
@@ -32,7 +33,7 @@ def stated_classes(metadata: Mapping[Any, Any]) -> tuple[str, ...] | None:
     """In the order of the outputs."""
     for value in _values(metadata, _CLASS_KEYS):
         with suppress(ValueError, TypeError):
-            card = Card(source="onnx:model", classes=_in_order(value))
+            card = Card(source="onnx:model", classes=tuple(map(str, told_apart(_in_order(value)))))
             return tuple(card.classes or ())
     return None
 

@@ -83,7 +83,7 @@ def export_model(
 
     The first three arguments are what `pull_checkpoint` returns.
     """
-    unused = {"name", "card_sha256", "weights", "twin", "label", "about"}
+    unused = {"name", "card_sha256", "weights", "twin", "label", "about", "logged"}
     inputs = checkpoint.model_dump(mode="json", exclude=unused)
     receipt = cache_entry("onnx", f"{digest(inputs, export_version())}.sha256", cache)
     onnx = None if checkpoint.runs_own_code else _kept_export(receipt, cache)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from robustgate.errors import RobustgateError
+from robustgate.errors import RobustgateError, listing, suggest
 from robustgate.models.preprocess import LUMA, grey_normalisation
 from robustgate.spec.cards import Preprocess
 
@@ -16,6 +16,12 @@ _TRAILING = {
     *("Cast", "DequantizeLinear", "Flatten", "Identity"),
     *("QuantizeLinear", "Reshape", "Squeeze", "Unsqueeze"),
 }
+
+_ACTIVATIONS = {"Softmax", "LogSoftmax", "Sigmoid"}
+
+
+class AmbiguousOutputError(RobustgateError):
+    """Several outputs could be the scores, and the card names none."""
 
 
 class InputLayout(NamedTuple):
@@ -36,13 +42,14 @@ def image_input(proto: onnx.ModelProto, origin: object) -> onnx.ValueInfoProto:
     shapes = [_dimensions(entry) for entry in inputs]
     if (
         [len(shape) for shape in shapes] != [4]
-        or inputs[0].type.tensor_type.elem_type not in _FLOATS
+        or inputs[0].type.tensor_type.elem_type not in (*_FLOATS, TensorProto.UINT8)
         or not ({shapes[0][1], shapes[0][3]} & {1, 3} or shapes[0][1] is None)
     ):
         taken = [f"{helper.printable_type(e.type)} {_dimensions(e)}" for e in inputs]
         raise RobustgateError(
-            f"{origin} takes {' and '.join(taken)}. Export it with one floating-point input of "
-            "shape (batch, 3, height, width) or (batch, height, width, 3), or with one channel."
+            f"{origin} takes {' and '.join(taken)}. Export it with one floating-point or uint8 "
+            "input of shape (batch, 3, height, width) or (batch, height, width, 3), or with one "
+            "channel."
         )
     return inputs[0]
 
@@ -54,12 +61,47 @@ def layout_of(entry: onnx.ValueInfoProto) -> InputLayout:
     return InputLayout(batch, first or 3, second, last, channels_last=False)
 
 
-def output_count(proto: onnx.ModelProto) -> int | None:
-    """How many numbers the graph gives for an image, if it says."""
-    shape = _dimensions(proto.graph.output[0])
+def output_count(output: onnx.ValueInfoProto) -> int | None:
+    """How many numbers it has for an image, if the graph says."""
+    shape = _dimensions(output)
     if not shape or None in shape[1:]:
         return None
     return int(np.prod([size or 1 for size in shape[1:]]))
+
+
+def named_output(proto: onnx.ModelProto, name: str, origin: str) -> onnx.ValueInfoProto:
+    outputs: dict[str, onnx.ValueInfoProto] = {output.name: output for output in proto.graph.output}
+    if name not in outputs:
+        raise RobustgateError(f"{origin} has no output '{name}'. {suggest(name, outputs)}")
+    return outputs[name]
+
+
+def scores_output(proto: onnx.ModelProto, classes: int, origin: str) -> onnx.ValueInfoProto:
+    """The only output that can have the scores. Logits and their own softmax count as one."""
+    graph = proto.graph
+    outputs: list[onnx.ValueInfoProto] = [o for o in graph.output if _may_be_scores(o)]
+    if not outputs:
+        raise RobustgateError(
+            f"{origin} gives only {listing([output.name for output in graph.output])}, with no "
+            "score for each class. Export it with its logits or probabilities as an output."
+        )
+    widths = (None, classes, 1 if classes == 2 else classes)
+    fitting = [output for output in outputs if output_count(output) in widths] or outputs[:1]
+    sources = {_made_from(graph, o.name, _TRAILING | _ACTIVATIONS) for o in fitting}
+    if len(sources) > 1:
+        raise AmbiguousOutputError(
+            f"{origin} has several outputs that could be the scores: "
+            f"{listing([output.name for output in fitting])}. Say which in its card, such as "
+            f"`output: {fitting[-1].name}`."
+        )
+    return fitting[0]
+
+
+def _may_be_scores(output: onnx.ValueInfoProto) -> bool:
+    """A quantised file may give its scores as bytes. Wider integers are the indices of classes."""
+    kind = output.type.tensor_type.elem_type
+    is_bytes = kind in (TensorProto.UINT8, TensorProto.INT8) and output_count(output) != 1
+    return kind in _FLOATS or is_bytes
 
 
 def adapt_input(proto: onnx.ModelProto, preprocess: Preprocess | None, origin: str) -> bool:
@@ -70,7 +112,17 @@ def adapt_input(proto: onnx.ModelProto, preprocess: Preprocess | None, origin: s
     if layout.channels == 1:
         mean, std = grey_normalisation(mean, std, origin)
         steps.add("Conv", np.array(LUMA, np.float32).reshape(1, 3, 1, 1))
-    if set(mean) != {0} or set(std) != {1}:
+    elif preprocess and preprocess.channels == "bgr":
+        steps.add("Gather", np.array([2, 1, 0], np.int64), axis=1)
+    if entry.type.tensor_type.elem_type == TensorProto.UINT8:
+        if set(mean) != {0} or set(std) != {1}:
+            raise RobustgateError(
+                f"{origin} takes a photo's own bytes, so it normalises them itself. Remove mean "
+                "and std from its card."
+            )
+        steps.add("Mul", np.array(255, np.float32))
+        steps.add("Add", np.array(0.5, np.float32))  # the cast then rounds to the nearest
+    elif set(mean) != {0} or set(std) != {1}:
         steps.add("Sub", np.array(mean, np.float32).reshape(1, -1, 1, 1))
         steps.add("Div", np.array(std, np.float32).reshape(1, -1, 1, 1))
     if layout.channels_last:
@@ -87,9 +139,17 @@ def adapt_input(proto: onnx.ModelProto, preprocess: Preprocess | None, origin: s
     return True
 
 
-def adapt_output(proto: onnx.ModelProto) -> bool:
-    """Make the first output a float32 row of logits for each image. True if changed."""
-    output, count = proto.graph.output[0], output_count(proto)
+def adapt_output(proto: onnx.ModelProto, name: str | None) -> bool:
+    """Make the first output a float32 row of logits for each image. True if changed.
+
+    `name` is that of the output with the scores, if that is not the first already.
+    """
+    if name:
+        for position in reversed(range(len(proto.graph.output))):
+            if proto.graph.output[position].name != name:
+                del proto.graph.output[position]
+    output = proto.graph.output[0]
+    count = output_count(output)
     steps = _Steps(_before_sigmoid(proto.graph, output.name) if count == 1 else output.name)
     if count == 1 or output.type.tensor_type.elem_type != TensorProto.FLOAT:
         steps.add("Cast", to=TensorProto.FLOAT)
@@ -98,7 +158,7 @@ def adapt_output(proto: onnx.ModelProto) -> bool:
     if count == 1:  # the softmax of (0, z) is (1 - sigmoid(z), sigmoid(z))
         steps.add("Mul", np.array([[0, 1]], np.float32))
     if not steps.nodes:
-        return False
+        return bool(name)
     steps.nodes[-1].output[0] = "robustgate.logits"
     proto.graph.node.extend(steps.nodes)
     shape = [None, 2 if count == 1 else count]
@@ -108,11 +168,17 @@ def adapt_output(proto: onnx.ModelProto) -> bool:
 
 def _before_sigmoid(graph: onnx.GraphProto, output: str) -> str:
     """A final sigmoid's input, which still tells photos apart where its output has rounded to 1."""
+    last = _made_from(graph, output, _TRAILING)
+    before = _made_from(graph, last, {"Sigmoid"})
+    return output if before == last else before
+
+
+def _made_from(graph: onnx.GraphProto, tensor: str, operators: set[str]) -> str:
+    """The earliest tensor that leads to this one through these operators alone."""
     makers = {name: node for node in graph.node for name in node.output}
-    node = makers.get(output)
-    while node is not None and node.op_type in _TRAILING:
-        node = makers.get(node.input[0])
-    return node.input[0] if node is not None and node.op_type == "Sigmoid" else output
+    while tensor in makers and makers[tensor].op_type in operators:
+        tensor = makers[tensor].input[0]
+    return tensor
 
 
 class _Steps:

@@ -54,6 +54,11 @@ def require_independent(models: Mapping[str, Declaration]) -> None:
     """By role. A baseline or anchor that takes the candidate's weights would change with it."""
     candidate = models["candidate"]
     for role, model in models.items():
+        if model.alias and model.alias == candidate.alias and model.origin != candidate.origin:
+            raise RobustgateError(
+                f"The {role} and the candidate both take {model.alias}, so a new model there "
+                "would be compared with itself. Name a version's number in one of their cards."
+            )
         # A pin that its file has outgrown is no better: updating it would make the two alike.
         is_pinned = model.card.sha256 and model.weights_sha256 in (None, model.card.sha256)
         if not (model.relocate or model.label or is_pinned or model.origin == candidate.origin):
@@ -97,6 +102,8 @@ def _card_of(part: Declaration) -> str:
 def _places(declared: Declaration) -> list[Path | str]:
     """Where its weights are named, then each place that a link leads on to."""
     address = declared.card.file or ""
+    if declared.logged:  # what is logged is never replaced
+        return []
     if declared.weights_path:
         return [*link_chain(declared.root / declared.weights_path)]
     if address.startswith("file://"):

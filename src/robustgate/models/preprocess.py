@@ -36,16 +36,30 @@ def clean_input(pixels: Pixels, preprocess: Preprocess) -> Pixels:
 
 
 def own_resizer(preprocess: Preprocess) -> Resizer:
-    return RESIZERS[f"pillow-{preprocess.interpolation.replace('bicubic', 'cubic')}"]
+    method = str(preprocess.interpolation).replace("bicubic", "cubic")
+    return RESIZERS[preprocess.resizer or f"pillow-{method}"]
 
 
 def model_crop(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixels:
+    if preprocess.mode == "letterbox":
+        return _letterbox(pixels, preprocess, resize)
     height, width = (math.floor(side / preprocess.crop) for side in preprocess.size)
     if preprocess.mode == "center":
         height, width = covering(pixels, height, width)
     resized = resize(pixels, height, width)
     (top, left), (height, width) = centre_offsets(resized, *preprocess.size), preprocess.size
     return np.ascontiguousarray(resized[top : top + height, left : left + width])
+
+
+def _letterbox(pixels: Pixels, preprocess: Preprocess, resize: Resizer) -> Pixels:
+    """The whole photo in its own shape, centred. An odd pixel of padding goes below or right."""
+    (rows, columns), (height, width) = pixels.shape[:2], preprocess.size
+    scale = min(height / rows, width / columns)
+    rows, columns = max(round(rows * scale), 1), max(round(columns * scale), 1)
+    top, left = (height - rows) // 2, (width - columns) // 2
+    boxed = np.full((height, width, 3), preprocess.background or 0, np.uint8)
+    boxed[top : top + rows, left : left + columns] = resize(pixels, rows, columns)
+    return boxed
 
 
 def to_batch(images: Sequence[Pixels]) -> Batch:

@@ -7,8 +7,10 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -22,9 +24,34 @@ from robustgate.models.metadata import require_order, stated_classes
 StateDict = dict[str, Tensor]
 
 # What DistributedDataParallel, torch.compile and Lightning put before every key.
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+_WRAPPERS = ("module", "_orig_mod", "model")
 _EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
+# Modules that a Lightning module keeps beside its network, and that play no part in its answers.
+_BESIDE_THE_NETWORK = re.compile(r"criterion|loss|metric|(^|_)acc(uracy)?(_|$)", re.IGNORECASE)
+# What training code saves beside the weights. Each is read as a blank, and so is never run.
+_SETTINGS = (
+    *(
+        f"numpy.{core}.multiarray.{name}"
+        for core in ("core", "_core")
+        for name in ("scalar", "_reconstruct")
+    ),
+    *("numpy.dtype", "numpy.ndarray", "types.SimpleNamespace", "typing.Any"),
+    *(
+        f"{module}.{system}Path"
+        for module in ("pathlib", "pathlib._local")
+        for system in ("Posix", "Windows")
+    ),
+    *("datetime.datetime", "datetime.date", "datetime.timedelta"),
+)
 _CONVERT = "Where you trust it, load it and save model.state_dict() alone."
+
+
+class _Unread:
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def load_weights(
@@ -80,6 +107,13 @@ def load_state(module: nn.Module, state: StateDict, origin: str) -> None:
     # Batch norm's step counter plays no part in inference, and older files lack it.
     missing = [n for n in expected if n not in state and not n.endswith("num_batches_tracked")]
     extra = [name for name in state if name not in expected]
+    if missing and extra and (places := _places_of(expected, state)):
+        raise RobustgateError(
+            f"{origin} has the network under {listing(places)}, and also has "
+            f"{listing([n for n in extra if not n.startswith(f'{places[0]}.')])}. If those play "
+            f"no part in its answers, add `weights_key: {places[0]}` to the card, after any key "
+            "that is there and a dot. If they do, write a factory that builds the whole model."
+        )
     require_fit(origin, missing=missing, extra=extra, misshapen=misshapen)
     module.load_state_dict(expected | state)
 
@@ -112,15 +146,27 @@ def state_hash(module: nn.Module) -> str:
     return sha256.hexdigest()
 
 
+def is_exported_program(path: Path) -> bool:
+    with suppress(BadZipFile), ZipFile(path) as archive:
+        return any(name.endswith("archive_format") for name in archive.namelist())
+    return False
+
+
 def _read(path: Path, origin: str) -> Any:
     """As in torch and timm, the name says the format."""
     with path.open("rb") as file:
         if file.read(64).startswith(b"version https://git-lfs"):
             raise RobustgateError(f"{origin} is a Git LFS pointer, not weights. Run git lfs pull.")
+    if is_exported_program(path):
+        raise RobustgateError(
+            f"{origin} is a whole model from torch.export, not a state dict. Remove weights from "
+            f"the card, and write `source: torch:{origin}`."
+        )
     try:
         if path.suffix == ".safetensors":
             return load_safetensors(path.read_bytes())
-        with torch.serialization.safe_globals([argparse.Namespace]), path.open("rb") as file:
+        allowed: list[Any] = [argparse.Namespace, *((_Unread, name) for name in _SETTINGS)]
+        with torch.serialization.safe_globals(allowed), path.open("rb") as file:
             return torch.load(file, map_location="cpu", weights_only=True)
     except (
         pickle.UnpicklingError,
@@ -158,6 +204,11 @@ def _pick(content: Any, key: str | None, origin: str) -> StateDict:
     sets = dict(_sets(content, ""))
     if not sets:
         raise RobustgateError(f"{origin} holds no state dict. {_CONVERT}")
+    if key is not None and key not in sets:
+        for name, state in sets.items():
+            part = _under(state, key.removeprefix(f"{name}."))
+            if part and (len(sets) == 1 or key.startswith(f"{name}.")):
+                return part
     if key is not None and "" in sets:
         raise RobustgateError(f"{origin} has one set of weights. Remove weights_key.")
     if key is None and len(sets) > 1:
@@ -200,7 +251,30 @@ def _unaveraged(state: StateDict) -> StateDict:
 
 
 def unwrapped(state: StateDict, expected: StateDict) -> StateDict:
-    for prefix in _WRAPPER_PREFIXES:
-        if not state.keys() & expected.keys() and all(name.startswith(prefix) for name in state):
-            return unwrapped({n.removeprefix(prefix): t for n, t in state.items()}, expected)
-    return state
+    """The network's own keys, out of whatever wraps it. A loss or a metric beside it is dropped."""
+    if not any("_orig_mod." in name for name in expected):  # a part may have been compiled alone
+        state = {name.replace("._orig_mod.", "."): tensor for name, tensor in state.items()}
+    if state.keys() & expected.keys():
+        return state
+    parts = {name.partition(".")[0] for name in state}
+    parts = {part for part in parts if not _BESIDE_THE_NETWORK.search(part)}
+    inner = _under(state, min(parts)) if len(parts) == 1 else {}
+    is_wrapper = bool(inner) and min(parts) in _WRAPPERS
+    return unwrapped(inner, expected) if is_wrapper or _has_network(inner, expected) else state
+
+
+def _under(state: StateDict, prefix: str) -> StateDict:
+    start = f"{prefix}."
+    return {name.removeprefix(start): t for name, t in state.items() if name.startswith(start)}
+
+
+def _has_network(state: StateDict, expected: StateDict) -> bool:
+    return bool(expected) and (next(iter(expected)) in state or bool(_places_of(expected, state)))
+
+
+def _places_of(expected: StateDict, state: StateDict) -> list[str]:
+    """The prefixes under which the state dict has every key that is expected."""
+    needed = [name for name in expected if not name.endswith("num_batches_tracked")]
+    end = f".{needed[0]}"
+    prefixes = (name.removesuffix(end) for name in state if name.endswith(end))
+    return [p for p in prefixes if all(f"{p}.{name}" in state for name in needed)]

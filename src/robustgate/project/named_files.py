@@ -34,7 +34,8 @@ def places_in(source: str) -> list[Path]:
     """A source's text may hold several paths, as `imagenet:PHOTOS,LABELS` does."""
     local = [part for part in _FILE_URL.sub("", source).split(",") if "://" not in part]
     pieces = {",".join(local), *(piece for part in local for piece in re.split("[:#]", part))}
-    return [as_path(piece) for piece in sorted(pieces - {""})]
+    paths = (as_path(piece) for piece in sorted(pieces - {""}))
+    return [path.parent if "*" in path.name else path for path in paths]  # a pattern for shards
 
 
 def places_of_listed_photos(source: str, root: Path, *, whole: bool = True) -> Iterator[Path]:

@@ -20,7 +20,7 @@ from robustgate.models.model import Model, load_model, load_torch_model
 from robustgate.project.revision import fetching
 from robustgate.project.revision.checkout import Revision
 from robustgate.project.revision.dvc_files import dvc_root
-from robustgate.spec.cards import Card
+from robustgate.spec.cards import Card, is_in_mlflow
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path, load_yaml, validate
 from robustgate.spec.params import CHAMPION, Params, load_params, repro_command
@@ -83,7 +83,8 @@ class Project:
         """The suite's conditions, by family."""
         if self.revision and self.params.suite not in BUILT_IN:
             fetching.fetch_config(self.revision, self.params.suite)
-        return plan_suite(self.params.suite, root=self.root, declare_card=self._declare_surrogate)
+        relocate = self.revision.relocation if self.revision else None
+        return plan_suite(self.params.suite, (), self.root, self._declare_surrogate, relocate)
 
     @property
     def recorded_plans(self) -> tuple[FamilyPlan, ...]:
@@ -104,8 +105,10 @@ class Project:
     def model_name(self) -> str:
         """From the card alone, since an urgent rollback should not have to fetch weights."""
         path = self.root / as_path(self.params.model)
-        if path.is_file():
-            return load_yaml(path, Card, "model card").name
+        card = load_yaml(path, Card, "model card") if path.is_file() else None
+        # MLflow knows what a run's model has been registered as.
+        if card and (not is_in_mlflow(card.source) or "name" in card.model_fields_set):
+            return card.name
         return self.declare(self.params.model).card.name
 
     def declare(self, model: str) -> Declaration:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.gates.verdict import Verdict
@@ -19,10 +20,15 @@ from robustgate.registry.history import History, read_history
 from robustgate.registry.promotion import ChangeRequest
 from robustgate.registry.references import parse_uri, resolve, uri_of
 from robustgate.registry.registration import version_of
+from robustgate.registry.store import Store
 from robustgate.results.provenance import Provenance
 from robustgate.results.results import PROVENANCE
+from robustgate.safe_text import printable
 from robustgate.spec.models import ModelInfo
 from robustgate.spec.params import CHAMPION
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
 
 
 def promote(
@@ -45,7 +51,7 @@ def promote(
             require_own_name(project, store, name)
             require_terms = partial(_require_own_terms, project)
         change = promotion.promote(store, version, request, require_terms)
-        return _announcement(uri_of(version), change)
+        return _announcement(store, version, change)
 
 
 def rollback(
@@ -56,7 +62,7 @@ def rollback(
 
     def report(change: Change) -> None:
         say(
-            f"{_announcement(f'models:/{model}/{change.version}', change)}\n"
+            f"{_announcement(store, resolve(store, model, change.version), change)}\n"
             f"Whatever serves models:/{model}@{CHAMPION} must load it again. If "
             f"{project.params_file} still names version {change.previous}'s model, revert it too."
         )
@@ -95,7 +101,7 @@ def _promote_candidate(project: Project, name: str | None, request: ChangeReques
             )
         # Before the verdict: once the candidate is the champion, `baseline: champion` has changed.
         if promotion.is_champion(store, version):
-            return _announcement(uri_of(version), None)
+            return _announcement(store, version, None)
     if project.is_trial and not request.force:
         raise RobustgateError(
             f"{OVERRIDES} changes the baseline, policy, suite, photos or seed, and such a verdict "
@@ -112,7 +118,7 @@ def _promote_candidate(project: Project, name: str | None, request: ChangeReques
 
     with project.open_store() as store:
         change = promotion.promote(store, version, request, require_current)
-    lines = [_announcement(uri_of(version), change)]
+        lines = [_announcement(store, version, change)]
     if not (project.params.baseline == CHAMPION or asks_for_what_ships(project)):
         lines.append(f"Set `baseline: {CHAMPION}` in {project.params_file}, to gate against it.")
     return "\n".join(lines)
@@ -183,9 +189,11 @@ def _require_project(project: Project, alternative: str) -> None:
         )
 
 
-def _announcement(uri: str, change: Change | None) -> str:
+def _announcement(store: Store, version: "ModelVersion", change: Change | None) -> str:
+    uri = uri_of(version)
     if change is None:
         return f"{uri} is already the champion."
     again = " again" if change.action == "rollback" else ""
     instead = f", in place of version {change.previous}" if change.previous else ""
-    return f"{uri} is the champion{again}{instead}."
+    notes = map(printable, promotion.notes_for_servers(store, version.name, change))
+    return "\n".join((f"{uri} is the champion{again}{instead}.", *notes))

@@ -80,6 +80,12 @@ class ChampionLog:
         return self.pending.version if self.pending else self.alias
 
     @property
+    def champions(self) -> set[int]:
+        """The present one, and all before it."""
+        recorded = (number for c in self.changes for number in (c.previous, c.version))
+        return set(filter(None, (self.champion, *recorded)))
+
+    @property
     def next_number(self) -> int:
         return self.changes[-1].number + 1 if self.changes else 1
 

@@ -6,8 +6,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.registry.champion import Change, read_champion_log
 from robustgate.registry.mlflow_helpers import MISSING, ignoring
-from robustgate.registry.model_files import FINGERPRINT_TAG
-from robustgate.registry.references import all_versions
+from robustgate.registry.model_files import FINGERPRINT_TAG, MODEL_TAG
+from robustgate.registry.references import all_versions, uri_of
 from robustgate.registry.registration import MEASURED_TAG, RUN_TAG
 from robustgate.registry.store import Store
 from robustgate.registry.verdicts import REPORTS_TAG, VERDICT_TAG
@@ -29,6 +29,8 @@ class Version(Record):
     verdict: str | None
     against: int | None  # the version that was the verdict's baseline
     reports: str | None
+    training_run_id: str | None = None  # of a version that another tool registered
+    serve: str | None = None  # the URI of the model that takes photos
 
 
 class History(Document):
@@ -69,14 +71,14 @@ def read_history(store: Store, name: str) -> History:
 def _describe(store: Store, version: ModelVersion, numbers: dict[str, int]) -> Version:
     tags = {key: value for key, value in version.tags.items() if value}
     metrics, commit = {}, None
-    run_id = tags.get(RUN_TAG)
+    run_id, is_ours = tags.get(RUN_TAG), FINGERPRINT_TAG in tags and MODEL_TAG not in tags
     if run_id:
         with ignoring(MISSING):
             data = store.client.get_run(run_id).data
             metrics, commit = data.metrics, data.tags.get("mlflow.source.git.commit")
     return Version(
         version=int(version.version),
-        title=version.description or "",
+        title=version.description or (f"run {version.run_id}" if version.run_id else ""),
         registered=datetime.fromtimestamp(version.creation_timestamp // 1000, UTC),
         fingerprint=tags.get(FINGERPRINT_TAG),
         run_id=run_id,
@@ -86,4 +88,6 @@ def _describe(store: Store, version: ModelVersion, numbers: dict[str, int]) -> V
         verdict=tags.get(VERDICT_TAG),
         against=numbers.get(tags.get(f"{VERDICT_TAG}.baseline", "")),
         reports=tags.get(REPORTS_TAG),
+        training_run_id=None if is_ours else version.run_id or None,
+        serve=uri_of(version) if is_ours else tags.get(MODEL_TAG),
     )

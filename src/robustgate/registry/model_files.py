@@ -1,13 +1,17 @@
 """A version's files, which serve it and rebuild it.
 
-    MLmodel, model.onnx, ...   for mlflow.pyfunc
+    MLmodel, model.onnx, code/ for mlflow.pyfunc
     source/HASH/               the rest of the bundle, and model.json
 
 A tag on MLflow's logged model names the source folder, and is set last. So a reader finds one whole
 bundle or none, even while a better one is on its way.
+
+A version that another tool registered keeps its own files untouched. Ours are then in a second
+logged model, which a tag on the version names.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +24,7 @@ from robustgate.errors import RobustgateError
 from robustgate.models.bundle import write_bundle
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model
-from robustgate.registry.flavor import MLMODEL, ONNX, describes, save_flavor
+from robustgate.registry.flavor import CODE, MLMODEL, ONNX, describes, save_flavor
 from robustgate.registry.mlflow_helpers import MISSING, ignoring
 from robustgate.registry.references import uri_of
 from robustgate.registry.store import Store
@@ -31,6 +35,9 @@ from robustgate.storage.files import digest, sha256_of
 # A version's source and a logged model's params cannot be edited, so this link can be trusted.
 FINGERPRINT_PARAM = "fingerprint"
 FINGERPRINT_TAG = "robustgate.fingerprint"
+# On another tool's version: our logged model. It counts only if that has the version's source.
+MODEL_TAG = "robustgate.model"
+SOURCE_PARAM = "version_source"
 
 _LOGGED_MODEL = "models:/m-"
 _CONTENTS_TAG = "robustgate.contents"
@@ -47,9 +54,14 @@ class Contents(Record):
         return f"source/{self.sha256[:12]}"
 
 
+def logged_uri(version: ModelVersion) -> str:
+    """Of the logged model that has what was judged."""
+    return str(version.tags.get(MODEL_TAG) or version.source)
+
+
 def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
     with ignoring(MISSING):
-        return store.client.get_logged_model(str(version.source).removeprefix("models:/"))
+        return store.client.get_logged_model(logged_uri(version).removeprefix("models:/"))
     raise RobustgateError(
         f"The files of {uri_of(version)} have been deleted in MLflow. "
         "Delete that version too, and the next run will register the model again."
@@ -57,8 +69,13 @@ def logged_model(store: Store, version: ModelVersion) -> LoggedModel:
 
 
 def fingerprint_of(store: Store, version: ModelVersion) -> str | None:
-    """None for a version that another tool registered."""
-    if not str(version.source).startswith(_LOGGED_MODEL):
+    """None for a version that another tool registered, until it has been judged."""
+    if not logged_uri(version).startswith(_LOGGED_MODEL):
+        return None
+    if version.tags.get(MODEL_TAG):
+        with suppress(RobustgateError):  # ours has been deleted, and the next run stores it again
+            own = logged_model(store, version).params
+            return own.get(FINGERPRINT_PARAM) if own.get(SOURCE_PARAM) == version.source else None
         return None
     params = logged_model(store, version).params
     # Format 1 also allows a version that has its fingerprint only as a tag, and no bundle.
@@ -70,13 +87,20 @@ def contents_of(store: Store, version: ModelVersion) -> Contents:
     if fingerprint_of(store, version) is None:
         raise RobustgateError(
             f"{uri_of(version)} was not registered by robustgate, so its preprocessing and classes "
-            f"are unknown. Write a card for it, name that in {store.params_file}, and run "
-            f"{store.repro}."
+            f"are unknown. {card_steps(store, version)}"
         )
     contents = _tagged(logged_model(store, version))
     if contents is None:
         raise _missing(store, version)
     return contents
+
+
+def card_steps(store: Store, version: ModelVersion) -> str:
+    return (
+        f"Write a card with `source: {uri_of(version)}` and its classes and preprocess, name that "
+        f"as the baseline in {store.params_file}, and run {store.repro}. From then on it needs no "
+        "card."
+    )
 
 
 def upload(store: Store, logged: LoggedModel, files: Model) -> None:
@@ -120,6 +144,8 @@ def download(store: Store, version: ModelVersion, bundle: Path) -> None:
             for path in (contents.folder, ONNX, MLMODEL)
         )
         onnx.rename(source / ONNX)
+        if repository.list_artifacts(CODE):
+            repository.download_artifacts(CODE, scratch)
         if not (is_bundle_of(store, version, source) and describes(flavor, _read_model(source))):
             raise RobustgateError(
                 f"The files of {uri_of(version)} in MLflow are not the ones that were judged. "
@@ -136,6 +162,14 @@ def is_bundle_of(store: Store, version: ModelVersion, bundle: Path) -> bool:
     model = _read_model(bundle)
     registered = model.fingerprint == fingerprint_of(store, version)
     return registered and model.onnx_sha256 == sha256_of(bundle / ONNX)
+
+
+def judged_model(store: Store, version: ModelVersion) -> ModelInfo:
+    """What is on record for a version, with no download of its weights."""
+    repository = store.files(logged_model(store, version).artifact_location)
+    with TemporaryDirectory() as scratch:
+        record = f"{contents_of(store, version).folder}/{_RECORD}"
+        return _read_model(Path(repository.download_artifacts(record, scratch)).parent)
 
 
 def _read_model(bundle: Path) -> ModelInfo:

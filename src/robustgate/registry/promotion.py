@@ -1,7 +1,7 @@
 """The rules for changing the champion."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from robustgate.gates.statistics import Outcome
 from robustgate.gates.verdict import Verdict
 from robustgate.registry import champion, model_files
 from robustgate.registry.champion import UNREPORTED_TAG, Action, ChampionLog, Change
+from robustgate.registry.logged_models import require_unchanged
 from robustgate.registry.references import find_version, uri_of
 from robustgate.registry.store import Store
 from robustgate.registry.verdicts import REPORTS_TAG, stored_verdict
@@ -95,6 +96,30 @@ def promote(
         remedy = "Run it again if it is still meant." if request.force else _gate_again(store)
         raise RobustgateError(f"{_overtaken(winner)}, so {uri_of(version)} was not. {remedy}")
     return change if winner == change else None
+
+
+def notes_for_servers(store: Store, name: str, change: Change) -> Iterator[str]:
+    """What those who load the champion need to know of a change."""
+    versions = [
+        find_version(store, name, number or 0) for number in (change.previous, change.version)
+    ]
+    judged = [v for v in versions if v and model_files.fingerprint_of(store, v)]
+    if len(judged) == 2:
+        old, new = (model_files.judged_model(store, version) for version in judged)
+        if old.preprocess.size != new.preprocess.size:
+            sizes = (" x ".join(map(str, model.preprocess.size)) for model in (old, new))
+            yield "Its input size changes from {} to {}.".format(*sizes)
+        if added := [own for own in new.classes if own not in old.classes]:
+            yield f"It adds the classes {listing(added)}."
+        if dropped := [own for own in old.classes if own not in new.classes]:
+            yield f"It drops the classes {listing(dropped)}."
+        if old.classes != new.classes and not (added or dropped):
+            yield "It has its classes in another order."
+    if versions[1] and versions[1].tags.get(model_files.MODEL_TAG):
+        yield (
+            "Its own files are as they were logged. To serve photos as they were judged, run "
+            f"mlflow models serve --model-uri {model_files.logged_uri(versions[1])}"
+        )
 
 
 def rollback(
@@ -193,7 +218,8 @@ def _require_the_champion_as_baseline(
     if fingerprint is None:
         raise RobustgateError(
             f"The champion, {uri_of(present)}, was not registered by robustgate, so no verdict is "
-            "known to be against it. To replace it, add --force --reason TEXT."
+            f"known to be against it. {model_files.card_steps(store, present)} To replace it "
+            "unjudged, add --force --reason TEXT."
         )
     baseline = verdict.baseline
     if baseline is None or baseline.fingerprint != fingerprint:
@@ -217,6 +243,8 @@ def _verify(store: Store, version: ModelVersion) -> None:
     """Never from the cache: what matters is what a server would load."""
     with TemporaryDirectory() as scratch:
         model_files.download(store, version, Path(scratch, "bundle"))
+    if version.tags.get(model_files.MODEL_TAG):
+        require_unchanged(store, version)
 
 
 def _change(log: ChampionLog, action: Action, version: int, request: ChangeRequest) -> Change:

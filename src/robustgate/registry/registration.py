@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from mlflow.entities import Run
+from mlflow.entities import LoggedModel, Run
 from mlflow.entities.model_registry import ModelVersion
 
 from robustgate.errors import RobustgateError
 from robustgate.models.model import Model
 from robustgate.registry import model_files
+from robustgate.registry.champion import read_champion_log
 from robustgate.registry.mlflow_helpers import (
     DENIED,
     MISSING,
@@ -20,14 +21,14 @@ from robustgate.registry.mlflow_helpers import (
     ignoring,
     repeated_on_collision,
 )
-from robustgate.registry.model_files import FINGERPRINT_TAG
-from robustgate.registry.references import Registration, all_versions
+from robustgate.registry.model_files import FINGERPRINT_TAG, MODEL_TAG, SOURCE_PARAM
+from robustgate.registry.references import Registration, all_versions, find_version
 from robustgate.registry.result_runs import log_results, model_params, run_for
 from robustgate.registry.store import FORMAT_TAG, Store
 from robustgate.registry.verdicts import clear_tag, clear_verdict
 from robustgate.results.metrics import HEADLINES, headlines, matching
 from robustgate.results.results import Results
-from robustgate.spec.models import ModelInfo
+from robustgate.spec.models import Logged, ModelInfo
 from robustgate.spec.records import FORMAT_VERSION
 
 MEASURED_TAG = "measured_on"
@@ -50,7 +51,11 @@ def register(
         raise RobustgateError(f"{files.onnx} is not the file that was evaluated. Run again.")
     run = run_for(store, results, tags)
     run_id = run.info.run_id
-    version = version_of(store, model) or _create_version(store, files, run_id)
+    version = (
+        (model.logged and _attach(store, files, model.logged, run_id, purpose))
+        or version_of(store, model)
+        or _create_version(store, files, run_id)
+    )
     logged = model_files.logged_model(store, version)
     model_files.upload(store, logged, files)
     log_results(store, run, results, logged.model_id)
@@ -61,8 +66,14 @@ def register(
 
 
 def version_of(store: Store, model: ModelInfo) -> ModelVersion | None:
-    """The first version that holds this model. A tag finds it, but a tag can be edited."""
-    for version in _tagged_versions(store, model):
+    """The version that holds this model: the one that its card names, else the first.
+
+    A tag finds it, but a tag can be edited.
+    """
+    source = model.logged and model.logged.location
+    number = model.logged and model.logged.version
+    tagged = _tagged_versions(store, model)
+    for version in sorted(tagged, key=lambda v: (int(v.version) != number, v.source != source)):
         if model_files.fingerprint_of(store, version) == model.fingerprint:
             return version
     return None
@@ -71,9 +82,12 @@ def version_of(store: Store, model: ModelInfo) -> ModelVersion | None:
 def registering_runs(store: Store, name: str) -> Iterator[Run]:
     """The run that made each of robustgate's versions of a registered model, the newest first."""
     for version in reversed(all_versions(store, name)):
-        if FINGERPRINT_TAG in version.tags and version.run_id:
-            with ignoring(MISSING):
-                yield store.client.get_run(version.run_id)
+        with ignoring(MISSING):
+            run_id = version.run_id  # of another tool's version, that is the training run
+            if own := version.tags.get(MODEL_TAG):
+                run_id = store.client.get_logged_model(own.removeprefix("models:/")).source_run_id
+            if FINGERPRINT_TAG in version.tags and run_id:
+                yield store.client.get_run(run_id)
 
 
 def _show_results(
@@ -107,13 +121,64 @@ def _show_results(
         store.client.set_model_version_tag(name, number, key, value)
 
 
+def _attach(
+    store: Store, files: Model, theirs: Logged, run_id: str, purpose: Purpose
+) -> ModelVersion | None:
+    """Give the user's own version what was judged, unless it must keep what it has.
+
+    It must if it has been the champion: a worse card would otherwise weaken the baseline. The same
+    weights under another card are then another model, and get a version of their own.
+    """
+    model, version = files.info, _their_version(store, files.info.name, theirs)
+    known = model_files.fingerprint_of(store, version)
+    if known == model.fingerprint:
+        return version
+    is_ours = not version.tags.get(MODEL_TAG)
+    was_champion = int(version.version) in read_champion_log(store, model.name).champions
+    if known and (is_ours or was_champion or purpose == "trial"):
+        return None
+    logged = _log_model(store, model, run_id, {SOURCE_PARAM: str(version.source)})
+    model_files.upload(store, logged, files)
+    store.client.finalize_logged_model(logged.model_id, "READY")
+    clear_verdict(store, version)
+    tags = {
+        FORMAT_TAG: str(FORMAT_VERSION),
+        FINGERPRINT_TAG: model.fingerprint,
+        MODEL_TAG: f"models:/{logged.model_id}",
+    }
+    for key, value in tags.items():
+        store.client.set_model_version_tag(model.name, str(version.version), key, value)
+    return store.client.get_model_version(model.name, str(version.version))
+
+
+def _their_version(store: Store, name: str, theirs: Logged) -> ModelVersion:
+    """A model that has only been logged is registered where it lies."""
+    if theirs.version:
+        version = find_version(store, name, theirs.version)
+        if version is None or version.source != theirs.location:
+            raise RobustgateError(
+                f"MLflow at {store.address} does not have the {theirs.uri} that was measured. "
+                f"Run {store.repro} with the store that has it."
+            )
+        return version
+    for version in all_versions(store, name):
+        if version.source in (theirs.location, theirs.uri):
+            return version
+    with ignoring(TAKEN):
+        store.client.create_registered_model(name)
+    return store.client.create_model_version(name, theirs.location, theirs.run_id)
+
+
+def _log_model(store: Store, model: ModelInfo, run_id: str, more: Mapping[str, str]) -> LoggedModel:
+    name = re.sub(r"[^\w-]+", "-", model.title).strip("-")  # MLflow refuses dots and slashes here
+    params = {**model_params(model), **more}
+    return store.client.create_logged_model(store.experiment_id, name, run_id, params=params)
+
+
 def _create_version(store: Store, files: Model, run_id: str) -> ModelVersion:
     """The files go first, so that a version is whole from the moment that it exists."""
     client, model = store.client, files.info
-    name = re.sub(r"[^\w-]+", "-", model.title).strip("-")  # MLflow refuses dots and slashes here
-    logged = client.create_logged_model(
-        store.experiment_id, name, source_run_id=run_id, params=model_params(model)
-    )
+    logged = _log_model(store, model, run_id, {})
     source = f"models:/{logged.model_id}"
     tags = {FORMAT_TAG: str(FORMAT_VERSION), FINGERPRINT_TAG: model.fingerprint}
     try:

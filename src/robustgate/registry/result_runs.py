@@ -16,6 +16,7 @@ from robustgate.spec.models import ModelInfo
 from robustgate.spec.records import FORMAT_VERSION
 
 RESULTS_TAG = "robustgate.results"
+_TRAINING_RUN_TAG = "robustgate.training_run"
 _MAX_TAG_LENGTH = 8000
 
 
@@ -30,6 +31,8 @@ def run_for(store: Store, results: Results, tags: Mapping[str, str]) -> Run:
         RESULTS_TAG: results.sha256,
         FINGERPRINT_TAG: model.fingerprint,
     }
+    if model.logged and model.logged.run_id:
+        own[_TRAINING_RUN_TAG] = model.logged.run_id
     notes = caveats(results)
     if notes:
         own["robustgate.notes"] = "\n".join(notes)[:_MAX_TAG_LENGTH]

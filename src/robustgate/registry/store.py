@@ -52,9 +52,15 @@ class EmptyStoreError(RobustgateError):
 @dataclass(frozen=True)
 class Store:
     client: MlflowClient
-    experiment_id: str
+    own_experiment: str | None  # None in a store that only other tools have written to
     address: str  # for messages
     params_file: Path  # the project's, from its root, for messages
+
+    @property
+    def experiment_id(self) -> str:
+        if self.own_experiment is None:
+            raise _empty(self.address, self.params_file)
+        return self.own_experiment
 
     @property
     def repro(self) -> str:
@@ -87,10 +93,12 @@ def open_store(
             client = MlflowClient(uri, uri)
             with _environment(first_call):
                 experiment = client.get_experiment_by_name(EXPERIMENT)
-            if experiment is None and not create:
+            if experiment is None and create:
+                experiment = _create_experiment(client, artifacts)
+            if experiment is None and _is_empty(client):
                 raise _empty(place, params_file)
-            experiment = _usable(experiment or _create_experiment(client, artifacts))
-            yield Store(client, str(experiment.experiment_id), str(place), params_file)
+            own = str(_usable(experiment).experiment_id) if experiment else None
+            yield Store(client, own, str(place), params_file)
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         raise _failure(place, error) from None
 
@@ -100,6 +108,13 @@ def first_champion_steps(params_file: Path) -> str:
         f"To make a first champion, set `baseline: shipped` in {params_file}, run "
         f"{repro_command(params_file)}, then robustgate promote --first --reason TEXT."
     )
+
+
+def _is_empty(client: MlflowClient) -> bool:
+    experiments = [str(own.experiment_id) for own in client.search_experiments(max_results=2)]
+    if len(experiments) > 1 or client.search_registered_models(max_results=1):
+        return False
+    return not (experiments and client.search_runs(experiments, max_results=1))
 
 
 def _unless_set(variables: Mapping[str, str]) -> dict[str, str]:
@@ -159,7 +174,7 @@ def _usable(experiment: Experiment) -> Experiment:
     return experiment
 
 
-def _empty(place: Server | Path, params_file: Path) -> EmptyStoreError:
+def _empty(place: Server | Path | str, params_file: Path) -> EmptyStoreError:
     return EmptyStoreError(
         f"Nothing is registered in MLflow at {place}. If the models are elsewhere, set "
         f"{URI_VARIABLE}. {first_champion_steps(params_file)}"

@@ -50,16 +50,8 @@ def claim(verdict: Verdict) -> str:
         if verdict.first_release:
             predicate += " as a first release, with no earlier model to compare it with"
     else:
-        predicate = (
-            f"{_VERBS[verdict.outcome]} replace {_title(verdict.baseline, verdict.candidate)}"
-        )
-    return printable(f"{_title(verdict.candidate, verdict.baseline)} {predicate}")
-
-
-def _title(party: Party, other: Party | None) -> str:
-    """New weights at the old path would give two models one name."""
-    alike = other and other.title == party.title and other.fingerprint != party.fingerprint
-    return f"{party.title} [{party.fingerprint[:8]}]" if alike else party.title
+        predicate = f"{_VERBS[verdict.outcome]} replace {verdict.baseline.title}"
+    return printable(f"{verdict.candidate.title} {predicate}")
 
 
 def setting(verdict: Verdict) -> list[str]:

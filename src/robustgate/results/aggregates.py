@@ -40,7 +40,9 @@ _CALIBRATION_BIN = 100
 
 class Aggregate(NamedTuple):
     weighted: Callable[[Weights], Scores]  # a value for each row
-    photos: int  # those that it rests on, so one of them can move it by about 1 / photos; 0 if none
+    photos: int  # those that it rests on; 0 if none
+    # If some photos count for more than others, one of them can move it by about 1 / this.
+    effective_photos: int | None = None
 
 
 def _means(matrix: Scores) -> Aggregate:
@@ -126,11 +128,12 @@ def aupr(outcomes: Outcomes, dataset: Conditions) -> Aggregate:
 
 
 def auroc(outcomes: Outcomes, dataset: Conditions) -> Aggregate:
-    def area(hits: Scores, alarms: Scores) -> Scores:
-        true, false = (np.pad(_rates(counts), ((0, 0), (1, 0))) for counts in (hits, alarms))
-        return np.asarray(np.trapezoid(true, false))
+    return _detection(outcomes, dataset, area_under_roc)
 
-    return _detection(outcomes, dataset, area)
+
+def area_under_roc(hits: Scores, alarms: Scores) -> Scores:
+    true, false = (np.pad(_rates(counts), ((0, 0), (1, 0))) for counts in (hits, alarms))
+    return np.asarray(np.trapezoid(true, false))
 
 
 def fpr95(outcomes: Outcomes, dataset: Conditions) -> Aggregate:
@@ -143,17 +146,29 @@ def fpr95(outcomes: Outcomes, dataset: Conditions) -> Aggregate:
 def _detection(
     outcomes: Outcomes, dataset: Conditions, score: Callable[[Scores, Scores], Scores]
 ) -> Aggregate:
-    """`score` gets the outliers and the clean photos at or below each confidence that occurs."""
+    """Of outliers among clean photos, by their low confidence."""
     rows = outcomes.answers[dataset[0].name]
-    order = np.argsort(rows.confidence, kind="stable")
-    outlier = rows.label[order] < 0
-    last_of_ties = np.flatnonzero(np.diff(rows.confidence[order], append=np.inf))
+    outlier = rows.label < 0
+    weighted = ranked(rows.photo, rows.confidence, outlier, score)
+    return Aggregate(weighted, int(min(outlier.sum(), (~outlier).sum())))
+
+
+def ranked(
+    photos: NDArray[np.int32],
+    values: NDArray[np.floating],
+    is_sought: NDArray[np.bool_],
+    score: Callable[[Scores, Scores], Scores],
+) -> Callable[[Weights], Scores]:
+    """`score` gets the weight of the sought rows, and of the rest, at or below each value."""
+    order = np.argsort(values, kind="stable")
+    photos, sought = photos[order], is_sought[order]
+    last_of_ties = np.flatnonzero(np.diff(values[order], append=np.inf))
 
     def weighted(weights: Weights) -> Scores:
-        weights = weights[:, rows.photo[order]]
-        return score(*((weights * kind).cumsum(1)[:, last_of_ties] for kind in (outlier, ~outlier)))
+        weights = weights[:, photos]
+        return score(*((weights * kind).cumsum(1)[:, last_of_ties] for kind in (sought, ~sought)))
 
-    return Aggregate(weighted, int(min(outlier.sum(), (~outlier).sum())))
+    return weighted
 
 
 def _rates(counts: Scores) -> Scores:

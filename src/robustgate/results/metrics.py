@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from robustgate.results import aggregates, photo_scores
+from robustgate.results import aggregates, class_metrics, photo_scores
 from robustgate.results.outcomes import Outcomes, Scores
 from robustgate.results.photo_scores import Conditions
 from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
@@ -36,6 +36,7 @@ class Definition(NamedTuple):
     needs_all: bool = False  # only the photos that got all the group's conditions count
     reads_clean: bool = False
     needs_labels: bool = True
+    needs_two_classes: bool = False
     lower_is_better: bool = False
     ceiling: float = 1.0  # the most that it can be
 
@@ -56,6 +57,10 @@ def _nested(conditions: Conditions) -> Groups:
         for depth in range(2 if condition.validation else 1, len(steps) + 1):
             groups["/".join(steps[:depth])].append(condition)
     return groups
+
+
+def _kinds(conditions: Conditions) -> Groups:
+    return {name: own for name, own in _nested(conditions).items() if name.count("/") < 2}
 
 
 def _worst_cases(conditions: Conditions) -> Groups:
@@ -85,6 +90,11 @@ _ACCURACIES: dict[str, Grouping] = {
     "attack": _SINGLE_ATTACKS,
     **_LABELLED_SETS,
 }
+_CLASS_METRICS: dict[str, Grouping] = {
+    OTHER_FAMILIES: _kinds,
+    "attack": _SINGLE_ATTACKS,
+    **_LABELLED_SETS,
+}
 
 METRICS = [
     Definition("top1", photo_scores.top1, _ACCURACIES, per_photo=True, is_accuracy=True),
@@ -105,6 +115,9 @@ METRICS = [
         is_accuracy=True,
         needs_all=True,
     ),
+    Definition("balanced_accuracy", class_metrics.balanced_accuracy, _CLASS_METRICS),
+    Definition("macro_f1", class_metrics.macro_f1, _CLASS_METRICS),
+    Definition("auroc", class_metrics.auroc, _CLASS_METRICS, needs_two_classes=True),
     Definition(
         "mce", aggregates.mce, {"corruption": _imagenet_c}, lower_is_better=True, ceiling=1.3
     ),
@@ -217,7 +230,11 @@ def _without_labels(definition: Definition) -> Definition | None:
 
 
 def catalogue(
-    plans: Iterable[FamilyPlan], *, imagenet: bool = True, unlabelled: bool = False
+    plans: Iterable[FamilyPlan],
+    *,
+    imagenet: bool = True,
+    two_classes: bool = True,
+    unlabelled: bool = False,
 ) -> dict[str, Metric]:
     """Every metric that these plans ask for. mCE needs a model with ImageNet's classes.
 
@@ -230,6 +247,7 @@ def catalogue(
             definitions = METRICS[:1]
         elif unlabelled and not any(condition.source for condition in conditions):
             definitions = [own for own in map(_without_labels, METRICS) if own]
+        definitions = [own for own in definitions if two_classes or not own.needs_two_classes]
         for definition in definitions if conditions else ():
             groupings = definition.groupings
             grouping = groupings.get(plan.family) or groupings.get(OTHER_FAMILIES)

@@ -48,6 +48,7 @@ class DataSummary(Record):
     # For each photo that counts as one observation with others: the path that stands for them all.
     groups: dict[str, str] = Field(default_factory=dict)
     has_group_column: bool = False  # or else those are the near-duplicates
+    has_transparency: bool = False  # results without this key had the alpha channel dropped
     unlabelled: bool = False
     # Where the table may lack some: every path in seeded order, with the model's class for it.
     photos: tuple[tuple[str, str | None], ...] = ()

@@ -45,8 +45,12 @@ class Results:
         """Every metric that the suite asks for, whether or not it could be measured."""
         provenance = self.provenance
         imagenet = set(provenance.model.classes) == set(imagenet_classes())
-        unlabelled = provenance.data.unlabelled
-        return catalogue(provenance.families, imagenet=imagenet, unlabelled=unlabelled)
+        return catalogue(
+            provenance.families,
+            imagenet=imagenet,
+            two_classes=len(provenance.model.classes) == 2,
+            unlabelled=provenance.data.unlabelled,
+        )
 
     @cached_property
     def samples(self) -> Samples:

@@ -3,11 +3,20 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
+from robustgate.spec.arrays import WHITE
 from robustgate.spec.numbers import Number, Rate, Whole
 from robustgate.spec.records import Document, Record
 from robustgate.storage.credentials import strip_credentials
@@ -24,6 +33,18 @@ def _per_channel(values: object) -> object:
     return listed
 
 
+def _colour(colour: object) -> object:
+    named = {"white": WHITE, "black": (0, 0, 0), "none": ()}
+    if isinstance(colour, str) and colour in named:
+        return named[colour]
+    if not isinstance(colour, list | tuple) or len(colour) not in (0, 3):
+        raise ValueError(
+            f"is {colour!r}. Write white, black, none, or red, green and blue from 0 to 255, "
+            "such as [114, 114, 114]."
+        )
+    return colour
+
+
 Side = Annotated[Whole, Field(ge=8, le=4096)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 Crop = Annotated[Number, Field(ge=0.1, le=1)]
@@ -31,7 +52,22 @@ Spread = Annotated[Rate, Field(gt=0)]
 Means = Annotated[tuple[Number, ...], BeforeValidator(_per_channel)]
 Spreads = Annotated[tuple[Spread, ...], BeforeValidator(_per_channel)]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
-CropMode = Literal["center", "squash"]
+CropMode = Literal["center", "squash", "letterbox"]
+Channels = Literal["rgb", "bgr"]
+Colour = Annotated[tuple[Annotated[Whole, Field(ge=0, le=255)], ...], BeforeValidator(_colour)]
+ResizerName = Literal[
+    "pillow-nearest",
+    "pillow-bilinear",
+    "pillow-cubic",
+    "pillow-box",
+    "pillow-hamming",
+    "pillow-lanczos",
+    "opencv-nearest",
+    "opencv-bilinear",
+    "opencv-cubic",
+    "opencv-area",
+    "opencv-lanczos",
+]
 
 # What `init` leaves where it cannot find a value out. Hydra marks a mandatory value in this way.
 BLANK = "???"
@@ -44,7 +80,15 @@ _HOW_TO_FILL = {
     "std": "std: [0.229, 0.224, 0.225], or [1, 1, 1] if the model normalises its input itself",
 }
 
-_SOURCE = re.compile(r"(timm|torchvision):\S+|python:\w+(\.\w+)*:\w+|(transformers|onnx):.+")
+_IN_MLFLOW = re.compile(r"models:/(?:m-\w+|([^/@]+)(?:/[0-9]{1,9}|@[\w-]+))|runs:/\w+/.+")
+_SOURCE = re.compile(
+    r"(timm|torchvision):\S+|python:\w+(\.\w+)*:\w+|(transformers|onnx|torch):.+|"
+    + _IN_MLFLOW.pattern
+)
+
+
+def is_in_mlflow(source: str) -> bool:
+    return bool(_IN_MLFLOW.fullmatch(source))
 
 
 class Preprocess(Record):
@@ -53,14 +97,28 @@ class Preprocess(Record):
     size: Size
     crop: Crop
     mode: CropMode = "center"
-    interpolation: Interpolation
+    interpolation: Interpolation | None = None  # one of Pillow's; `resizer` takes its place
     mean: Means
     std: Spreads
+    resizer: ResizerName | None = None
+    channels: Channels = "rgb"
+    background: Colour = WHITE  # behind transparent pixels, and around a letterbox
 
     @classmethod
     def missing(cls, given: Collection[str]) -> list[str]:
-        required = (name for name, field in cls.model_fields.items() if field.is_required())
-        return [name for name in required if name not in given]
+        needed = ("size", "crop", "interpolation", "mean", "std")
+        present = {"interpolation" if key == "resizer" else key for key in given}
+        return [key for key in needed if key not in present]
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """An export has this in its metadata, where an unused key would change its hash."""
+        fields, optional = (
+            type(self).model_fields,
+            ("interpolation", "resizer", "channels", "background"),
+        )
+        unused = {key for key in optional if getattr(self, key) == fields[key].default}
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
 
 class PreprocessChanges(Record):
@@ -72,6 +130,15 @@ class PreprocessChanges(Record):
     interpolation: Interpolation | None = None
     mean: Means | None = None
     std: Spreads | None = None
+    resizer: ResizerName | None = None
+    channels: Channels | None = None
+    background: Colour | None = None
+
+    def applied_to(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        """An `interpolation` replaces the source's `resizer`, and a letterbox needs no `crop`."""
+        kept = {k: v for k, v in known.items() if not (k == "resizer" and self.interpolation)}
+        whole = {"crop": 1} if self.mode == "letterbox" else {}
+        return kept | whole | self.model_dump(exclude_none=True)
 
     @field_validator("mean", "std", mode="before")
     @classmethod
@@ -88,6 +155,8 @@ class PreprocessChanges(Record):
             raise ValueError(
                 "needs one number each in preprocess.mean and preprocess.std, or three each."
             )
+        if self.mode == "letterbox" and self.crop not in (None, 1):
+            raise ValueError("has a crop, but a letterbox keeps the whole photo. Remove crop.")
         return self
 
 
@@ -114,6 +183,8 @@ class Card(Document):
     classes: tuple[str, ...] | str | None = None
     preprocess: PreprocessChanges = PreprocessChanges()
     twin: str | None = None
+    output: str | None = None
+    trusted: bool = False
     options: dict[str, JsonValue] = Field(default_factory=dict)
     about: About | None = None
 
@@ -128,7 +199,12 @@ class Card(Document):
     @property
     def file(self) -> str | None:
         """The path or URL of the weights, where the card names one."""
-        return self.address if self.kind == "onnx" else self.weights
+        return self.address if self.is_whole_model else self.weights
+
+    @property
+    def is_whole_model(self) -> bool:
+        """Whether its source has both the network and the weights."""
+        return self.kind in ("onnx", "torch", "models", "runs")
 
     def without_credentials(self) -> Self:
         named = {"source": self.source, "weights": self.weights, "twin": self.twin}
@@ -150,6 +226,16 @@ class Card(Document):
                 )
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _named_as_in_mlflow(cls, values: object) -> object:
+        found = isinstance(values, dict) and _IN_MLFLOW.fullmatch(str(values.get("source")))
+        if not (isinstance(values, dict) and found and found[1]):
+            return values
+        if values.get("name", found[1]) != found[1]:
+            raise ValueError(f"has a name, but its source is a version of {found[1]}. Remove name.")
+        return values | {"name": found[1]}
+
     @field_validator("name")
     @classmethod
     def _registrable(cls, name: str) -> str:
@@ -167,19 +253,26 @@ class Card(Document):
         if not _SOURCE.fullmatch(source):
             raise ValueError(
                 f"is '{strip_credentials(source)}'. Write timm:NAME, torchvision:NAME, "
-                "transformers:NAME, python:MODULE:FACTORY or onnx:PATH. zoo:NAME stands in for a "
-                "whole card."
+                "transformers:NAME, python:MODULE:FACTORY, onnx:PATH, torch:PATH, models:/NAME/3, "
+                "models:/NAME@ALIAS or runs:/RUN/model. zoo:NAME stands in for a whole card."
             )
         return source
 
     @model_validator(mode="after")
     def _one_file(self) -> Self:
-        if self.weights and self.kind == "onnx":
-            raise ValueError("names weights, but an ONNX file has its own. Remove weights.")
-        if self.twin and self.kind != "onnx":
+        if self.weights and self.is_whole_model:
+            whole = "an ONNX file" if self.kind == "onnx" else "its source"
+            raise ValueError(f"names weights, but {whole} has its own. Remove weights.")
+        may_be_onnx = self.kind in ("onnx", "models", "runs")
+        if self.twin and not may_be_onnx:
             raise ValueError("names a twin, which only an ONNX file needs. Remove twin.")
-        if self.options and self.kind != "python":
-            raise ValueError("has options, which only a python: factory takes. Remove options.")
+        if self.output and not may_be_onnx:
+            raise ValueError("names an output, which only an ONNX file has. Remove output.")
+        if self.options and self.kind not in ("python", "torchvision"):
+            raise ValueError(
+                "has options, which only a python: factory or a torchvision model takes. "
+                "Remove options."
+            )
         if self.package_sha256 and self.kind != "python":
             raise ValueError("has package_sha256, which only a python: factory takes. Remove it.")
         return self

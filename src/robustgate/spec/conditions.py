@@ -7,6 +7,15 @@ from robustgate.spec.records import Record
 Norm = Literal["linf", "l2", "l1"]
 
 
+class NoiseFunction(Record):
+    """The user's own function behind a custom noise."""
+
+    source: str  # python:MODULE:FUNCTION
+    sha256: str  # of its code, and of the files that it reads
+    folder: str = ""  # its suite's, from the project's root
+    severities: tuple[int, ...] = ()  # all of the suite's, which it was tried at to find those
+
+
 class Condition(Record):
     """`family/kind/level`, such as `corruption/fog/3`, with all that decides its outcome."""
 
@@ -17,6 +26,8 @@ class Condition(Record):
     canvas: int | None = None  # None is the standard 224
     validation: bool = False  # reported apart, and left out of the family's means
     independent_frames: bool = False  # each frame is compared with the first, not the one before
+
+    function: NoiseFunction | None = None
 
     # Data sets
     outliers: bool = False  # its photos belong to no class, and should be told from clean ones
@@ -45,7 +56,10 @@ class Condition(Record):
 
     def unlocated(self) -> Self:
         """Without the paths of its files, which hashes stand for when results are compared."""
-        return self.model_copy(update={"source": self.source and "files", "surrogate": None})
+        own = self.function
+        function = own and NoiseFunction(source=own.source, sha256=own.sha256)
+        source = self.source and "files"
+        return self.model_copy(update={"source": source, "surrogate": None, "function": function})
 
 
 CLEAN = Condition(name="clean")

@@ -27,6 +27,15 @@ class Code(Record):
         return list(dict.fromkeys((root / place).resolve() for place in places))
 
 
+class Logged(Record):
+    """A model that the user's own code has logged in MLflow."""
+
+    uri: str  # with a version's number in place of an alias
+    version: int | None  # None if it has not been registered
+    location: str  # what MLflow calls the source of a version
+    run_id: str | None  # of its training
+
+
 class Checkpoint(Document):
     """A card with everything that its source knows filled in."""
 
@@ -43,8 +52,11 @@ class Checkpoint(Document):
     config: dict[str, Any] | None = None  # a transformers model's architecture
     twin: "Checkpoint | None" = None
     label: str | None = None  # what to call a stored copy, whose source says nothing
-    options: dict[str, JsonValue] = Field(default_factory=dict)  # for a factory
+    options: dict[str, JsonValue] = Field(default_factory=dict)  # for its constructor
     about: About | None = None
+    output: str | None = None  # of an ONNX file, where the scores are not in its first
+    trusted: bool = False  # it may be unpickled
+    logged: Logged | None = None
 
     @property
     def kind(self) -> str:
@@ -62,11 +74,12 @@ class Checkpoint(Document):
     @property
     def runs_own_code(self) -> bool:
         """The user's code may read or import things that no hash of ours covers."""
-        return self.kind in ("python", "live")
+        return self.kind in ("python", "live") or self.trusted
 
     @property
     def title(self) -> str:
-        return self.label or (f"{self.source} ({self.weights})" if self.weights else self.source)
+        source = self.logged.uri if self.logged else self.source
+        return self.label or (f"{source} ({self.weights})" if self.weights else source)
 
 
 class ModelInfo(Checkpoint):

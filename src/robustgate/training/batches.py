@@ -5,7 +5,7 @@ So a resumed run, or one with other workers or processes, sees the same images.
 
 import random
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -30,11 +30,11 @@ LabelledBatch = tuple[Tensor, Tensor]  # uint8 NHWC images, and their labels
 
 class Augmentation:
     def __init__(self, recipe: Recipe, preprocess: Preprocess) -> None:
-        self._flip, kind = recipe.flip, preprocess.interpolation
+        self._flip, kind = recipe.flip, preprocess.interpolation or "bilinear"
         # Pillow rotates and shears with only these three.
         resample = Image.Resampling[kind.upper() if kind in ("nearest", "bilinear") else "BICUBIC"]
         crop = RandomResizedCropAndInterpolation(
-            preprocess.size, (recipe.min_area, 1), interpolation=preprocess.interpolation
+            preprocess.size, (recipe.min_area, 1), interpolation=kind
         )
         self._steps: list[Callable[[Image.Image], Image.Image]] = [crop]
         settings = {"translate_const": int(0.45 * min(preprocess.size)), "interpolation": resample}
@@ -67,6 +67,7 @@ class Batches(Dataset[LabelledBatch | RobustgateError]):
         manifest = job.photos.manifest
         self._labels = match_labels(manifest.labels, checkpoint.classes, manifest.source)
         self._augment = Augmentation(job.recipe, checkpoint.preprocess)
+        self._decode = partial(decode_pillow, background=checkpoint.preprocess.background)
         self.per_epoch = len(manifest.photos) // job.recipe.batch_size
 
     def __len__(self) -> int:
@@ -80,7 +81,7 @@ class Batches(Dataset[LabelledBatch | RobustgateError]):
         photos = [everything[index] for index in chosen[self._part]]
         try:
             images: Sequence[Pixels] = [
-                self._augment(decode_pillow(self._photos.read(p)), f"{seed} {epoch} {p.sha256}")
+                self._augment(self._decode(self._photos.read(p)), f"{seed} {epoch} {p.sha256}")
                 for p in photos
             ]
         except RobustgateError as error:

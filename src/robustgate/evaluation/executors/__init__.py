@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from robustgate.errors import RobustgateError
 from robustgate.evaluation.executors.gpus import GpuExecutor, visible_gpus
 from robustgate.evaluation.executors.local import LocalExecutor, Measured
 from robustgate.evaluation.executors.ray_cluster import has_gpus
 from robustgate.evaluation.shards import Shard
 from robustgate.models.devices import resolve_device
+from robustgate.models.isolation.custom_noises import CustomNoise
 from robustgate.models.model import Model
 from robustgate.models.torch_model import TorchModel
 from robustgate.progress import Advance
@@ -31,9 +33,17 @@ def choose_device(config: RunConfig) -> RunConfig:
 
 
 def choose_executor(
-    models: Mapping[str, Model], surrogates: Mapping[str, TorchModel], config: RunConfig
+    models: Mapping[str, Model],
+    surrogates: Mapping[str, TorchModel],
+    config: RunConfig,
+    noises: Mapping[str, CustomNoise],
 ) -> Executor:
-    local = LocalExecutor(models, surrogates, config)
+    local = LocalExecutor(models, surrogates, config, noises)
+    if config.executor == "ray" and noises:
+        raise RobustgateError(
+            "A custom noise runs from this machine's files, which Ray's nodes lack. Use the local "
+            "executor, or a suite without custom."
+        )
     if config.executor == "ray":
         from robustgate.evaluation.executors.ray_driver import RayExecutor
 

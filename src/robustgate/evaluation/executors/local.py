@@ -19,6 +19,7 @@ from robustgate.evaluation.shards import Shard, Task, cost
 from robustgate.evaluation.threads import prefetch, single_threaded_libraries
 from robustgate.models.batching import Batcher
 from robustgate.models.devices import usable_cores
+from robustgate.models.isolation.custom_noises import CustomNoise
 from robustgate.models.misbehaviour import MisbehaviourError
 from robustgate.models.model import Model
 from robustgate.models.predictor import Predictor
@@ -42,9 +43,13 @@ class LocalExecutor:
     """It can be pickled until it has been run."""
 
     def __init__(
-        self, models: Mapping[str, Model], surrogates: Mapping[str, TorchModel], config: RunConfig
+        self,
+        models: Mapping[str, Model],
+        surrogates: Mapping[str, TorchModel],
+        config: RunConfig,
+        noises: Mapping[str, CustomNoise] | None = None,
     ) -> None:
-        self.models, self.surrogates, self.config = models, surrogates, config
+        self.models, self.surrogates, self.config, self.noises = models, surrogates, config, noises
         self._predictors = {
             role: Predictor(model, config.runtime, config.chosen_device, config.precision)
             for role, model in models.items()
@@ -80,7 +85,7 @@ class LocalExecutor:
         wanted: defaultdict[Condition, dict[str, Preprocess]] = defaultdict(dict)
         for task in tasks:
             wanted[task.input_condition][task.role] = self.models[task.role].info.preprocess
-        return make_inputs(tasks[0].photo.read(root), wanted, self.config.seed)
+        return make_inputs(tasks[0].photo.read(root), wanted, self.config.seed, self.noises)
 
     def _attack(
         self, role: str, tasks: list[Task], scores: ShardScores, advance: Advance

@@ -15,7 +15,13 @@ from typing import Any
 
 from robustgate.errors import RobustgateError
 from robustgate.models.isolation.downloads import Downloads
-from robustgate.models.isolation.imports import is_library, normalised, own_modules, package_of
+from robustgate.models.isolation.imports import (
+    UserCode,
+    is_library,
+    normalised,
+    own_modules,
+    package_of,
+)
 from robustgate.models.isolation.relocation import Relocation, content_hash
 from robustgate.spec.models import Checkpoint, Code
 from robustgate.storage.files import digest
@@ -53,14 +59,15 @@ class FileWatcher:
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        own_code: UserCode,
         root: Path,
         weights: object = None,
         relocate: Relocation | None = None,
     ) -> None:
-        assert checkpoint.code is not None
-        self._code, self._root, self._relocate = checkpoint.code, root.resolve(), relocate
-        self._package = package_of(checkpoint.source)
+        assert own_code.code is not None
+        self._code, self._root, self._relocate = own_code.code, root.resolve(), relocate
+        self._package = package_of(own_code.source)
+        self._is_model = isinstance(own_code, Checkpoint)
         self._modules_before = own_modules()
         self._read: set[Path] = set()
         # Whatever this process writes is added.
@@ -186,9 +193,10 @@ class FileWatcher:
             if is_source and path.is_file():
                 self._sources.setdefault(path, path.read_bytes())
         elif (in_project or is_source) and content_hash(path) != self._hashes.get(path):
+            who, where = ("The model", "in the factory") if self._is_model else ("It", "on import")
             raise RobustgateError(
-                f"The model reads {self._name(path)}, which it did not read, or which was "
-                "different, when it was built. Read it in the factory, and run again."
+                f"{who} reads {self._name(path)}, which it did not read, or which was "
+                f"different, when it was built. Read it {where}, and run again."
             )
 
     def _is_for_the_model(self, action: str) -> bool:

@@ -11,14 +11,25 @@ from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType
+from typing import Protocol
 
 from robustgate.errors import RobustgateError
-from robustgate.spec.models import Checkpoint, Code
+from robustgate.spec.models import Code
 from robustgate.storage.files import digest, sha256_of
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _SYSTEM = ("/dev", "/etc", "/lib", "/nix", "/proc", "/sys", "/usr/bin", "/usr/lib", "/usr/share")
 _active: list[list[Path]] = []  # the folders of each open `project_imports`
+
+
+class UserCode(Protocol):
+    """A `python:` source: a model's factory, or a custom noise."""
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def code(self) -> Code | None: ...
 
 
 def find_code(source: str, folder: Path, root: Path) -> Code:
@@ -99,12 +110,12 @@ def download_folders() -> list[Path]:
 
 
 @contextmanager
-def project_imports(checkpoint: Checkpoint, root: Path) -> Iterator[None]:
+def project_imports(own_code: UserCode, root: Path) -> Iterator[None]:
     """Within it, the project's modules come before all but the standard library's.
 
     They are forgotten afterwards, since the next project may have modules of the same names.
     """
-    code = checkpoint.code
+    code = own_code.code
     folders = code.folders(root) if code else []
     if code is None or folders in _active:
         yield
@@ -115,7 +126,7 @@ def project_imports(checkpoint: Checkpoint, root: Path) -> Iterator[None]:
     SourceFileLoader.get_code = _compile_afresh  # type: ignore[method-assign, assignment]
     _active.append(folders)
     try:
-        _require_own_module(checkpoint.source, folders)
+        _require_own_module(own_code.source, folders)
         yield
     finally:
         _active.pop()
@@ -144,7 +155,7 @@ def _require_own_module(source: str, folders: list[Path]) -> None:
     spec = find_spec(package)
     if spec is None:
         raise RobustgateError(
-            f"{source}: there is no module {package}. Put it beside the card, or install it."
+            f"{source}: there is no module {package}. Put it beside its YAML file, or install it."
         )
     found = Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
     if folders and found.parent.resolve() != folders[0]:

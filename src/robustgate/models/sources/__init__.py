@@ -18,7 +18,10 @@ class Description(NamedTuple):
     classes: tuple[str, ...] | None = None
     config: dict[str, Any] | None = None
     hub: tuple[str, str | None, str] | None = None  # the weights' repository, revision and file
+    output: str | None = None  # of an ONNX file, where the scores are not in its first
 
 
 # For a model that normalises its input itself.
 UNNORMALISED = {"mean": (0, 0, 0), "std": (1, 1, 1)}
+# The keys of `preprocess` that an export applies in its graph.
+IN_THE_GRAPH = ("mean", "std", "channels")

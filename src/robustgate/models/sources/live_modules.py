@@ -39,7 +39,7 @@ def pull_module(
     card = validate(given, Card, "evaluate")
     published = getattr(snapshot, "pretrained_cfg", None)  # timm's
     known = preprocess_of(published) if published else UNNORMALISED
-    values = known | card.preprocess.model_dump(exclude_none=True)
+    values = card.preprocess.applied_to(known)
     missing = Preprocess.missing(values)
     if missing:
         raise RobustgateError(

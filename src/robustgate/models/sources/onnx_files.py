@@ -12,14 +12,18 @@ from robustgate.errors import RobustgateError, gist
 from robustgate.models.declarations import Declaration
 from robustgate.models.metadata import require_order, stated_classes
 from robustgate.models.onnx_adapters import (
+    AmbiguousOutputError,
     adapt_input,
     adapt_output,
     image_input,
     layout_of,
+    named_output,
     output_count,
+    scores_output,
 )
 from robustgate.models.onnx_parts import data_files, data_names, read_graph
-from robustgate.models.sources import UNNORMALISED, Description
+from robustgate.models.sources import IN_THE_GRAPH, UNNORMALISED, Description
+from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import replacing
 
@@ -31,7 +35,7 @@ MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
 def describe(declared: Declaration, path: Path) -> Description:
-    shown = declared.weights_path or declared.card.address
+    shown = declared.file_title
     proto = _load(path, shown)
     if declared.weights_path is None and data_names(proto, shown):
         raise RobustgateError(
@@ -47,17 +51,35 @@ def describe(declared: Declaration, path: Path) -> Description:
         )
     if declared.label is None:  # a stored copy's card is not the user's to correct
         require_order(declared.classes, stated_classes(ours or _entries(proto)), shown)
+    output = _scores(declared, proto, is_ours=ours is not None)
+    name = None if output.name == proto.graph.output[0].name else output.name
     if ours is None:
         fixed = {} if None in size else {"size": size}
-        return Description(path, UNNORMALISED | fixed, output_count(proto))
-    for key in UNNORMALISED:
-        given = getattr(declared.card.preprocess, key)
-        if given is not None and list(given) != ours["preprocess"][key]:
+        return Description(path, UNNORMALISED | fixed, output_count(output), output=name)
+    inside, given = {"channels": "rgb"} | ours["preprocess"], declared.card.preprocess.plain()
+    for key in IN_THE_GRAPH:
+        if given[key] not in (None, inside[key]):
             raise RobustgateError(
                 f"{declared.origin} sets preprocess.{key}, but {shown} normalises by itself. "
-                "Remove mean and std from the card."
+                "Remove mean, std and channels from the card."
             )
-    return Description(path, ours["preprocess"], output_count(proto), tuple(ours["classes"]))
+    classes = tuple(ours["classes"])
+    return Description(path, ours["preprocess"], output_count(output), classes, output=name)
+
+
+def _scores(declared: Declaration, proto: onnx.ModelProto, *, is_ours: bool) -> onnx.ValueInfoProto:
+    if declared.card.output:
+        return named_output(proto, declared.card.output, declared.file_title)
+    first: onnx.ValueInfoProto = proto.graph.output[0]
+    if is_ours or declared.label:  # `adopt` has put the scores first
+        return first
+    classes = declared.classes or imagenet_classes()
+    try:
+        return scores_output(proto, len(classes), declared.file_title)
+    except AmbiguousOutputError:
+        if declared.can_be_corrected:
+            raise
+        return first  # what that revision shipped with, and the change that names one must merge
 
 
 def read_metadata(path: Path, origin: str) -> Mapping[Any, Any]:
@@ -71,7 +93,7 @@ def adopt(checkpoint: Checkpoint, source: Path, target: Path) -> None:
     changes = [
         _take_in_data(proto, source, title),
         adapt_input(proto, None if ours else checkpoint.preprocess, title),
-        adapt_output(proto),
+        adapt_output(proto, checkpoint.output),
     ]
     with replacing(target) as partial:
         if not any(changes):

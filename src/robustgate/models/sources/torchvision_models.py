@@ -36,11 +36,10 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
     name = checkpoint.source.removeprefix("torchvision:").partition(".")[0]
     origin = checkpoint.weights or checkpoint.source
     state = _state(checkpoint, weights, checkpoint.classes)
-    options = _options(name, checkpoint.preprocess.size, state)
+    options = _options(name, checkpoint.preprocess.size, state) | checkpoint.options
 
     def make(channels: int, outputs: int) -> nn.Module:
-        module: nn.Module = models.get_model(name, num_classes=outputs, **options)
-        return module
+        return _construct(name, outputs, options)
 
     module = fitted(make, len(checkpoint.classes), state)
     load_state(module, state, origin)
@@ -49,8 +48,17 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
 
 def blank(checkpoint: Checkpoint) -> nn.Module:
     name = checkpoint.source.removeprefix("torchvision:").partition(".")[0]
-    options = _options(name, checkpoint.preprocess.size, {})
-    module: nn.Module = models.get_model(name, num_classes=len(checkpoint.classes), **options)
+    options = _options(name, checkpoint.preprocess.size, {}) | checkpoint.options
+    return _construct(name, len(checkpoint.classes), options)
+
+
+def _construct(name: str, outputs: int, options: dict[str, Any]) -> nn.Module:
+    try:
+        module: nn.Module = models.get_model(name, num_classes=outputs, **options)
+    except (TypeError, ValueError) as error:
+        raise RobustgateError(
+            f"torchvision cannot build {name} ({gist(error)}). Check the card's options."
+        ) from None
     return module
 
 
@@ -72,7 +80,7 @@ def _options(name: str, size: tuple[int, int], state: StateDict) -> dict[str, An
     """What torchvision itself sets when it is asked for published weights."""
     if name in ("googlenet", "inception_v3"):
         auxiliary = any("aux" in key.lower() for key in state)
-        return {"transform_input": True, "aux_logits": auxiliary, "init_weights": False}
+        return {"aux_logits": auxiliary, "init_weights": False}
     if name.startswith("vit_"):
         return {"image_size": size[0]}
     return {"input_size": size} if name.startswith("maxvit_") else {}

@@ -130,7 +130,15 @@ def _use_model(own: Draft, model: str, weights: str | None, photos: Source | Non
             )
         own.has_gradients = declare(model, own.root).has_gradients
         return Path(_portable(own, model))
-    if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
+    if suffix == ".pt2" and not model.startswith("torch:"):
+        model = f"torch:{model}"
+    if not model.startswith("torch:") and suffix in (
+        ".pt",
+        ".pth",
+        ".ckpt",
+        ".safetensors",
+        ".bin",
+    ):
         raise RobustgateError(
             f"{strip_credentials(model)} has weights, but does not say what network they are for. "
             "Give it as --weights, with a --model such as timm:resnet18 or python:MODULE:FACTORY."
@@ -138,6 +146,11 @@ def _use_model(own: Draft, model: str, weights: str | None, photos: Source | Non
     if suffix == ".onnx" and not model.startswith("onnx:"):
         model = f"onnx:{model}"
     declared = declare(model, own.root)
+    if declared.label:
+        raise RobustgateError(
+            f"robustgate has judged {model} already. Write a card with only `source: {model}`, "
+            "and give that as --model."
+        )
     validate({"source": model, "weights": weights}, Card, "The model")
     if weights and not is_url(weights) and not (own.root / as_path(weights)).is_file():
         raise RobustgateError(f"There is no weights file at {weights}. Check the path.")
@@ -157,10 +170,13 @@ def _with_weights(declared: Declaration, weights: str) -> Declaration:
 
 def _card(own: Draft, declared: Declaration, photos: Source | None) -> Iterator[str]:
     card, weights = declared.card, declared.card.weights
-    is_local = declared.saved_folder or (card.kind == "onnx" and declared.weights_path)
+    is_local = declared.saved_folder or (card.is_whole_model and declared.weights_files)
     source = f"{card.kind}:{_from_card(own, card.address)}" if is_local else card.source
+    source = declared.logged.uri if declared.logged else source
+    is_named = declared.logged and card.name != Card.model_fields["name"].default
     yield "format_version: 1"
-    yield f"name: {quoted(project_name(own.root))}  # the registered model in MLflow"
+    name = card.name if is_named else project_name(own.root)
+    yield f"name: {quoted(name)}  # the registered model in MLflow"
     yield f"source: {quoted(source)}"
     if weights:
         yield f"weights: {quoted(weights if is_url(weights) else _from_card(own, weights))}"
@@ -168,6 +184,12 @@ def _card(own: Draft, declared: Declaration, photos: Source | None) -> Iterator[
         yield "# sha256: ...  # the pipeline needs it; robustgate doctor prints it"
     facts = inspect_model(declared, photos)
     yield from described(facts, _labels(photos))
+    if (
+        weights
+        and card.kind == "torchvision"
+        and card.address.startswith(("googlenet", "inception"))
+    ):
+        yield "# options: {transform_input: true}  # if it was fine-tuned; otherwise false"
     if card.kind == "onnx":
         yield "# twin: float.yaml  # the torch model that it was made from, to lend gradients"
     if keys := blanks(facts):

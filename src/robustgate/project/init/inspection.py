@@ -16,6 +16,7 @@ from robustgate.models.checkpoints import pull_checkpoint, source_module
 from robustgate.models.declarations import Declaration
 from robustgate.models.metadata import stated_classes, stated_preprocess
 from robustgate.models.model import load_model
+from robustgate.models.onnx_adapters import AmbiguousOutputError
 from robustgate.models.sources import UNNORMALISED
 from robustgate.project.init.trial import (
     NORMALISATIONS,
@@ -75,9 +76,12 @@ def inspect_model(declared: Declaration, source: Source | None) -> Facts:
 
 def _from_source(declared: Declaration) -> Facts:
     kind, path = declared.card.kind, declared.root / (declared.weights_path or "")
-    if kind == "python" or (kind == "onnx" and declared.url):
+    if kind in ("python", "torch") or (kind == "onnx" and declared.url):
         return Facts()
-    described = source_module(kind).describe(declared, path)
+    try:
+        described = source_module(kind).describe(declared, path)
+    except AmbiguousOutputError:  # every command will ask for the card's `output`
+        return Facts()
     given, classes = described.preprocess, described.classes
     if classes if kind == "onnx" else not declared.card.weights:  # our export, or a saved folder
         return Facts(given, {}, {}, described.outputs, classes, classes_are_known=bool(classes))
@@ -89,7 +93,8 @@ def _from_source(declared: Declaration) -> Facts:
 
 
 def _add_metadata(facts: Facts, declared: Declaration) -> None:
-    if not (declared.card.file and declared.weights_path) or facts.classes:
+    card = declared.card
+    if not (card.file and declared.weights_path) or facts.classes or card.kind == "torch":
         return
     if declared.card.kind == "onnx":
         from robustgate.models.sources.onnx_files import read_metadata

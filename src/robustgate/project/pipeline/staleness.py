@@ -135,9 +135,11 @@ def _changed_settings(project: Project, provenance: Provenance) -> Iterator[str]
 
 
 def _comparable(data: DataSummary, sets: Mapping[str, DataSummary]) -> dict[str, DataSummary]:
-    """Finding near-duplicates would take decoding, and the same bytes give the same ones."""
+    """Without what it takes decoding to find. The same bytes give the same findings."""
     return {
-        name: own if own.has_group_column else own.model_copy(update={"groups": {}})
+        name: own.model_copy(
+            update={"has_transparency": False, "groups": own.groups if own.has_group_column else {}}
+        )
         for name, own in {"": data, **sets}.items()
     }
 

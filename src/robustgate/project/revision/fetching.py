@@ -60,6 +60,11 @@ def require_usable_as_baseline(revision: Revision, candidate: Declaration) -> No
 
 def _require_vouched_for(declared: Declaration, why_loose: Callable[[Path], str | None]) -> None:
     for part in declared.parts:
+        if part.alias:
+            raise UnprovenError(
+                f"{part.alias} may be moved to another model at any time, and then both revisions "
+                "would name that one. Write a version's number in the card, as in models:/NAME/3."
+            )
         if part.card_path and (why := why_loose(part.card_path)):
             raise UnprovenError(f"The card {part.origin} {why}. Commit a copy, and name that.")
         for path in part.weights_files:
