@@ -118,3 +118,35 @@ def test_the_decoders_are_really_different(sample_photos):
 def test_the_memory_for_a_photo_is_told_from_its_header(tmp_path):
     assert bytes_to_decode(write(tmp_path / "a.png", claiming(8000, 6000))) == 480_000_000
     assert bytes_to_decode(write(tmp_path / "b.png", "no photo")) == 0
+
+
+@every_decoder
+@pytest.mark.parametrize(("mode", "image_format"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "GIF")])
+def test_transparent_pixels_show_the_background(decode, mode, image_format):
+    drawing = np.zeros((16, 24, 4), np.uint8)
+    drawing[4:8, 2:20, 3] = 255
+    image = Image.fromarray(drawing)
+    content = encode(image if mode == "P" else image.convert(mode), image_format)
+    is_drawn = drawing[..., 3:] > 0
+    assert np.array_equal(decode(content), np.where(is_drawn, 0, [255] * 3))
+    assert np.array_equal(decode(content, (9, 99, 199)), np.where(is_drawn, 0, [9, 99, 199]))
+
+
+def test_half_transparent_pixels_are_blended_unless_there_is_no_background():
+    content = encode(np.full((8, 8, 4), (200, 100, 0, 51), np.uint8))
+    assert decode_pillow(content)[0, 0].tolist() == [244, 224, 204]
+    assert decode_pillow(content, ())[0, 0].tolist() == [200, 100, 0]
+
+
+@every_decoder
+def test_jpeg_2000_is_read(decode):
+    assert error(decode(encode(UPRIGHT, "JPEG2000")), UPRIGHT) < 1
+
+
+def test_a_phones_heic_is_read_upright(repository, tmp_path):
+    """The fixture is stored on its side, and shows red above blue."""
+    pixels = decode_pillow(content := (repository / "tests/fixtures/turned.heic").read_bytes())
+    assert pixels.shape == (96, 64, 3)
+    assert (pixels[10, 32].argmax(), pixels[-10, 32].argmax()) == (0, 2)
+    with refused():
+        verify(write(tmp_path / "cut.heic", content[:-40]))

@@ -148,3 +148,40 @@ def test_a_missing_label_file_suggests_its_neighbour(photos):
     write(photos / "labels.csv", PLAIN)
     with refused("no label file at", "labels.csv'?"):
         pull(photos / "lables.csv")
+
+
+EXPECTED = {path: label for path, label, _ in ROWS}
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["/content/drive/photos/", "C:\\data\\", "s3://bucket/val/", "/data/local-files/?d=set/"],
+)
+def test_a_path_from_another_machine_is_found_by_its_end(photos, start):
+    assert listed(photos / "l.csv", "image,choice\n" + lines(start + "{path},{label}")) == EXPECTED
+
+
+def test_a_namesake_does_not_stand_in_for_a_path_from_another_machine(photos):
+    write(photos / "red/only.jpg", (photos / "red/0.jpg").read_bytes())
+    with refused("are not there"):
+        pull(write(photos / "l.csv", "/content/test/only.jpg,red\n"), None)
+    assert listed(photos / "l.csv", "/data/upload/3/only.jpg,red\n") == {"red/only.jpg": "red"}
+
+
+def test_the_source_can_name_the_column_of_labels(photos):
+    table = write(photos / "l.csv", "id,image,tint,camera\n" + lines("7,{path},{label},{camera}"))
+    with refused("tint, camera", "l.csv#label=COLUMN"):
+        pull(table)
+    assert dict(open_source(f"{table}#label=Tint").everything) == EXPECTED
+    with refused("no column 'tnt'", "Did you mean 'tint'?"):
+        pull(f"{table}#label=tnt")
+
+
+@pytest.mark.parametrize("marks", [("0", "1"), ("0.0", "1.0"), ("False", "True")])
+def test_a_column_for_each_class_gives_the_label(photos, marks):
+    rows = [["filename", *COLOURS]]
+    rows += [[path, *(marks[own == label] for own in COLOURS)] for path, label, _ in ROWS]
+    text = "".join(", ".join(row) + "\n" for row in rows)
+    assert listed(photos / "_classes.csv", text) == EXPECTED
+    with refused("line 11 gives red/0.jpg red, blue", "exactly one 1"):
+        listed(photos / "_classes.csv", text + "red/0.jpg, 1, 0, 1\n")

@@ -115,3 +115,62 @@ def test_external_data_is_part_of_the_model(tmp_path):
 def test_a_file_that_cannot_be_adapted(tmp_path, takes, gives, more, message):
     with refused(message):
         exported(card(tmp_path, takes, gives, POOL, more=more))
+
+
+def with_outputs(folder, outputs, body, classes="r, g, b", more=""):
+    header = '<ir_version: 8, opset_import: ["" : 13]>'
+    graph = f"{header} g (float[n, 3, 32, 32] x) => ({outputs}) {{ {POOL} {body} }}"
+    onnx.save(onnx.parser.parse_model(graph), folder / "m.onnx")
+    rest = f"classes: [{classes}]\npreprocess: {{crop: 1, interpolation: bilinear}}\n{more}"
+    return write(folder / "card.yaml", f"source: onnx:m.onnx\n{rest}")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "body"),
+    [
+        ("int64[n] best, float[n, 3] y", "best = ArgMax<axis = 1, keepdims = 0>(y)"),
+        ("int64[n, 1] best, float[n, 3] y", "best = ArgMax<axis = 1>(y)"),
+        ("float[n, 6] features, float[n, 3] y", "features = Concat<axis = 1>(y, y)"),
+        ("float[n, 1] top, float[n, 3] y", "top = ReduceMax<axes = [1]>(y)"),
+        ("float[n, 3] y, float[n, 3] chances", "chances = Softmax(y)"),
+    ],
+)
+def test_the_only_output_that_can_be_the_scores_is_taken(tmp_path, outputs, body):
+    files = exported(with_outputs(tmp_path, outputs, body))
+    assert logits(files) == pytest.approx(MEANS, abs=1e-5)
+    assert np.array_equal(logits(rebuilt(files, tmp_path)), logits(files))
+
+
+def test_where_several_outputs_could_be_the_scores_the_card_says_which(tmp_path):
+    both = tmp_path, "float[n, 3] other, float[n, 3] y", "other = Neg(y)"
+    with refused("other, y", "`output: y`"):
+        exported(with_outputs(*both))
+    assert logits(exported(with_outputs(*both, more="output: y"))) == pytest.approx(MEANS, abs=1e-5)
+    files = exported(with_outputs(*both, more="output: other"))
+    assert logits(files) == pytest.approx(-MEANS, abs=1e-5)
+    with refused("no output 'others'", "Did you mean 'other'?"):
+        exported(with_outputs(*both, more="output: others"))
+
+
+def test_a_file_that_gives_only_the_class_is_refused(tmp_path):
+    only = "int64[n] best", "best = ArgMax<axis = 1, keepdims = 0>(y)"
+    with refused("gives only best", "logits or probabilities"):
+        exported(with_outputs(tmp_path, *only, classes="a, b"))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [("n, 3, 32, 32", "2, 3"), ("1, 32, 32, 3", "1, 2")])
+def test_an_input_of_bytes_gets_the_photos_own(tmp_path, shape, axes):
+    body = f"f = Cast<to = 1>(x) y = ReduceMax<axes = [{axes}], keepdims = 0>(f)"
+    graph = tmp_path, f"uint8[{shape}]", "float[n, 3]", body
+    every_byte = np.arange(258).reshape(-1, 3).clip(max=255)
+    images = np.tile(every_byte[..., None, None], (1, 1, 32, 32)).astype(np.float32) / 255
+    assert np.array_equal(logits(exported(card(*graph)), images), every_byte)
+    with refused("own bytes", "Remove mean and std"):
+        exported(card(*graph, more="mean: 0.5, std: 0.5"))
+
+
+def test_blue_comes_first_before_the_mean_is_taken_off(tmp_path):
+    more = "channels: bgr, mean: [0.1, 0.2, 0.3], std: [1, 1, 1]"
+    files = exported(card(tmp_path, "float[n, 3, 32, 32]", "float[n, 3]", POOL, more=more))
+    assert logits(files) == pytest.approx(MEANS[:, ::-1] - [0.1, 0.2, 0.3], abs=1e-5)
+    assert np.array_equal(logits(rebuilt(files, tmp_path)), logits(files))

@@ -1,6 +1,8 @@
 import argparse
 import datetime
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save
@@ -114,3 +116,37 @@ def test_torchscript_is_named(tmp_path):
 def test_nothing_is_loaded_loosely(tmp_path, content, message):
     with refused("best.ckpt", message):
         load(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        prefixed("net."),
+        prefixed("backbone.") | {"criterion.weight": torch.ones(2), "val_acc.total": torch.ones(1)},
+        prefixed("model.encoder._orig_mod.") | {"loss_fn.pos_weight": torch.ones(1)},
+    ],
+)
+def test_the_network_is_found_inside_a_lightning_module(tmp_path, state):
+    torch.testing.assert_close(load(tmp_path, {"epoch": 1, "state_dict": state}), STATE)
+
+
+def test_layers_beside_the_network_are_dropped_only_if_the_card_says_so(tmp_path):
+    state = prefixed("backbone.") | {"head.weight": torch.ones(2, 2)}
+    with refused("head.weight", "`weights_key: backbone`", "write a factory"):
+        load(tmp_path, {"state_dict": state})
+    for content, key in [
+        (state, "backbone"),
+        ({"state_dict": state}, "backbone"),
+        ({"state_dict": state, "ema": OTHER}, "state_dict.backbone"),
+    ]:
+        torch.testing.assert_close(load(tmp_path, content, key), STATE)
+
+
+def test_numbers_and_paths_beside_the_weights_are_passed_over(tmp_path):
+    beside = {
+        "best": np.float64(0.75),
+        "confusion": np.eye(2, dtype=np.int32),
+        "names": np.array(["cat", "dog"]),
+        "args": argparse.Namespace(out=Path("runs"), started=datetime.datetime(2020, 1, 1)),
+    }
+    torch.testing.assert_close(load(tmp_path, {"state_dict": STATE} | beside), STATE)

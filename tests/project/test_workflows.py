@@ -128,6 +128,33 @@ def test_a_pull_request_is_judged_against_what_it_was_merged_into(origin):
 
 
 @pytest.mark.slow
+def test_each_of_two_projects_blocks_its_own_regression(tmp_path):
+    (origin := tmp_path / "origin").mkdir()
+    git(origin, "init", "--quiet", "--initial-branch=main")
+    projects = {"robustgate.yml": "cats", "robustgate.dogs.yml": "dogs"}
+    for seed, name in enumerate(projects.values()):
+        write_photos(origin / name / "photos", per_class=40, seed=seed)
+        write_model(origin / name, "net")
+        init(origin / name, "net.yaml", data="photos")
+        write(origin / name / "suite.yaml", SUITE)
+        write_policy(origin / name, {"metric": "clean/top1", "max_drop": 0.1})
+        edit(origin / name / "params.yaml", "suite: pr", "suite: suite.yaml")
+        edit(origin / name / "params.yaml", "policy: gates/pr.yaml", "policy: policy.yaml")
+    base = commit(origin)
+    check = script_of(load(origin / ".github/actions/gate/action.yml")["runs"]["steps"], "Check")
+    for worse in projects.values():
+        git(origin, "switch", "--quiet", "--create", worse, base)
+        write_model(origin / worse, "net", blue=-1)
+        head, job, codes = commit(origin), clone(origin, f"job-{worse}"), {}
+        for workflow in projects:
+            steps = load(job / ".github/workflows" / workflow)["jobs"]["gate"]["steps"]
+            folder = steps[-1]["with"]["working-directory"]
+            variables = {"EVENT_BASE": base, "EVENT_HEAD": head, "RUNNER_TEMP": f"{job}-{folder}"}
+            codes[folder] = shell(check, job / folder, **variables).returncode
+        assert codes == {name: int(name == worse) for name in projects.values()}
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("server")
 def test_after_a_merge_a_good_model_is_promoted_and_at_night_a_worse_one_fails(origin):
     def job(workflow, name, params):

@@ -55,6 +55,18 @@ def mlflow_server(database, folder):
         yield uri
 
 
+@contextmanager
+def model_server(model_uri, folder):
+    """Yields the address to post to."""
+    port = _free_port()
+    serve = [sys.executable, "-m", "mlflow", "models", "serve", f"--model-uri={model_uri}"]
+    serve += ["--host=127.0.0.1", f"--port={port}", "--env-manager=local"]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    uri, env = f"http://127.0.0.1:{port}", os.environ | {"PATH": path}
+    with _running(serve, folder / "serving.log", lambda: urlopen(f"{uri}/ping"), env=env):
+        yield f"{uri}/invocations"
+
+
 def wipe(database):
     with closing(psycopg2.connect(database)) as connection, connection:
         connection.cursor().execute("TRUNCATE experiments, registered_models CASCADE")
