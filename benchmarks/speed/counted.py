@@ -18,7 +18,8 @@ def count_passes() -> None:
     from robustgate.models.predictor import Predictor
 
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    logits, network = Predictor.logits, Predictor.network.func
+    cached = vars(Predictor)["network"]
+    logits, network = Predictor.logits, cached.func
 
     def counted_logits(predictor: Predictor, batch: Any) -> Any:
         counts[predictor.info.source]["forward"] += len(batch)
@@ -33,7 +34,7 @@ def count_passes() -> None:
 
         return call
 
-    Predictor.logits, Predictor.network.func = counted_logits, counted_network  # type: ignore[assignment, method-assign]
+    Predictor.logits, cached.func = counted_logits, counted_network  # type: ignore[assignment, method-assign]
     atexit.register(lambda: Path(os.environ["PASSES_FILE"]).write_text(json.dumps(counts)))
 
 

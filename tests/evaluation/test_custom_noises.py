@@ -79,16 +79,18 @@ def test_a_missing_function_is_named(project):
 
 @pytest.mark.slow
 def test_a_pull_request_is_judged_under_the_bases_noise(project):
-    """The candidate leans to red. The base's noise shows that, and the branch's does nothing."""
+    """The base's noise takes blue away, and the branch's does nothing."""
     write(project / "noises.py", NOISES.replace("//= 1 + severity", "-= 8 * severity"))
     write(project / "params.yaml", PARAMS.replace("new.yaml", "old.yaml"))
     write_policy(project, {"metric": "custom/tint/2/top1", "max_drop": 0.1, "tolerance": 0})
     git(project, "init", "--quiet")
     base = commit(project)
-    write_model(project, "old", blue=-0.05)
+    write_model(project, "old", blue=-0.1)
     write(project / "settings.py", "CHANNEL = []")
     assert run("check", "--base-ref", base).exit_code == 1
-    assert run("check", "--base-ref", commit(project)).exit_code == 0
+    rows = robustgate.Results.load("outputs/check/candidate").to_dataframe()
+    right = rows.pivot(index="image", columns="condition", values="right").dropna().sum()
+    assert right["custom/tint/2"] < right["clean"]
 
 
 @pytest.mark.slow

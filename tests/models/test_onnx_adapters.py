@@ -106,7 +106,7 @@ def test_external_data_is_part_of_the_model(tmp_path):
 @pytest.mark.parametrize(
     ("takes", "gives", "more", "message"),
     [
-        ("uint8[n, 3, 32, 32]", "float[n, 3]", "", "takes UINT8"),
+        ("int8[n, 3, 32, 32]", "float[n, 3]", "", "takes INT8"),
         ("float[n, 3, 32, 32]", "float[n, 1]", "", "has one output. List two classes"),
         ("float[n, 3, 32, 32]", "float[n, 3]", "size: 64", "takes only [32, 32]"),
         ("float[n, 1, 32, 32]", "float[n, 3]", "mean: [0.1, 0.2, 0.3]", "takes one channel"),

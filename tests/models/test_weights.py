@@ -1,5 +1,6 @@
 import argparse
 import datetime
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -103,7 +104,7 @@ def test_torchscript_is_named(tmp_path):
         ({"weight": STATE["weight"]}, "missing: bias"),
         (STATE | {"scale": torch.ones(1)}, "extra: scale"),
         (STATE | {"bias": torch.ones(5)}, "bias is [5], not [2]"),
-        ({"model": STATE, "when": datetime.date(2020, 1, 1)}, "pickled datetime.date"),
+        ({"model": STATE, "when": Fraction(1, 3)}, "pickled fractions.Fraction"),
         (nn.Linear(3, 2), "state_dict() alone"),
         ([1, 2], "no state dict"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),

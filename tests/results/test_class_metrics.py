@@ -73,7 +73,7 @@ def test_the_bounds_hold_where_classes_have_one_or_two_photos(metric):
             results(labels, [answers(labels, accuracy, 100, rng)], 100, name)
             for name, accuracy in (("a", 0.7), ("b", 0.8))
         )
-        (finding,) = judge(ours, theirs, {"metric": f"clean/{metric}", "max_drop": 0.5}).findings
+        (finding,) = judge(ours, theirs, {"metric": f"clean/{metric}", "max_drop": "50%"}).findings
         changes.append(finding.candidate - finding.baseline)
         lower.append(finding.lower)
         upper.append(finding.upper)

@@ -203,7 +203,7 @@ class Judge:
 
         def difference(weights: Scores) -> Scores:
             by_photo = weights.take(groups, axis=1)
-            return scale * (ours.weighted(by_photo) - theirs.weighted(by_photo))
+            return np.asarray(scale * (ours.weighted(by_photo) - theirs.weighted(by_photo)))
 
         photos = min(photos, *(own.effective_photos or photos for own in (ours, theirs)))
         resting_on = max(photos * observations // len(groups), 1)

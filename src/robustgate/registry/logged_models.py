@@ -34,9 +34,10 @@ def fetch_logged(card: Card, home: Path) -> LoggedFile | Declaration:
             return _cached(logged, _registered_name(store, card, logged), files)
         name, which = parse_uri(card.source)
         version = resolve(store, name, which)
-        if _record_prevails(store, card, version, by_alias=isinstance(which, str)):
+        alias = which if isinstance(which, str) else None
+        if _record_prevails(store, card, version, alias):
             return declare_version(store, name, which)
-        return _cached(_of_version(version), name, _files_of(store, version))
+        return _cached(_of_version(version, alias), name, _files_of(store, version))
 
 
 def require_unchanged(store: Store, version: ModelVersion) -> None:
@@ -51,7 +52,7 @@ def require_unchanged(store: Store, version: ModelVersion) -> None:
             )
 
 
-def _record_prevails(store: Store, card: Card, version: ModelVersion, *, by_alias: bool) -> bool:
+def _record_prevails(store: Store, card: Card, version: ModelVersion, alias: str | None) -> bool:
     """It does if the card adds nothing, or if an alias has moved on to a model that has shipped.
 
     The card was written for an earlier version, and might make this one a weaker baseline.
@@ -60,12 +61,19 @@ def _record_prevails(store: Store, card: Card, version: ModelVersion, *, by_alia
         return False
     if card.model_fields_set <= {"format_version", "name", "source"}:
         return True
-    return by_alias and int(version.version) in read_champion_log(store, version.name).champions
+    if (
+        alias is None
+        or int(version.version) not in read_champion_log(store, version.name).champions
+    ):
+        return False
+    judged = model_files.judged_model(store, version).logged
+    return judged is None or judged.alias != alias
 
 
-def _of_version(version: ModelVersion) -> Logged:
+def _of_version(version: ModelVersion, alias: str | None = None) -> Logged:
     return Logged(
         uri=uri_of(version),
+        alias=alias,
         version=int(version.version),
         location=str(version.source),
         run_id=version.run_id or None,

@@ -31,6 +31,7 @@ class Logged(Record):
     """A model that the user's own code has logged in MLflow."""
 
     uri: str  # with a version's number in place of an alias
+    alias: str | None = None  # that the card named it by
     version: int | None  # None if it has not been registered
     location: str  # what MLflow calls the source of a version
     run_id: str | None  # of its training

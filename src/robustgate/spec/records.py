@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 from pydantic_core import ErrorDetails
 
 from robustgate.errors import RobustgateError, suggest
-from robustgate.storage import files
+from robustgate.storage.files import digest, write_json
 
 FORMAT_VERSION = 1
 
@@ -36,7 +36,7 @@ class Record(BaseModel):
 
     def digest(self) -> str:
         """Defaults are left out, so that a later release can add a key and keep stored hashes."""
-        return files.digest(self.model_dump(mode="json", exclude_defaults=True))
+        return digest(self.model_dump(mode="json", exclude_defaults=True))
 
 
 class Document(Record):
@@ -55,7 +55,7 @@ class Document(Record):
         return version
 
     def write(self, path: Path) -> None:
-        files.write_json(path, self.plain())
+        write_json(path, self.plain())
 
     @classmethod
     def read(cls, path: Path, remedy: str) -> Self:

@@ -4,6 +4,7 @@ There, the files that it reads are known, a base revision's function cannot reac
 folder's, and the global random generators can be seeded for each call.
 """
 
+import atexit
 import os
 import random
 import signal
@@ -84,6 +85,12 @@ def find_function(
 
 _processes: dict[tuple[object, ...], tuple[Any, Build]] = {}
 _starting = threading.Lock()
+
+
+@atexit.register
+def _end_processes() -> None:
+    while _processes:
+        _processes.popitem()[1][0].shutdown(kill_workers=True)
 
 
 def _process(noise: CustomNoise) -> tuple[Any, Build]:
