@@ -2,7 +2,9 @@
 
 import io
 import os
+import sys
 import zipfile
+from importlib import import_module
 
 import pytest
 import torch
@@ -62,6 +64,15 @@ def test_a_pickle_is_loaded_only_if_the_card_trusts_it(tmp_path):
     torch.save(NETWORK, tmp_path / "model.pth")
     _, network, _ = pulled(card(tmp_path, "model.pth", "trusted: true"))
     assert network.on("cpu").score(IMAGES) == pytest.approx(MEANS, abs=1e-5)
+
+
+def test_a_pickle_whose_class_could_be_edited_is_refused(tmp_path, monkeypatch):
+    write(tmp_path / "editable.py", "import torch\nclass Net(torch.nn.Flatten): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    torch.save(import_module("editable").Net(), tmp_path / "model.pth")
+    with refused("takes Net from editable.py", "python: factory"):
+        exported(card(tmp_path, "model.pth", "trusted: true"))
+    del sys.modules["editable"]
 
 
 def test_a_pickle_inside_a_program_needs_trust_too(tmp_path):

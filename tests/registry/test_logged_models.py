@@ -17,6 +17,8 @@ import pytest
 
 import robustgate
 from robustgate.models.declarations import declare
+from robustgate.project.pipeline.staleness import current_verdict
+from robustgate.project.project import Project
 from robustgate.registry.store import open_store
 from tests.project.support import PARAMS, commit, git, repro, run, write_model, write_policy
 from tests.registry.servers import model_server
@@ -120,7 +122,30 @@ def test_a_version_whose_own_files_have_changed_is_not_promoted(runs):
     assert "have changed since they were judged" in ok("promote", code=2)
 
 
-def test_a_model_that_was_only_logged_is_registered_where_it_lies(runs):
+def test_a_card_can_be_corrected_but_a_candidates_cannot_weaken_the_baseline(runs):
+    edit(Path("old.yaml"), "crop: 1", "crop: 0.5")
+    repro()
+    wrong = versions()[0]["fingerprint"]
+    edit(Path("old.yaml"), "crop: 0.5", "crop: 1")
+    repro()
+    right, passed = (version["fingerprint"] for version in versions())
+    assert right != wrong
+    edit(Path("new.yaml"), "crop: 1", "crop: 0.5")
+    repro(baseline="models:/shop/2")
+    assert [version["fingerprint"] for version in versions()[:2]] == [right, passed]
+
+
+def test_the_teams_champion_can_be_the_first_release(runs):
+    repro(model="old.yaml", baseline="shipped")
+    assert current_verdict(Project()).first_release
+    card("new", f"runs:/{runs[1]}/model")
+    repro(model="new.yaml")
+    ok("promote", "2")
+    assert [version["verdict"] for version in versions()] == ["pass", "pass"]
+
+
+def test_a_model_that_was_only_logged_is_registered_where_it_lies(team, monkeypatch):
+    runs = furnish(team.home, monkeypatch)
     run_id = train(name=None, scale=3)
     card("new", f"runs:/{run_id}/model", f"name: shop\n{CARD}")
     repro()
@@ -139,6 +164,14 @@ def test_an_alias_cannot_stand_for_a_base_revisions_model(runs):
     train(blue=-1)
     card("old", "models:/shop/3")
     ok("check", "--base-ref", base, code=1)
+
+
+def test_a_version_that_has_been_judged_needs_nothing_more_in_its_card(runs):
+    repro()
+    card("new", "models:/shop/2", rest="")
+    git(Path(), "init", "--quiet")
+    write(Path(".gitignore"), "mlflow.db*\noutputs\n")
+    ok("check", "--base-ref", commit(Path()))
 
 
 def test_what_cannot_be_found_or_described_is_named(runs):

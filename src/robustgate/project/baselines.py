@@ -40,6 +40,8 @@ def declare_baseline(project: Project, candidate: Declaration) -> Declaration | 
     if not asks_for_what_ships(project):
         return _declare(project, baseline)
     has_champion, first = _releases(project, project.model_name)
+    if has_champion and _is_the_teams_champion(project, candidate):
+        return candidate
     if has_champion:
         return _for_the_runtime(project, _declare(project, CHAMPION))
     with _explained("The model before this one cannot be loaded.", _FIRST_HINT):
@@ -126,6 +128,16 @@ def _releases(project: Project, name: str) -> tuple[bool, str | None]:
     return False, None
 
 
+def _is_the_teams_champion(project: Project, candidate: Declaration) -> bool:
+    """The champion from before robustgate is a first release, under the card that it first got."""
+    if not candidate.logged:
+        return False
+    from robustgate.registry.baseline import is_first_champion
+
+    with project.open_store() as store:
+        return is_first_champion(store, candidate)
+
+
 def _require_no_other_release(project: Project) -> None:
     """A card with a new `name` must not pass for a first release. A server has other projects."""
     place = find_store(project.home)
@@ -134,10 +146,11 @@ def _require_no_other_release(project: Project) -> None:
     from robustgate.registry.baseline import released_names
     from robustgate.registry.store import EmptyStoreError
 
+    own = project.model_name
     with suppress(EmptyStoreError), project.open_store() as store:
-        if others := [name for name in released_names(store) if name != project.model_name]:
+        if others := [name for name in released_names(store) if name != own]:
             raise RobustgateError(
-                f"'{project.model_name}' has no release, but this project has released "
+                f"'{own}' has no release, but this project has released "
                 f"'{others[0]}'. To compare with that, write `name: {others[0]}` in the card. If "
                 f"this is another model altogether, set `baseline: {FIRST}`."
             )
@@ -151,11 +164,11 @@ def _declare(project: Project, name: str) -> Declaration:
     from robustgate.registry.baseline import declare_version
     from robustgate.registry.references import parse_uri
 
+    model, which = (project.model_name, CHAMPION) if name == CHAMPION else parse_uri(name)
     with project.open_store() as store:
-        if name != CHAMPION:
-            return declare_version(store, *parse_uri(name))
-        require_own_name(project, store, project.model_name)
-        return declare_version(store, project.model_name, CHAMPION)
+        if name == CHAMPION:
+            require_own_name(project, store, model)
+        return declare_version(store, model, which)
 
 
 def _for_the_runtime(project: Project, stored: Declaration) -> Declaration:

@@ -45,9 +45,10 @@ def promote(
     if which is None:
         return _promote_candidate(project, name, request)
     name, number_or_alias = _parse_version(project, which, name)
+    is_the_projects = _is_the_projects(project, name)  # which may open the store itself
     with project.open_store() as store:
         version, require_terms = resolve(store, name, number_or_alias), None
-        if _is_the_projects(project, name):
+        if is_the_projects:
             require_own_name(project, store, name)
             require_terms = partial(_require_own_terms, project)
         change = promotion.promote(store, version, request, require_terms)

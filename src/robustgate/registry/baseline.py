@@ -14,6 +14,7 @@ from robustgate.registry.mlflow_helpers import MISSING, all_pages, ignoring
 from robustgate.registry.references import find_version, resolve, uri_of
 from robustgate.registry.store import Store
 from robustgate.storage.cache.in_use import cache_entry
+from robustgate.storage.files import digest
 
 # On the registered model: the last version to pass with nothing to compare it with.
 FIRST_RELEASE_TAG = "robustgate.first_release"
@@ -40,6 +41,18 @@ def read_releases(
     numbers += [log.champion or int(tags.get(tag, 0))]
     versions = (find_version(store, name, number) for number in numbers if number)
     return log.champion is not None, next((uri_of(found) for found in versions if found), None)
+
+
+def is_first_champion(store: Store, model: Declaration) -> bool:
+    """Whether it is the champion that another tool set, and was not judged as another model."""
+    log = read_champion_log(store, model.card.name)
+    if log.changes or not (log.champion and model.logged):
+        return False
+    version = resolve(store, log.name, log.champion)
+    if digest(version.source) not in model.logged.sources:
+        return False
+    is_judged = model_files.fingerprint_of(store, version) is not None
+    return not is_judged or model_files.judged_model(store, version).card_sha256 == model.sha256
 
 
 def released_names(store: Store) -> list[str]:

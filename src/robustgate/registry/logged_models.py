@@ -75,7 +75,7 @@ def _of_version(version: ModelVersion, alias: str | None = None) -> Logged:
         uri=uri_of(version),
         alias=alias,
         version=int(version.version),
-        location=str(version.source),
+        sources=(digest(version.source),),
         run_id=version.run_id or None,
     )
 
@@ -98,15 +98,24 @@ def _unregistered(store: Store, uri: str) -> tuple[Logged, ArtifactRepository]:
             found = all_pages(client.search_logged_models, [run.experiment_id], query)
             models = [model for model in found if model.name == name]
             if not models:
-                logged = Logged(uri=uri, version=None, location=uri, run_id=run_id)
-                return logged, store.files(f"{run.artifact_uri}/{name}")
+                location = f"{run.artifact_uri}/{name}"
+                sources = digest(uri), digest(location)
+                logged = Logged(uri=uri, version=None, sources=sources, run_id=run_id)
+                return logged, store.files(location)
         if len(models) > 1:
             raise RobustgateError(
                 f"{uri} was logged {len(models)} times. Name one: "
                 f"{listing([model.model_uri for model in models])}."
             )
         (model,) = models
-        logged = Logged(uri=uri, version=None, location=model.model_uri, run_id=model.source_run_id)
+        sources = tuple(map(digest, (uri, model.model_uri, model.artifact_location)))
+        logged = Logged(
+            uri=uri,
+            version=None,
+            sources=sources,
+            model_id=model.model_id,
+            run_id=model.source_run_id,
+        )
         return logged, store.files(model.artifact_location)
     raise RobustgateError(f"MLflow at {store.address} has no {uri}. Check its id.")
 
@@ -115,7 +124,7 @@ def _registered_name(store: Store, card: Card, logged: Logged) -> str:
     if "name" in card.model_fields_set or not logged.run_id:
         return card.name
     versions = all_pages(store.client.search_model_versions, f"run_id = '{logged.run_id}'")
-    names = sorted({v.name for v in versions if v.source in (logged.uri, logged.location)})
+    names = sorted({v.name for v in versions if digest(v.source) in logged.sources})
     if len(names) > 1:
         raise RobustgateError(
             f"{logged.uri} is registered as {listing(names)}. Say which in a card, such as "
@@ -133,7 +142,7 @@ def _cached(logged: Logged, name: str, files: ArtifactRepository) -> LoggedFile:
         )
     with cache_scratch("versions") as scratch:
         described = sha256_of(Path(files.download_artifacts(MLMODEL, str(scratch))))
-        folder = cache_entry("versions", digest(logged.location, described))
+        folder = cache_entry("versions", digest(logged.sources, described))
         with FileLock(f"{folder}.lock"):
             if not is_intact(folder):
                 files.download_artifacts("", str(scratch))

@@ -37,7 +37,7 @@ FINGERPRINT_PARAM = "fingerprint"
 FINGERPRINT_TAG = "robustgate.fingerprint"
 # On another tool's version: our logged model. It counts only if that has the version's source.
 MODEL_TAG = "robustgate.model"
-SOURCE_PARAM = "version_source"
+SOURCE_PARAM = "version_source_sha256"
 
 _LOGGED_MODEL = "models:/m-"
 _CONTENTS_TAG = "robustgate.contents"
@@ -75,7 +75,11 @@ def fingerprint_of(store: Store, version: ModelVersion) -> str | None:
     if version.tags.get(MODEL_TAG):
         with suppress(RobustgateError):  # ours has been deleted, and the next run stores it again
             own = logged_model(store, version).params
-            return own.get(FINGERPRINT_PARAM) if own.get(SOURCE_PARAM) == version.source else None
+            return (
+                own.get(FINGERPRINT_PARAM)
+                if own.get(SOURCE_PARAM) == digest(version.source)
+                else None
+            )
         return None
     params = logged_model(store, version).params
     # Format 1 also allows a version that has its fingerprint only as a tag, and no bundle.

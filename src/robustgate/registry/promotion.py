@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.gates.statistics import Outcome
@@ -103,9 +104,12 @@ def notes_for_servers(store: Store, name: str, change: Change) -> Iterator[str]:
     versions = [
         find_version(store, name, number or 0) for number in (change.previous, change.version)
     ]
-    judged = [v for v in versions if v and model_files.fingerprint_of(store, v)]
-    if len(judged) == 2:
-        old, new = (model_files.judged_model(store, version) for version in judged)
+    models = []
+    # The change has been made, and the files of the version that it replaced may be lost.
+    with suppress(RobustgateError, MlflowException, OSError):
+        models = [model_files.judged_model(store, version) for version in versions if version]
+    if len(models) == 2:
+        old, new = models
         if old.preprocess.size != new.preprocess.size:
             sizes = (" x ".join(map(str, model.preprocess.size)) for model in (old, new))
             yield "Its input size changes from {} to {}.".format(*sizes)

@@ -25,14 +25,16 @@ from robustgate.registry.model_files import FINGERPRINT_TAG, MODEL_TAG, SOURCE_P
 from robustgate.registry.references import Registration, all_versions, find_version
 from robustgate.registry.result_runs import log_results, model_params, run_for
 from robustgate.registry.store import FORMAT_TAG, Store
-from robustgate.registry.verdicts import clear_tag, clear_verdict
+from robustgate.registry.verdicts import VERDICT_TAG, clear_tag, clear_verdict
 from robustgate.results.metrics import HEADLINES, headlines, matching
 from robustgate.results.results import Results
 from robustgate.spec.models import Logged, ModelInfo
 from robustgate.spec.records import FORMAT_VERSION
+from robustgate.storage.files import digest
 
 MEASURED_TAG = "measured_on"
 RUN_TAG = "robustgate.run"
+_PURPOSE_PARAM = "first_judged_as"
 
 Purpose = Literal["candidate", "baseline", "trial"]
 
@@ -70,10 +72,12 @@ def version_of(store: Store, model: ModelInfo) -> ModelVersion | None:
 
     A tag finds it, but a tag can be edited.
     """
-    source = model.logged and model.logged.location
+    sources = model.logged.sources if model.logged else ()
     number = model.logged and model.logged.version
     tagged = _tagged_versions(store, model)
-    for version in sorted(tagged, key=lambda v: (int(v.version) != number, v.source != source)):
+    for version in sorted(
+        tagged, key=lambda v: (int(v.version) != number, digest(v.source) not in sources)
+    ):
         if model_files.fingerprint_of(store, version) == model.fingerprint:
             return version
     return None
@@ -126,18 +130,16 @@ def _attach(
 ) -> ModelVersion | None:
     """Give the user's own version what was judged, unless it must keep what it has.
 
-    It must if it has been the champion: a worse card would otherwise weaken the baseline. The same
-    weights under another card are then another model, and get a version of their own.
+    The same weights under another card are then another model, and get a version of their own.
     """
     model, version = files.info, _their_version(store, files.info.name, theirs)
     known = model_files.fingerprint_of(store, version)
     if known == model.fingerprint:
         return version
-    is_ours = not version.tags.get(MODEL_TAG)
-    was_champion = int(version.version) in read_champion_log(store, model.name).champions
-    if known and (is_ours or was_champion or purpose == "trial"):
+    if known and not _may_replace(store, version, purpose):
         return None
-    logged = _log_model(store, model, run_id, {SOURCE_PARAM: str(version.source)})
+    params = {SOURCE_PARAM: digest(version.source), _PURPOSE_PARAM: purpose}
+    logged = _log_model(store, model, run_id, params)
     model_files.upload(store, logged, files)
     store.client.finalize_logged_model(logged.model_id, "READY")
     clear_verdict(store, version)
@@ -151,22 +153,35 @@ def _attach(
     return store.client.get_model_version(model.name, str(version.version))
 
 
+def _may_replace(store: Store, version: ModelVersion, purpose: Purpose) -> bool:
+    """A card may be corrected. But a candidate's must never weaken what models are held to."""
+    if purpose == "trial" or not version.tags.get(MODEL_TAG):
+        return False
+    log, number = read_champion_log(store, version.name), int(version.version)
+    if any(number in (change.previous, change.version) for change in log.changes):
+        return False
+    was_baseline = model_files.logged_model(store, version).params[_PURPOSE_PARAM] == "baseline"
+    is_relied_on = was_baseline or number == log.champion or version.tags.get(VERDICT_TAG) == "pass"
+    return purpose == "baseline" or not is_relied_on
+
+
 def _their_version(store: Store, name: str, theirs: Logged) -> ModelVersion:
     """A model that has only been logged is registered where it lies."""
     if theirs.version:
         version = find_version(store, name, theirs.version)
-        if version is None or version.source != theirs.location:
+        if version is None or digest(version.source) not in theirs.sources:
             raise RobustgateError(
                 f"MLflow at {store.address} does not have the {theirs.uri} that was measured. "
                 f"Run {store.repro} with the store that has it."
             )
         return version
     for version in all_versions(store, name):
-        if version.source in (theirs.location, theirs.uri):
+        if digest(version.source) in theirs.sources:
             return version
     with ignoring(TAKEN):
         store.client.create_registered_model(name)
-    return store.client.create_model_version(name, theirs.location, theirs.run_id)
+    source = f"models:/{theirs.model_id}" if theirs.model_id else theirs.uri
+    return store.client.create_model_version(name, source, theirs.run_id, model_id=theirs.model_id)
 
 
 def _log_model(store: Store, model: ModelInfo, run_id: str, more: Mapping[str, str]) -> LoggedModel:

@@ -33,7 +33,9 @@ class Logged(Record):
     uri: str  # with a version's number in place of an alias
     alias: str | None = None  # that the card named it by
     version: int | None  # None if it has not been registered
-    location: str  # what MLflow calls the source of a version
+    # Hashes of what a version of it may have as its source, which can hold a path or a password.
+    sources: tuple[str, ...]
+    model_id: str | None = None  # MLflow 3's
     run_id: str | None  # of its training
 
 

@@ -14,9 +14,12 @@ from torch.export.passes import move_to_device_pass
 
 from robustgate.errors import RobustgateError, gist
 from robustgate.models.declarations import Declaration
+from robustgate.models.isolation.imports import own_modules
 from robustgate.models.sources import UNNORMALISED, Description
 from robustgate.models.weights import is_exported_program
 from robustgate.spec.models import Checkpoint
+
+_OTHER_WAYS = "Save it with torch.export or as ONNX, or name a python: factory and its state dict."
 
 
 def describe(declared: Declaration, path: Path) -> Description:
@@ -31,29 +34,31 @@ def build(checkpoint: Checkpoint, weights: Path) -> nn.Module:
         if is_exported_program(weights):
             with weights.open("rb") as file:  # by its name, torch would insist on .pt2
                 return _Exported(torch.export.load(file), title)
-        module = _unpickled(weights)
+        module = torch.load(weights, map_location="cpu", weights_only=False)
     except RobustgateError:
         raise
     except Exception as error:  # the user's code, which may raise anything
         raise RobustgateError(
-            f"{title} cannot be loaded ({type(error).__name__}: {gist(error)}). Install the code "
-            "and the torch that it was saved with, or save it with torch.export."
+            f"{title} cannot be loaded ({type(error).__name__}: {gist(error)}). {_OTHER_WAYS}"
         ) from error
     if not isinstance(module, nn.Module):
         raise RobustgateError(
             f"{title} holds a {type(module).__name__}, not a whole model. If it is a state dict, "
             "name it as the card's weights, and its architecture as the source."
         )
+    _require_fixed_code(module, title)
     return module.float()
 
 
-def _unpickled(path: Path) -> Any:
-    """Its class may be in a module of the project's, as when it was saved."""
-    sys.path.append(str(Path.cwd()))
-    try:
-        return torch.load(path, map_location="cpu", weights_only=False)
-    finally:
-        sys.path.remove(str(Path.cwd()))
+def _require_fixed_code(module: nn.Module, title: str) -> None:
+    """A pickle names its classes, so editing one would change baseline and candidate alike."""
+    own = own_modules()
+    for kind in {type(layer) for layer in module.modules()}:
+        if kind.__module__ in own and kind in vars(sys.modules[kind.__module__]).values():
+            raise RobustgateError(
+                f"{title} takes {kind.__name__} from {own[kind.__module__].name}, which may have "
+                f"changed since it was saved. {_OTHER_WAYS}"
+            )
 
 
 class _Exported(nn.Module):
@@ -66,7 +71,8 @@ class _Exported(nn.Module):
         if any(isinstance(shape[0], int) for shape in shapes):
             raise RobustgateError(
                 f"{title} was exported for one batch size. Export it again from a batch of two or "
-                "more, with dynamic_shapes=({0: torch.export.Dim('batch')},)."
+                "more. Give that to MLflow as input_example, or to torch.export with "
+                "dynamic_shapes=({0: torch.export.Dim('batch')},)."
             )
         # Its guards are Python source, which torch would run.
         self.program = move_to_device_pass(program, "cpu").module(check_guards=False)

@@ -173,7 +173,9 @@ def _card(own: Draft, declared: Declaration, photos: Source | None) -> Iterator[
     is_local = declared.saved_folder or (card.is_whole_model and declared.weights_files)
     source = f"{card.kind}:{_from_card(own, card.address)}" if is_local else card.source
     source = declared.logged.uri if declared.logged else source
-    is_named = declared.logged and card.name != Card.model_fields["name"].default
+    is_named = declared.logged and (
+        declared.logged.version or card.name != Card.model_fields["name"].default
+    )
     yield "format_version: 1"
     name = card.name if is_named else project_name(own.root)
     yield f"name: {quoted(name)}  # the registered model in MLflow"

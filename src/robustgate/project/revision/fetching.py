@@ -65,6 +65,8 @@ def _require_vouched_for(declared: Declaration, why_loose: Callable[[Path], str 
                 f"{part.alias} may be moved to another model at any time, and then both revisions "
                 "would name that one. Write a version's number in the card, as in models:/NAME/3."
             )
+        if part.label:  # a version that has been judged, whose stored files are verified
+            return
         if part.card_path and (why := why_loose(part.card_path)):
             raise UnprovenError(f"The card {part.origin} {why}. Commit a copy, and name that.")
         for path in part.weights_files:
