@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from robustgate.errors import RobustgateError
 from robustgate.evaluation.columns import restore_columns
@@ -90,17 +90,17 @@ def evaluate(
         config = validate(settings, RunConfig, "evaluate")
         plans = plan_suite(suite, patterns)
         config = choose_device(config)
-        if isinstance(data, str | os.PathLike):
-            source = os.fspath(data)
-        else:
-            source = store_data_set(data)
-            if classes is None and not isinstance(model, str | os.PathLike):
-                names = class_names(data)
-                classes = None if set(names or ()) <= set(imagenet_classes()) else names
+        stored = None if isinstance(data, str | os.PathLike) else store_data_set(data)
+        source = stored.source if stored else os.fspath(cast(Location, data))
+        if stored and classes is None and not isinstance(model, str | os.PathLike):
+            names = class_names(data)
+            classes = None if set(names or ()) <= set(imagenet_classes()) else names
         open_source(source)
         checkpoint, torch_model, onnx = _pull(
             model, classes, preprocess, cache_home() if cache else None
         )
+        if stored:
+            stored.require_uncropped(checkpoint.preprocess, preprocess or ())
         photos = pull_data(source, plans, config)
         if not config.unlabelled:
             match_labels(photos.manifest.labels, checkpoint.classes, source, photos.manifest.empty)

@@ -165,7 +165,8 @@ def test_a_namesake_does_not_stand_in_for_a_path_from_another_machine(photos):
     write(photos / "red/only.jpg", (photos / "red/0.jpg").read_bytes())
     with refused("are not there"):
         pull(write(photos / "l.csv", "/content/test/only.jpg,red\n"), None)
-    assert listed(photos / "l.csv", "/data/upload/3/only.jpg,red\n") == {"red/only.jpg": "red"}
+    for name in ("only.jpg", "0a1b2c3d-only.jpg"):
+        assert listed(photos / "l.csv", f"/data/upload/3/{name},red\n") == {"red/only.jpg": "red"}
 
 
 def test_the_source_can_name_the_column_of_labels(photos):

@@ -54,6 +54,13 @@ def test_the_shards_of_one_split_are_read_together(tmp_path):
     assert contents(tmp_path / "data/test*.parquet") == EXPECTED
 
 
+def test_a_year_in_a_name_is_no_shards_number(tmp_path):
+    for split in ("train", "test"):
+        write_shard(tmp_path / f"fer2013-{split}.parquet")
+    with refused("fer2013-test, fer2013-train"):
+        contents(tmp_path)
+
+
 def test_a_subset_writes_only_its_own_photos_and_keeps_other_columns(tmp_path):
     source = write_shard(tmp_path / "test.parquet", camera="left")
     assert set(pull(source, 3).columns["camera"].values()) == {"left"}

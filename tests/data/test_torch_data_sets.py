@@ -6,7 +6,7 @@ from torchvision.datasets import ImageFolder
 
 import robustgate
 from tests.project.support import write_model
-from tests.support import refused, write_photos
+from tests.support import edit, refused, write_photos
 
 
 @pytest.fixture
@@ -37,6 +37,12 @@ def test_what_is_no_photo_or_no_label_is_refused(evaluate):
         evaluate(TensorDataset(images, torch.eye(4)))
     with refused("give its dataset"):
         evaluate(DataLoader(TensorDataset(images, labels)))
+
+
+def test_images_that_were_cropped_already_are_not_cropped_again(evaluate, tmp_path):
+    edit(tmp_path / "model.yaml", "crop: 1", "crop: 0.875")
+    with refused("cropped again", "transform"):
+        evaluate(ImageFolder(tmp_path / "photos", transforms.CenterCrop(32)))
 
 
 @pytest.mark.slow

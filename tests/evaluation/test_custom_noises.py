@@ -94,6 +94,19 @@ def test_a_pull_request_is_judged_under_the_bases_noise(project):
 
 
 @pytest.mark.slow
+def test_the_bases_noise_may_not_do_without_files_that_git_lacks(project):
+    write(project / "settings.py", "import glob\nCHANNEL = [2] * len(glob.glob('masks/*'))")
+    write(project / "masks/one", "")
+    write(project / ".gitignore", "masks")
+    write(project / "params.yaml", PARAMS.replace("new.yaml", "old.yaml"))
+    write_policy(project, {"metric": "custom/top1", "max_drop": 0.1})
+    git(project, "init", "--quiet")
+    base = commit(project)
+    write_model(project, "old", scale=2)
+    assert "reads masks, which is not in git" in run("check", "--base-ref", base).output
+
+
+@pytest.mark.slow
 def test_the_pipelines_verdict_is_out_of_date_once_the_noise_changes(project):
     write_model(project, "new", scale=2)
     write(project / "params.yaml", PARAMS)

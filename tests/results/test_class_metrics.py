@@ -58,6 +58,23 @@ def test_a_policy_blocks_the_loss_of_a_rare_class_that_accuracy_hides(metric):
     assert judge(results(labels, [labels], 2, "c"), baseline, check).passed
 
 
+def test_a_class_of_one_photo_neither_hides_a_loss_nor_proves_there_is_none():
+    labels = np.append(np.arange(1800) % 9, 9)
+    worse = np.where(np.arange(1801) < 400, (labels + 1) % 9, labels)
+    baseline, metric = results(labels, [labels], 10), {"metric": "clean/balanced_accuracy"}
+    lost = judge(results(labels, [worse], 10, "b"), baseline, metric | {"tolerance": 0.03})
+    same = judge(results(labels, [labels], 10, "c"), baseline, metric | {"max_drop": 0.03})
+    assert (lost.outcome, same.outcome) == ("regressed", "inconclusive")
+
+
+def test_auroc_is_left_out_where_rounding_would_decide_it():
+    labels, answered = np.arange(100) % 2, np.arange(100) // 50
+    assert (
+        "clean/auroc" not in results(labels, [answered], 2, confidences=np.ones((1, 100))).metrics
+    )
+    assert results(labels, [labels], 2, confidences=np.ones((1, 100))).metrics["clean/auroc"] == 1
+
+
 def test_auroc_needs_two_classes():
     labels = np.arange(30) % 3
     with refused("clean/auroc"):

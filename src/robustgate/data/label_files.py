@@ -86,7 +86,7 @@ def _entries(
             f"{origin} lists no photos. Give each a line of its path and its label, such as "
             "cat/1.jpg,cat."
         )
-    if header and not column and find_column(_LABEL_HEADINGS, header.cells) is None:
+    if header and not column:
         header, body = _from_ticks(header, body, origin)
     columns = _columns(header, body[0], origin, column)
     further = {
@@ -150,6 +150,10 @@ def _from_ticks(
     classes = header.cells[1:]
     ticks = [[_TICKS.get(cell.casefold()) for cell in row.cells[1:]] for row in body]
     if len(classes) < 2 or any(len(own) != len(classes) or None in own for own in ticks):
+        return header, body
+    # A class may be called `target`. But a label of 0 or 1 may stand beside other such columns.
+    is_one_hot = len(classes) > 2 and all(own.count(True) == 1 for own in ticks)
+    if find_column(_LABEL_HEADINGS, header.cells) is not None and not is_one_hot:
         return header, body
     rows = []
     for row, own in zip(body, ticks, strict=True):
@@ -256,27 +260,21 @@ def _finder(names: Sequence[str], files: Files) -> Callable[[str], list[str]]:
 
 
 def _foreign_finder(files: Files) -> Callable[[str], list[str]]:
-    """For paths from another machine, which end in the path that a photo has here.
-
-    The file's name alone is enough where no other folder could have a namesake.
-    """
+    """For paths from another machine, which end in the path that a photo has here."""
     by_name: defaultdict[str, list[str]] = defaultdict(list)
     with suppress(UnlistableError):
         for path in filter(is_photo, files.paths()):
             by_name[posixpath.basename(path)].append(path)
-    is_flat = len({posixpath.dirname(path) for paths in by_name.values() for path in paths}) == 1
 
     def find(name: str) -> list[str]:
         # Label Studio serves local files as /data/local-files/?d=PATH.
-        address = unquote(name.replace("?d=", "").partition("?")[0])
-        for foreign in (name, address):
-            namesakes = by_name.get(posixpath.basename(foreign), [])
-            if tails := [path for path in namesakes if foreign.endswith(f"/{path}")]:
+        for foreign in (name, unquote(name.replace("?d=", "").partition("?")[0])):
+            file = posixpath.basename(foreign)
+            if tails := [path for path in by_name.get(file, ()) if foreign.endswith(f"/{path}")]:
                 return [max(tails, key=len)]
-            # It also puts a random prefix before the name of each file that is uploaded.
-            if namesakes and (is_flat or "/data/upload/" in foreign):
-                return namesakes
-        return []
+        # It keeps no folders for the files that are uploaded, and puts a prefix before each name.
+        original = re.sub("^[0-9a-f]{8}-", "", file)
+        return by_name.get(file) or by_name.get(original, []) if "/data/upload/" in name else []
 
     return find
 

@@ -22,7 +22,8 @@ from robustgate.storage.files import digest
 PARQUET = ".parquet"
 LABELS = "labels.csv"  # made from the other columns, so that they are read as any label file's are
 
-_SHARD_NUMBER = re.compile(r"[-_.]?\d{4,}.*|\.parquet$")  # as in test-00000-of-00004.parquet
+# As in test-00000-of-00004-5f3a.parquet, part-0.parquet and 0000.parquet.
+_SHARD_NUMBER = re.compile(r"(\d+-of-\d+.*|(?<![^\W_])\d{5}|(?<=part.)\d+.*|^\d+)?\.parquet$")
 _ROWS_AT_ONCE = 64
 
 
@@ -35,7 +36,7 @@ def parquet_files(location: Path) -> list[Path]:
     shards = sorted(location.glob(f"*{PARQUET}"))
     if any(shards and (path.is_dir() or is_photo(path.name)) for path in location.glob("[!.]*")):
         return []
-    splits = sorted({_SHARD_NUMBER.sub("", shard.name) for shard in shards})
+    splits = sorted({_SHARD_NUMBER.sub("", shard.name).rstrip("-_.") for shard in shards})
     if len(splits) > 1:
         raise RobustgateError(
             f"{location} has the Parquet files of {listing(splits)}. Name one of them, as in "

@@ -2,8 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 
 from robustgate.data.sources import TORCH_DATA_SET, data_set_folder
 from robustgate.errors import RobustgateError
+from robustgate.spec.cards import Preprocess
 from robustgate.storage.cache.in_use import cache_scratch
 from robustgate.storage.cache.writing import is_intact, sign_folder
 
@@ -20,29 +21,53 @@ _REMEDY = (
 )
 
 
-def store_data_set(data_set: Any) -> str:
-    """The source that names the copy. It is a hash of the images and labels."""
-    names, content = class_names(data_set), hashlib.sha256()
+class StoredDataSet(NamedTuple):
+    source: str  # names the copy by a hash of the images and labels
+    sizes: set[tuple[int, int]]  # of the images, as height and width
+
+    def require_uncropped(self, preprocess: Preprocess, given: Collection[str]) -> None:
+        """`given` are the keys of `preprocess` that the caller has chosen."""
+        if self.sizes == {preprocess.size} and preprocess.crop < 1 and "crop" not in given:
+            raise RobustgateError(
+                "The data set's images have the model's size already, and would be cropped again "
+                f"to {preprocess.crop:.0%}. Leave out the data set's transform; or for a module, "
+                "give preprocess={'crop': 1}."
+            )
+
+
+def store_data_set(data_set: Any) -> StoredDataSet:
+    names, content, sizes = class_names(data_set), hashlib.sha256(), set()
     with cache_scratch("data") as scratch:
         for number, (image, label) in enumerate(_pairs(data_set)):
             folder = scratch / quote(_label(label, names, number), safe="").replace(".", "%2E")
             folder.mkdir(exist_ok=True)
             path = folder / f"{number:07}.png"
-            _as_image(image, number).save(path, compress_level=1)
+            photo = _as_image(image, number)
+            photo.save(path, compress_level=1)
+            sizes.add((photo.height, photo.width))
             content.update(folder.name.encode() + path.read_bytes())
         sign_folder(scratch)
         name = content.hexdigest()[:16]
         if not is_intact(kept := data_set_folder(name)):
             shutil.rmtree(kept, ignore_errors=True)
             scratch.rename(kept)
-    return f"{TORCH_DATA_SET}:{name}"
+    return StoredDataSet(f"{TORCH_DATA_SET}:{name}", sizes)
 
 
 def class_names(data_set: Any) -> list[str] | None:
-    """What its labels are indices into, where it says so as torchvision's data sets do."""
+    """What its labels are indices into, where it says so as torchvision, timm and the hub do."""
     if hasattr(data_set, "indices") and hasattr(data_set, "dataset"):  # a Subset
         return class_names(data_set.dataset)
-    names = getattr(data_set, "classes", None)
+    indices = getattr(getattr(data_set, "reader", None), "class_to_idx", None) or {}
+    label = data_set.features.get("label") if hasattr(data_set, "column_names") else None
+    is_numbered = set(indices.values()) == set(range(len(indices)))
+    known = (
+        getattr(data_set, "wnids", None),
+        getattr(data_set, "classes", None),
+        sorted(indices, key=indices.__getitem__) if is_numbered else None,
+        getattr(label, "names", None),
+    )
+    names = next((own for own in known if own is not None and len(own)), None)
     if names is None or getattr(data_set, "target_transform", None):
         return None
     return list(names) if all(isinstance(name, str) for name in names) else None

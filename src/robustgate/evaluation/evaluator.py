@@ -22,7 +22,7 @@ from robustgate.evaluation.row_cache import RowCache, locate, model_key
 from robustgate.evaluation.shards import Task, cost, cut_shards, most_cost
 from robustgate.families import family_version
 from robustgate.models.declarations import declare
-from robustgate.models.isolation.custom_noises import CustomNoise
+from robustgate.models.isolation.custom_noises import custom_noises
 from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.model import Model, load_torch_model
 from robustgate.models.torch_model import TorchModel
@@ -65,7 +65,7 @@ class Evaluator:
         self.passes_needed = self.passes_cached = 0  # over all calls of `measure`
         self._matched = lru_cache(maxsize=None)(self._match)
         self._surrogates = _load_surrogates(plans, root, relocate)
-        self._noises = _load_noises(plans, root, relocate)
+        self._noises = custom_noises(plans, root, relocate)
         self._executor = choose_executor(models, self._surrogates, self.config, self._noises)
         # Two roles that are one model share their rows, and so are measured once.
         self._model_keys = {role: model_key(model, self.config) for role, model in models.items()}
@@ -237,16 +237,6 @@ def _load_surrogates(
         if declared.as_built(surrogates[card].checkpoint.code).sha256 != condition.surrogate_sha256:
             raise RobustgateError(f"{declared.origin} has changed since planning. Run again.")
     return surrogates
-
-
-def _load_noises(
-    plans: Sequence[FamilyPlan], root: Path, relocate: Relocation | None
-) -> dict[str, CustomNoise]:
-    planned = {c.kind: c.function for plan in plans for c in plan.conditions if c.function}
-    return {
-        name: CustomNoise(name, function, root.absolute(), relocate)
-        for name, function in planned.items()
-    }
 
 
 def _attack_groups(cells: Sequence[Cell]) -> dict[tuple[str, int], str]:

@@ -126,9 +126,12 @@ class Evidence:
         outcomes = side.outcomes
         if sample := self.sample(clause):
             outcomes = sample.restrict(outcomes, self.extent(sample))
+        conditions = (CLEAN, *side.catalogue[clause.metric].conditions)
+        if clause.is_margin and (unshared := self._unshared(clause)):
+            is_shared = ~np.isin(np.arange(len(outcomes.images)), unshared)
+            outcomes = outcomes.within({condition.name: is_shared for condition in conditions})
         if clause.slice is None:
             return outcomes
-        conditions = (CLEAN, *side.catalogue[clause.metric].conditions)
         columns = np.sort(self._columns(clause))
         return outcomes.only(columns[columns >= 0].astype(np.int32), (c.name for c in conditions))
 
@@ -154,12 +157,16 @@ class Evidence:
     def _both(self, clause: Clause, depth: int | None) -> list[Scores]:
         """Without the photos of a class that one model lacks, on which it can only waver."""
         sides = self.candidate, self.references[clause.against]
-        unshared = self._keep(("unshared", clause.against), lambda: unshared_photos(*sides))
+        unshared = self._unshared(clause)
         cells = [self._cells(side, clause, depth) for side in sides]
         if not unshared:
             return cells
         left_out = np.isin(self._columns(clause), unshared)
         return [np.where(left_out, np.nan, own) for own in cells]
+
+    def _unshared(self, clause: Clause) -> list[int]:
+        sides = self.candidate, self.references[clause.against]
+        return self._keep(("unshared", clause.against), lambda: unshared_photos(*sides))
 
     def _cells(self, side: Results, clause: Clause, depth: int | None) -> Scores:
         every = self._keep((id(side), clause.metric), lambda: self.by_condition(side, clause))

@@ -71,6 +71,11 @@ def settled(clause: Clause, outcome: Outcome, /, **figures: Any) -> Finding:
 def not_measured(results: Results, clause: Clause) -> RobustgateError:
     provenance, metric = results.provenance, clause.metric
     why = "No photo got all that it needs. Use more photos, or a suite that gives each more."
+    if clause.metric.endswith("/auroc"):
+        why = (
+            "It needs photos of both kinds, and a model that is not fully confident of many wrong "
+            "answers. Check balanced_accuracy instead."
+        )
     if metric.startswith("attack/") and any(plan.skipped for plan in provenance.families):
         why = (
             "A bare ONNX file has no gradients, so it gets only Square and transfer. Check one "

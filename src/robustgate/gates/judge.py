@@ -205,9 +205,15 @@ class Judge:
             by_photo = weights.take(groups, axis=1)
             return np.asarray(scale * (ours.weighted(by_photo) - theirs.weighted(by_photo)))
 
-        photos = min(photos, *(own.effective_photos or photos for own in (ours, theirs)))
-        resting_on = max(photos * observations // len(groups), 1)
-        test = bootstrap_test(difference, observations, resting_on, terms)
+        def test_on(photos: int) -> PairedTest:
+            resting_on = max(photos * observations // len(groups), 1)
+            return bootstrap_test(difference, observations, resting_on, terms)
+
+        test = test_on(photos)
+        # A rare class leaves room for a loss that was not seen, but excuses none that was.
+        fewer = min(own.effective_photos or photos for own in (ours, theirs))
+        if fewer < photos and test.outcome != "regressed":
+            test = replace(test_on(fewer), upper=test.upper)
         if clause.rule == "tolerance" and test.outcome == "inconclusive":
             return replace(test, outcome="pass", images_needed=None)
         return test

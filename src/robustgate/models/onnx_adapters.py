@@ -79,7 +79,7 @@ def named_output(proto: onnx.ModelProto, name: str, origin: str) -> onnx.ValueIn
 def scores_output(proto: onnx.ModelProto, classes: int, origin: str) -> onnx.ValueInfoProto:
     """The only output that can have the scores. Logits and their own softmax count as one."""
     graph = proto.graph
-    outputs: list[onnx.ValueInfoProto] = [o for o in graph.output if _may_be_scores(o)]
+    outputs: list[onnx.ValueInfoProto] = [o for o in graph.output if _may_be_scores(graph, o)]
     if not outputs:
         raise RobustgateError(
             f"{origin} gives only {listing([output.name for output in graph.output])}, with no "
@@ -97,11 +97,12 @@ def scores_output(proto: onnx.ModelProto, classes: int, origin: str) -> onnx.Val
     return fitting[0]
 
 
-def _may_be_scores(output: onnx.ValueInfoProto) -> bool:
+def _may_be_scores(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> bool:
     """A quantised file may give its scores as bytes. Wider integers are the indices of classes."""
     kind = output.type.tensor_type.elem_type
-    is_bytes = kind in (TensorProto.UINT8, TensorProto.INT8) and output_count(output) != 1
-    return kind in _FLOATS or is_bytes
+    if kind in (TensorProto.UINT8, TensorProto.INT8):
+        return output_count(output) != 1 or _before_sigmoid(graph, output.name) != output.name
+    return kind in _FLOATS
 
 
 def adapt_input(proto: onnx.ModelProto, preprocess: Preprocess | None, origin: str) -> bool:

@@ -84,7 +84,10 @@ class Project:
         if self.revision and self.params.suite not in BUILT_IN:
             fetching.fetch_config(self.revision, self.params.suite)
         relocate = self.revision.relocation if self.revision else None
-        return plan_suite(self.params.suite, (), self.root, self._declare_surrogate, relocate)
+        plans = plan_suite(self.params.suite, (), self.root, self._declare_surrogate, relocate)
+        if self.revision:
+            fetching.require_complete_noises(self.revision, plans)
+        return plans
 
     @property
     def recorded_plans(self) -> tuple[FamilyPlan, ...]:

@@ -11,6 +11,7 @@ from robustgate.results.aggregates import Aggregate, Weights, area_under_roc, ra
 from robustgate.results.outcomes import Answers, Integers, Outcomes, Scores
 from robustgate.results.photo_scores import Conditions
 
+_MOST_ROUNDING = 0.001  # of AUROC
 _UNMEASURED = Aggregate(lambda weights: np.full(len(weights), np.nan), 0)
 
 
@@ -89,6 +90,10 @@ def auroc(outcomes: Outcomes, conditions: Conditions) -> Aggregate:
         return _UNMEASURED
     parts = (outcomes.answers[condition.name] for condition in conditions)
     chances = np.concatenate([_chance_of_second(part)[part.label >= 0] for part in parts])
+    # Confidence is stored in float32, where a lead of 17 logits is 1, and no longer ranks photos.
+    shares = [[np.mean(chances[rows.label == own] == end) for own in (0, 1)] for end in (0, 1)]
+    if np.prod(shares, axis=1).sum() / 2 > _MOST_ROUNDING:
+        return _UNMEASURED
     return Aggregate(
         ranked(rows.photo, chances, rows.label == 0, area_under_roc), *rows.photo_counts()
     )

@@ -10,7 +10,7 @@ import random
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
@@ -24,7 +24,7 @@ from robustgate.models.isolation.file_access import FileWatcher
 from robustgate.models.isolation.imports import find_code, project_imports
 from robustgate.models.isolation.relocation import Relocation, content_hash
 from robustgate.spec.arrays import Pixels
-from robustgate.spec.conditions import NoiseFunction
+from robustgate.spec.conditions import FamilyPlan, NoiseFunction
 from robustgate.spec.models import Code
 from robustgate.storage.files import digest
 
@@ -64,6 +64,16 @@ class CustomNoise:
     def key(self) -> tuple[object, ...]:
         own = self.function
         return self.name, own.source, own.folder, own.severities, self.root, self.relocate
+
+
+def custom_noises(
+    plans: Iterable[FamilyPlan], root: Path, relocate: Relocation | None
+) -> dict[str, CustomNoise]:
+    """By name."""
+    planned = {c.kind: c.function for plan in plans for c in plan.conditions if c.function}
+    return {
+        name: CustomNoise(name, own, root.absolute(), relocate) for name, own in planned.items()
+    }
 
 
 def find_function(

@@ -73,7 +73,7 @@ def _scores(declared: Declaration, proto: onnx.ModelProto, *, is_ours: bool) -> 
     first: onnx.ValueInfoProto = proto.graph.output[0]
     if is_ours or declared.label:  # `adopt` has put the scores first
         return first
-    classes = declared.classes or imagenet_classes()
+    classes = declared.classes or stated_classes(_entries(proto)) or imagenet_classes()
     try:
         return scores_output(proto, len(classes), declared.file_title)
     except AmbiguousOutputError:

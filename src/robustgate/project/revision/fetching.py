@@ -1,6 +1,6 @@
 """Fetching into a revision's checkout the files that its cards, suite, policy and data name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from robustgate.data.folders import Folder
@@ -10,14 +10,15 @@ from robustgate.models.declarations import (
     Declaration,
     declare,
 )
-from robustgate.models.isolation.file_access import changed_files
+from robustgate.models.isolation.custom_noises import custom_noises
 from robustgate.models.isolation.imports import link_chain
-from robustgate.models.isolation.relocation import UnprovenError
+from robustgate.models.isolation.relocation import UnprovenError, content_hash
 from robustgate.models.pins import require_fixed_addresses, require_pinned_package, unpinned
 from robustgate.project.named_files import cards_of, files_of, places_in, places_of_listed_photos
 from robustgate.project.revision.checkout import Origin, Revision
+from robustgate.spec.conditions import FamilyPlan
 from robustgate.spec.config import as_path
-from robustgate.spec.models import Checkpoint
+from robustgate.spec.models import Checkpoint, Code
 
 _LOOSE: dict[Origin, str] = {
     "untracked": "is tracked by neither git nor DVC, so the file there may be the branch's own",
@@ -83,16 +84,24 @@ def _require_vouched_for(declared: Declaration, why_loose: Callable[[Path], str 
 
 def require_complete(revision: Revision, model: Checkpoint) -> None:
     """A factory may do without a file that the checkout lacks, and so build a worse baseline."""
-    code = (model.torch_model or model).code
-    for name in code.files if code else ():
+    if code := (model.torch_model or model).code:
+        remedy = "Commit it, or name it as the card's weights."
+        _require_committed(revision, code, model.title, remedy)
+
+
+def require_complete_noises(revision: Revision, plans: Iterable[FamilyPlan]) -> None:
+    """Without its overlays, a noise may leave the photos clean, on which any model would pass."""
+    for noise in custom_noises(plans, revision.root, revision.relocation).values():
+        _require_committed(revision, noise.build().code, noise.title, "Commit it.")
+
+
+def _require_committed(revision: Revision, code: Code, reader: str, remedy: str) -> None:
+    for name in code.files:
         if name != "." and not name.endswith(".py"):
             revision.fetch(Path(name))
-    changed = changed_files(model, revision.root)
-    if changed:
-        raise RobustgateError(
-            f"{model.title} reads {changed[0]}, which is not in git as it is. Commit it, or "
-            "name it as the card's weights."
-        )
+    for name, before in code.files.items():
+        if content_hash(revision.root / name) != before:
+            raise RobustgateError(f"{reader} reads {name}, which is not in git as it is. {remedy}")
 
 
 def fetch_data(revision: Revision, source: str, *, unlabelled: bool) -> None:
