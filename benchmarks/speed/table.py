@@ -21,7 +21,7 @@ from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import SCHEMA, table_digest
 
-from .figures import Figure
+from .figures import Figure, seconds
 from .grid import GRID
 from .rig import Rig
 
@@ -44,16 +44,18 @@ T = TypeVar("T")
 
 
 def measure(rig: Rig) -> Iterator[Figure]:
-    folder, figures = rig.new_folder(), []
+    folder = rig.new_folder()
     like = rig.export.results.provenance
     candidate, baseline = (synthesise(like, PHOTOS, seed) for seed in (1, 2))
     conditions = len(candidate.provenance.conditions)
     size = f"{PHOTOS:,} photos by {conditions} conditions"
 
+    took: dict[str, float] = {}
+
     def step(title: str, work: Callable[[], T]) -> T:
         started = time.perf_counter()
         result = work()
-        figures.append(Figure(f"{size}: {title}", [time.perf_counter() - started], " s"))
+        took[title] = time.perf_counter() - started
         return result
 
     (policy := folder / "policy.yaml").write_text(_POLICY)
@@ -68,9 +70,18 @@ def measure(rig: Rig) -> Iterator[Figure]:
     if find_spec("mlflow"):
         files = export_model(*pull_checkpoint(declare(like.model.source)), rig.export.cache)
         step("registering, in a new store", lambda: _register(sides[0], files, folder))
-    else:
-        figures.append(Figure(f"{size}: registering", [], " s", ours="MLflow is not installed"))
-    yield from figures
+    loading = took.pop("loading both")
+    for title, own in took.items():
+        is_judged = title.startswith(("the gate", "registering"))
+        yield Figure(
+            f"{size}: {title}, as a multiple of loading both tables",
+            [own / loading],
+            "x",
+            *((1.5, 1) if is_judged else (None, None)),
+            ours=seconds([own]),
+            peer=f"loading: {seconds([loading])}",
+            lower_is_better=True,
+        )
 
 
 def _register(results: Results, files: Model, folder: Path) -> None:

@@ -10,6 +10,7 @@ import pytest
 from robustgate import Results, Verdict
 from robustgate.project import releases
 from robustgate.project.authorship import git_tags
+from robustgate.project.pipeline import register as stage
 from robustgate.project.project import Project
 from robustgate.registry.store import open_store
 from robustgate.storage.files import sha256_of
@@ -219,6 +220,21 @@ def test_register_by_hand_records_no_stale_verdict(project):
     write_policy(project, {"metric": "clean/top1", "min": "10%"})
     assert "the policy changed" in ok("register", code=2)
     assert [version["verdict"] for version in history()["versions"]] == [None]
+
+
+def test_the_register_stage_is_spared_only_while_nothing_has_changed(project, monkeypatch):
+    said, calls = repro(), []
+    monkeypatch.setattr(
+        stage, "register", lambda own, real=stage.register: calls.append(1) or real(own)
+    )
+    Path("outputs/versions.json").unlink()
+    assert ok("stage", "register") in said
+    assert (calls, Path("outputs/versions.json").is_file()) == ([], True)
+    next(project.glob("mlruns/**/model.onnx")).unlink()
+    ok("stage", "register")
+    assert (calls, len(list(project.glob("mlruns/**/model.onnx")))) == ([1], 1)
+    ok("promote", "--first", "--reason", "What we ship today")
+    assert "promote --first" not in ok("stage", "register")
 
 
 def test_the_commands_work_without_a_project(project, tmp_path, monkeypatch):

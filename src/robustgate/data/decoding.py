@@ -82,6 +82,11 @@ def bytes_to_decode(path: Path) -> int:
     return 0
 
 
+def has_one_decoder(content: bytes) -> bool:
+    """A HEIC file has: OpenCV cannot read it, and FFmpeg only in part."""
+    return _open(BytesIO(content)).format == "HEIF"
+
+
 def may_be_transparent(content: bytes) -> bool:
     """From its header."""
     return _open(BytesIO(content)).has_transparency_data

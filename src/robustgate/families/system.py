@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from robustgate.data.decoding import DECODERS, UnreadableImageError
+from robustgate.data.decoding import DECODERS, UnreadableImageError, has_one_decoder
 from robustgate.data.resizing import RESIZERS
 from robustgate.families import Family, ImageFile, SuiteContext
 from robustgate.models.preprocess import clean_input, model_crop
@@ -25,7 +25,8 @@ def _conditions(section: SystemSection, suite: SuiteContext) -> Iterator[Conditi
 
 
 def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
-    if condition.kind == "resize" or condition.level == "pillow":
+    # Counting every HEIC photo as wrong would leave the worst case at 0 for any model.
+    if condition.kind == "resize" or condition.level == "pillow" or has_one_decoder(image.content):
         return [image.pixels]
     try:
         return [DECODERS[condition.level](image.content, image.background)]

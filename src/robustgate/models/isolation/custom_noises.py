@@ -174,7 +174,10 @@ def _load(noise: CustomNoise) -> Build:
     _loaded.append(_Loaded(getattr(import_module(module), name), watcher, contexts))
     photo = np.random.default_rng(0).integers(256, size=(240, 320, 3), dtype=np.uint8)
     for severity in function.severities:  # a call may import and read too
-        first, again = (_apply(noise, photo, severity, np.random.default_rng(0)) for _ in range(2))
+        # The first call may be the one that imports torch, which has then not been seeded.
+        _, first, again = (
+            _apply(noise, photo, severity, np.random.default_rng(0)) for _ in range(3)
+        )
         if not np.array_equal(first, again):
             raise RobustgateError(
                 "It gives two photos for one seed, so no result could be repeated. Draw from its "
