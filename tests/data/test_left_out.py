@@ -147,7 +147,7 @@ def test_a_subset_names_the_classes_that_it_lacks(tmp_path, caplog):
     assert f"none labelled {absent}" in caplog.text
 
 
-@pytest.mark.parametrize("form", ["blue/{}", "blue/{}.jp2", "#{}"])
+@pytest.mark.parametrize("form", ["blue/{}", "blue/{}.jxl", "#{}"])
 def test_a_label_files_first_rows_are_not_taken_for_titles(store, form):
     files = blue_as(form)
     rows = sorted(f"{name},{name.split('/')[0] if name in OTHERS else 'blue'}\n" for name in files)

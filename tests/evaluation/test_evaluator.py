@@ -198,7 +198,7 @@ def test_each_photo_is_decoded_once(measure, monkeypatch):
     decoded = []
     decode = decoding.decode_pillow
     monkeypatch.setattr(
-        families, "decode_pillow", lambda data: decoded.append(data) or decode(data)
+        families, "decode_pillow", lambda data, colour: decoded.append(data) or decode(data, colour)
     )
     measure()
     assert len(decoded) == len(set(decoded)) == 12
@@ -229,7 +229,7 @@ def test_a_small_canvas_is_labelled_and_has_no_mce(measure, tmp_path):
 
 
 def test_a_decoder_that_fails_is_named_and_not_replaced(measure, monkeypatch):
-    def failing(content):
+    def failing(content, background):
         raise decoding.UnreadableImageError("no codec")
 
     monkeypatch.setitem(decoding.DECODERS, "ffmpeg", failing)

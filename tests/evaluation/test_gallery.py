@@ -134,7 +134,7 @@ def test_noise_of_another_version_is_not_passed_off_as_what_was_measured(measure
 
 def test_a_crash_in_an_image_library_costs_only_the_pictures(measure, monkeypatch):
     sides = measure()
-    monkeypatch.setattr("robustgate.families.decode_pillow", lambda content: 1 / 0)
+    monkeypatch.setattr("robustgate.families.decode_pillow", lambda *given: 1 / 0)
     assert "ZeroDivisionError" in make_gallery(*sides)[0].missing
 
 

@@ -83,7 +83,6 @@ def test_quotes_keep_a_number_in_its_name(tmp_path):
     ("name", "content", "message"),
     [
         ("names.txt", "", "fewer than two"),
-        ("names.txt", PLAIN + "cat", "'cat' 2 times"),
         ("names.txt", "cat,,dog", "has an empty name"),
         ("names.txt", "0 cat\n2 dog", "gives 'dog' the number 2, where 1 should come"),
         ("names.txt", "0 cat\n0 dog", "gives 'dog' the number 0, where 1 should come"),
@@ -100,3 +99,9 @@ def test_quotes_keep_a_number_in_its_name(tmp_path):
 def test_a_fault_is_named(tmp_path, name, content, message):
     with refused(name, message):
         read(tmp_path, content, name)
+
+
+def test_two_outputs_with_one_name_stay_two_classes(tmp_path):
+    write(tmp_path / "names.txt", "crane\nheron\ncrane")
+    card = write(tmp_path / "card.yaml", "source: timm:resnet18\nclasses: names.txt")
+    assert declare(str(card)).classes == ("crane (0)", "heron", "crane (2)")

@@ -28,7 +28,7 @@ def test_classes_are_read_as_training_tools_write_them(metadata):
 
 
 @pytest.mark.parametrize(
-    "value", [2, "2", "labels.txt", [0, 1], {"cat": 0, "dog": 2}, ["cat", "cat"], "{", {"a": "b"}]
+    "value", [2, "2", "labels.txt", [0, 1], {"cat": 0, "dog": 2}, ["cat"], "{", {"a": "b"}]
 )
 def test_what_is_no_list_of_names_states_nothing(value):
     assert stated_classes({"classes": value}) is None

@@ -58,9 +58,12 @@ def test_published_weights_are_fetched_once_and_checked(tmp_path, monkeypatch, s
     ("source", "options"),
     [
         ("mobilenet_v2.IMAGENET1K_V2", {}),
-        (
-            "googlenet.DEFAULT",
-            {"transform_input": True, "aux_logits": False, "init_weights": False},
+        *(
+            (
+                "googlenet.DEFAULT",
+                {"transform_input": own, "aux_logits": False, "init_weights": False},
+            )
+            for own in (True, False)
         ),
     ],
 )
@@ -69,6 +72,10 @@ def test_own_weights_get_their_recipes_preprocessing(tmp_path, sample_photos, so
     network = lively(name, num_classes=3, **options)
     torch.save(network.state_dict(), tmp_path / "w.pt")
     text = f"source: torchvision:{source}\nweights: w.pt\nclasses: [a, b, c]"
+    if options:
+        with refused("`options: {transform_input: true}`"):
+            pulled(write(tmp_path / "card.yaml", text))
+        text += f"\noptions: {{transform_input: {options['transform_input']}}}"
     transform = models.get_model_weights(name)[tag].transforms()
     assert_predicts_as(network, transform, write(tmp_path / "card.yaml", text), sample_photos[1])
     _checkpoint, torch_model, _ = pulled(write(tmp_path / "card.yaml", text.replace(", c", "")))

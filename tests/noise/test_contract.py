@@ -54,8 +54,8 @@ class Linear(torch.nn.Module):
 def made_from_pixels(condition, batch_size, monkeypatch, seed=0):
     decode, decoded = families.decode_pillow, []
 
-    def remembering(content):
-        decoded.append(decode(content).copy())  # writable, so that a change would go unnoticed
+    def remembering(*given):
+        decoded.append(decode(*given).copy())  # writable, so that a change would go unnoticed
         return decoded[-1]
 
     monkeypatch.setattr(families, "decode_pillow", remembering)

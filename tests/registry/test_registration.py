@@ -17,20 +17,30 @@ from tests.registry.support import NAME, measured
 from tests.support import refused, write, write_colour_onnx
 
 
-def test_a_version_carries_its_file_signature_and_evidence(team, tmp_path):
+def test_a_version_carries_its_file_metadata_and_evidence(team, tmp_path):
     entry = team.register()
     (run,), (version,) = team.runs_and_versions()
     assert (entry.version, version.run_id, run.info.status) == (1, run.info.run_id, "FINISHED")
-    assert run.data.metrics == {"clean/top1": 0.5, "clean/top5": 0.5}
+    assert run.data.metrics == pytest.approx(
+        {
+            "clean/top1": 0.5,
+            "clean/top5": 0.5,
+            "clean/balanced_accuracy": 0.5,
+            "clean/macro_f1": 1 / 3,
+        }
+    )
     assert (run.data.params["data_sha256"], run.data.params["images"]) == ("data60", "60")
     assert run.data.tags["mlflow.source.git.commit"] == "abc"
     assert version.tags["clean/top1"] == "0.5000"
     assert team.served("/1") == 1
     with team.client() as client:
-        signature = mlflow.models.get_model_info("models:/classifier/1").signature
+        metadata = mlflow.models.get_model_info("models:/classifier/1").metadata
         evidence = client.download_artifacts(entry.run_id, "results")
     assert sha256_of(team.stored(1, "*.onnx")) == write_colour_onnx(tmp_path / "m.onnx").onnx_sha256
-    assert signature.inputs.inputs[0].shape == (-1, 3, 32, 32)
+    assert (metadata["preprocess"]["size"], metadata["classes"]) == (
+        [32, 32],
+        ["red", "green", "blue"],
+    )
     assert Results.load(evidence).sha256 == entry.results_sha256
 
 

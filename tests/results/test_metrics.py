@@ -10,6 +10,12 @@ from robustgate.spec.imagenet import imagenet_classes
 from tests.support import describe_model, make_results, refused, results_of
 
 
+def figures(results):
+    """Without the class metrics, which test_class_metrics.py holds against scikit-learn's."""
+    others = ("balanced_accuracy", "macro_f1")
+    return {name: value for name, value in results.metrics.items() if not name.endswith(others)}
+
+
 def test_metrics_worked_out_by_hand():
     results = make_results(
         {
@@ -21,7 +27,7 @@ def test_metrics_worked_out_by_hand():
             "attack/pgd_linf/small": [1, 0, 1, 0],
         }
     )
-    assert results.metrics == {
+    assert figures(results) == {
         "clean/top1": 0.75,
         "clean/top5": 0.75,
         "corruption/top1": 0.25,
@@ -58,7 +64,7 @@ def test_top5_looks_past_the_first_answer():
     answers = [Prediction([7, 1, 2, 3, 4], 0.5), Prediction([1, 2, 3, 4, 7], 0.5), None]
     answers.append(Prediction([1, 2, 3, 4, 5], 0.5))
     rows = [Row(str(n), "clean", 7, answer) for n, answer in enumerate(answers)]
-    assert results_of(rows, describe_model()).metrics == {"clean/top1": 0.25, "clean/top5": 0.5}
+    assert figures(results_of(rows, describe_model())) == {"clean/top1": 0.25, "clean/top5": 0.5}
 
 
 def test_a_repeated_row_is_refused():
@@ -125,7 +131,7 @@ def test_sequences_worked_out_by_hand():
         "perturbation/shot_noise": {"independent_frames": True},
         "perturbation/shear": {"validation": True},
     }
-    assert results_of(rows[::-1], settings=settings).metrics == {
+    assert figures(results_of(rows[::-1], settings=settings)) == {
         "perturbation/tilt/flip_rate": 2 / 4,
         "perturbation/tilt/top5_distance": 6 / 4,
         "perturbation/shot_noise/flip_rate": 3 / 4,

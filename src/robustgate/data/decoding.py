@@ -17,7 +17,6 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from robustgate.data.file_kinds import RAW, has_suffix
 from robustgate.errors import RobustgateError, gist
 from robustgate.spec.arrays import WHITE, Background, Pixels
 
@@ -66,8 +65,6 @@ def verify(path: Path) -> Verified:
     """Decode as cheaply as still proves the file whole: a large JPEG at an eighth of its size."""
     if path.stat().st_size == 0:
         raise UnreadableImageError("the file is empty")
-    if has_suffix(path.name, RAW):  # many are TIFFs, of which Pillow would read the thumbnail
-        raise UnreadableImageError("it is a camera's raw file; convert it")
     with path.open("rb") as file:
         image = _open(file)
         image.draft(None, (64, 64))

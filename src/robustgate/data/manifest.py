@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import Field
 
 from robustgate.data.decoding import UnreadableImageError, decode_video, verify
-from robustgate.data.file_kinds import LFS_POINTER, read_head
+from robustgate.data.file_kinds import LFS_POINTER, RAW, has_suffix, read_head
 from robustgate.data.groups import GROUP, Likeness, groups_by_column, likeness, near_duplicates
 from robustgate.data.sources import NO_LABEL, LabelledFile, Source
 from robustgate.errors import RobustgateError, counted, listing
@@ -229,6 +229,8 @@ def _inspect(
     try:
         if decode and source.videos:
             decode_video((root / file.path).read_bytes())
+        elif decode and has_suffix(file.path, RAW):  # Pillow would read the thumbnail of many
+            raise UnreadableImageError("it is a camera's raw file; convert it")
         elif decode:
             preview, is_transparent = verify(root / file.path)
             if likenesses is not None:

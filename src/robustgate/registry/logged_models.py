@@ -59,7 +59,7 @@ def _record_prevails(store: Store, card: Card, version: ModelVersion, alias: str
     """
     if model_files.fingerprint_of(store, version) is None:
         return False
-    if card.model_fields_set <= {"format_version", "name", "source"}:
+    if card.model_dump(exclude_defaults=True).keys() <= {"name", "source"}:
         return True
     if (
         alias is None

@@ -126,7 +126,7 @@ def test_each_visible_gpu_gets_a_worker(monkeypatch, tmp_path, named, count, exp
     assert gpus.visible_gpus() == expected
     models = {"model": Model(describe_model(), tmp_path, None)}
     on_cuda, on_cpu = (
-        executors.choose_executor(models, {}, RunConfig(device=d)) for d in ("cuda", "cpu")
+        executors.choose_executor(models, {}, RunConfig(device=d), {}) for d in ("cuda", "cpu")
     )
     assert type(on_cuda) is (GpuExecutor, LocalExecutor)[count == 1]
     assert type(on_cpu) is LocalExecutor
