@@ -94,7 +94,8 @@ def kept(file: Path, work: Callable[[], Any]) -> Any:
 
 
 def check(task: Task, model: str, baseline: str, policy: str, *, timed: bool) -> dict[str, Any]:
-    out = task.folder / "verdicts" / f"{model}-{baseline}-{Path(policy).stem}"
+    folder = task.folder / ("verdicts" if timed else "untimed")
+    out = folder / f"{model}-{baseline}-{Path(policy).stem}"
 
     def work() -> dict[str, Any]:
         params = task.card("params") | {"model": f"{model}.yaml", "baseline": f"{baseline}.yaml"}
