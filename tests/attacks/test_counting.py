@@ -48,8 +48,7 @@ def test_the_count_is_the_passes_that_ran_whatever_was_cached(
 
     passes.clear()
     needed, cached = measured("cold")
-    # The probe for random outputs may run twice where a batch's size changes the rounding.
-    assert cached == 0 <= sum(passes) + sum(gradients) - needed <= 12
+    assert (cached, needed) == (0, sum(passes) + sum(gradients))
     assert measured("cold") == (needed, needed)
     measured("warm", lambda cell: cell.condition.level == "b")
     assert measured("warm")[0] == needed

@@ -51,8 +51,10 @@ def attack(
         return means[:, :2].numpy() + np.float32([shipped_bias, 0])
 
     crops = [np.full((8, 8, 3), (100 + lead, 100, 0), np.uint8) for lead in leads]
-    clean = Predictor.rank(logits(to_batch(crops)))
-    images = [CleanImage(n, str(leads[n]), 0, crop, clean[n]) for n, crop in enumerate(crops)]
+    clean = Predictor.rank(scores := logits(to_batch(crops)))
+    images = [
+        CleanImage(n, str(leads[n]), 0, crop, clean[n], scores[n]) for n, crop in enumerate(crops)
+    ]
     network, settled = network(), []
     predictor = SimpleNamespace(
         info=describe_model(classes=("a", "b")),

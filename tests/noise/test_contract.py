@@ -81,8 +81,8 @@ def crafted(condition, batch_size, monkeypatch):
         return PREDICT(self, batch, images, examples, *settings)
 
     monkeypatch.setattr(TargetModel, "predict", watched)
-    clean = Predictor.rank(network.score(to_batch(crops)))
-    targets = [CleanImage(n, str(n), 0, crop, clean[n]) for n, crop in enumerate(crops)]
+    clean = Predictor.rank(scores := network.score(to_batch(crops)))
+    targets = [CleanImage(n, str(n), 0, crop, clean[n], scores[n]) for n, crop in enumerate(crops)]
     target = TargetModel(predictor, {}, 0, Batcher(batch_size))
     AttackRunner(target, lambda cost: None).run({condition: targets})
     assert np.array_equal(np.stack(crops), before)

@@ -14,7 +14,7 @@ from torch import Tensor
 from robustgate.attacks import attack_of
 from robustgate.spec.conditions import Condition
 
-OUTPUTS, GRADIENTS = "outputs", "gradients"  # the probes for masking
+GRADIENTS = "gradients"  # the probe for masking
 
 
 class Passes:
@@ -40,8 +40,8 @@ def _purposes(condition: Condition) -> Iterable[str]:
     for attack in condition.members or [condition]:
         if attack.surrogate:
             yield attack.kind
-        else:
-            yield from [OUTPUTS] if attack.black_box else [OUTPUTS, GRADIENTS]
+        elif not attack.black_box:
+            yield GRADIENTS
         smaller = attack.smaller_budgets if attack_of(attack).search == "rising" else ()
         yield from (at_budget(attack, budget) for budget in (*smaller, attack.budget or 0))
 

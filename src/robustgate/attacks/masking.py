@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from robustgate.attacks.counting import GRADIENTS, OUTPUTS
+from robustgate.attacks.counting import GRADIENTS
 from robustgate.attacks.gradient import Network, fgsm, rivalry
 from robustgate.attacks.target import CleanImage, TargetModel
 from robustgate.errors import RobustgateError
@@ -21,17 +21,9 @@ _PROBE = 2 / 255
 Flags = dict[int, Flag]  # by position
 
 
-def output_flags(target: TargetModel, images: list[CleanImage]) -> Flags:
-    def probe(batch: list[CleanImage]) -> list[Flag | None]:
-        pixels, _ = target.tensors(batch)
-        logits = target.logits(pixels)
-        # Answers that equal the clean ones to the last bit have shown already that they repeat.
-        steady = target.predictor.rank(logits) == [image.prediction for image in batch]
-        for image in batch:
-            target.passes.note(image.position, OUTPUTS, 1)
-        return list(map(_output_sign, logits, logits if steady else target.logits(pixels)))
-
-    return _raised(target.each(probe, images))
+def output_flags(images: list[CleanImage]) -> Flags:
+    """Random outputs need no flag, since the predictor refuses them."""
+    return _raised({image.position: _output_sign(image.logits) for image in images})
 
 
 def gradient_flags(target: TargetModel, images: list[CleanImage]) -> Flags:
@@ -64,10 +56,7 @@ def _raised(flags: dict[int, Flag | None]) -> Flags:
     return {position: flag for position, flag in flags.items() if flag}
 
 
-def _output_sign(logits: Logits, again: Logits) -> Flag | None:
-    """From two passes of the judged model over one image."""
-    if np.abs(logits - again).max() > 1e-4 * np.ptp(logits):
-        return "random_output"
+def _output_sign(logits: Logits) -> Flag | None:
     if logits.min() >= 0 and abs(logits.sum() - 1) < 1e-3:
         return "softmax_output"
     second, first = np.sort(logits)[-2:]

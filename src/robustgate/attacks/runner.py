@@ -65,15 +65,15 @@ class AttackRunner:
 
     def _flag_finder(self, images: CleanImages) -> Callable[[Condition], Flags]:
         """A row's flag depends on its own condition, never on which others were run with it."""
-        of_outputs = cache(partial(output_flags, self._target, images))
+        of_outputs = output_flags(images)
         of_gradients = cache(partial(gradient_flags, self._target, images))
 
         def flags_under(attack: Condition) -> Flags:
             if attack.surrogate:
                 return surrogate_flags(self._target, images, attack)
             if attack.black_box:  # which takes the logarithms of probabilities
-                return {at: flag for at, flag in of_outputs().items() if flag != "softmax_output"}
-            return of_gradients() | of_outputs()
+                return {at: flag for at, flag in of_outputs.items() if flag != "softmax_output"}
+            return of_gradients() | of_outputs
 
         return flags_under
 

@@ -30,6 +30,7 @@ class CleanImage(NamedTuple):
     label: int
     crop: Pixels
     prediction: Prediction
+    logits: Logits
 
 
 Predictions = dict[int, Prediction]  # by position

@@ -17,7 +17,7 @@ from robustgate.models.predictor import Predictor
 from robustgate.models.preprocess import to_batch
 from robustgate.progress import Advance
 from robustgate.results.table import Prediction
-from robustgate.spec.arrays import Pixels
+from robustgate.spec.arrays import Logits, Pixels
 from robustgate.spec.cards import Preprocess
 from robustgate.spec.run_config import Device, RunConfig
 
@@ -55,6 +55,8 @@ class ShardScores:
         default_factory=dict
     )
     crops: dict[tuple[str, str], Pixels] = field(default_factory=dict)  # where attacks start
+    # The logits of those, by role and the frame's hash. None until it has been scored.
+    logits: dict[tuple[str, str], Logits | None] = field(default_factory=dict)
 
     def expect(self, task: Task, inputs: Inputs) -> list[str]:
         """Note which frames answer the task, and return their hashes."""
@@ -62,12 +64,19 @@ class ShardScores:
         frames = self.frames[task.role, task.photo.sha256, name] = inputs.frames[name]
         if task.is_attack:
             self.crops[task.role, task.photo.sha256] = inputs.images[frames[0]]
+            self.logits.setdefault((task.role, frames[0]), None)
         return frames
 
     def of(self, task: Task) -> list[Prediction]:
         """For each frame of the task's input."""
         frames = self.frames[task.role, task.photo.sha256, task.input_condition.name]
         return [self.predictions[task.role, task.outputs, frame] for frame in frames]
+
+    def clean_logits(self, attack: Task) -> Logits:
+        (frame,) = self.frames[attack.role, attack.photo.sha256, attack.input_condition.name]
+        logits = self.logits[attack.role, frame]
+        assert logits is not None
+        return logits
 
 
 @dataclass(frozen=True)
@@ -94,18 +103,20 @@ class ForwardPasses:
             for batch in batches:
                 work = partial(self._predict, batch, convert)
                 parts = self.batchers[batch.role].map(work, range(len(batch.frames)))
-                for frame, prediction in zip(batch.frames, chain(*parts), strict=True):
+                for frame, (prediction, logits) in zip(batch.frames, chain(*parts), strict=True):
                     scores.predictions[batch.role, batch.outputs, frame.sha256] = prediction
+                    if (batch.role, frame.sha256) in scores.logits:
+                        scores.logits[batch.role, frame.sha256] = logits
         return scores
 
-    def _predict(self, batch: _Batch, convert: Any, part: range) -> list[Prediction]:
+    def _predict(self, batch: _Batch, convert: Any, part: range) -> list[tuple[Prediction, Logits]]:
         predictor = self.predictors[batch.role]
         try:
             logits = predictor.logits(convert(batch.images[part.start : part.stop]))
         except MisbehaviourError as error:
             task = batch.frames[part[error.row]].task
             raise error.on(task.photo_under(task.input_condition.name), task.role) from None
-        return predictor.rank(logits, batch.outputs)
+        return list(zip(predictor.rank(logits, batch.outputs), logits, strict=True))
 
     def _batches(self, frames: Iterator[tuple[_Frame, Pixels]]) -> Generator[_Batch, None, None]:
         """Each model's images, as soon as they fill a batch. Only a few are ever held."""

@@ -101,7 +101,8 @@ class LocalExecutor:
             crop, (clean,) = scores.crops[role, sha256], scores.of(task)
             # Without a label, the attack is on the model's own answer. A tie counts as broken.
             label = (clean.best or 0) if task.label is None else task.label
-            wanted[task.condition].append(CleanImage(task.position, sha256, label, crop, clean))
+            image = CleanImage(task.position, sha256, label, crop, clean, scores.clean_logits(task))
+            wanted[task.condition].append(image)
             if card and card not in networks:
                 classes = predictor.info.classes
                 networks[card] = Surrogate(self.surrogates[card], classes, predictor.device)
