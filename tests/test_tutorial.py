@@ -22,6 +22,6 @@ def test_the_tutorial_blocks_one_model_and_promotes_another(repository, test_dat
     done = subprocess.run(["bash", "-ec", script], text=True, **options)
     (tmp_path / "output.txt").write_text(done.stdout + done.stderr)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"(?s)REGRESSED.*?class=hat.*exit code 1\n.*PASS: ", done.stdout)
+    assert re.search(r"(?s)FAIL: .*?class=hat.*exit code 1\n.*PASS: ", done.stdout)
     assert "models:/clothes/2 is the champion, in place of version 1." in done.stdout
     assert done.stdout.split()[-2] == "shoes"

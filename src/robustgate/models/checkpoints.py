@@ -175,7 +175,7 @@ def _twin_of(declared: Declaration) -> Declaration:
     code = twin.code
     if code and code.folder:
         code = code.model_copy(update={"standalone": True})
-    return twin.model_copy(update={"code": code, "label": declared.label})
+    return twin.model_copy(update={"code": code, "label": twin.card.source})
 
 
 def _check_pin(declared: Declaration, sha256: str) -> None:
