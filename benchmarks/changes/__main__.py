@@ -193,6 +193,9 @@ def seed_rows(task: Task) -> Iterator[list[str]]:
         others = [f"results/{other}" for other in seeds if other != seed]
         run(task.folder, "calibrate", *others, "--out", f"gates/without-{seed}.yaml")
     pairs = list(zip(seeds, [seeds[-1], *seeds], strict=False))
+    top1 = {s: Results.load(task.folder / "results" / s).metrics["clean/top1"] for s in seeds}
+    blocked = sum(_mlflow_validation(top1[ours], top1[theirs]) != "pass" for ours, theirs in pairs)
+    yield ["MLflow's threshold", f"{blocked} of {len(pairs)}", "", ""]
     for title, policy in (("`init`'s", "gates/pr.yaml"), ("calibrated", "gates/without-{}.yaml")):
         verdicts = [check(task, *pair, policy.format(pair[0]), timed=False) for pair in pairs]
         outcomes = Counter(verdict["outcome"] for verdict in verdicts)
