@@ -39,8 +39,9 @@ def gradient(network: nn.Module, images: Tensor) -> None:
 left, batch = 0.0, torch.rand(job["batch"], 3, 224, 224)
 for name, passes in job["passes"].items():
     model, _ = load_model(job | {"model": name.removeprefix("timm:")})
+    # Without its Normalize, which cannot be exported.
     file, shapes = Path(job["folder"], "model.onnx"), ({0: torch.export.Dim("batch")},)
-    torch.onnx.export(model, (batch[:2],), file, input_names=["images"], dynamic_shapes=shapes)
+    torch.onnx.export(model[1], (batch[:2],), file, input_names=["images"], dynamic_shapes=shapes)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job["threads"]
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])

@@ -21,17 +21,17 @@ _IMPORT = re.compile(r"(?m)^from robustgate\.([\w.]+) import")
 _SERVING_NEEDS = ("numpy", "onnx", "opencv-python-headless", "pi-heif", "pillow", "pydantic")
 
 
-def save_flavor(model: ModelInfo, source: Path, folder: Path) -> None:
-    """Describe the file at `source`. The caller must move that file itself over the copy.
+def save_flavor(model: ModelInfo, folder: Path) -> None:
+    """With an empty ONNX file, over which the caller must move the model's own.
 
-    MLflow saves a copy, but saving again can change the bytes that another tool wrote.
+    MLflow saves a graph anew, which is slow, and can change the bytes that another tool wrote.
     """
     import mlflow.onnx
     import onnx
 
     # It has no signature, since MLflow would then refuse either the photos or the tensors.
     mlflow.onnx.save_model(
-        onnx.load(source, load_external_data=False),
+        onnx.ModelProto(),
         folder,
         metadata=_metadata(model),
         # Without these two, MLflow splits the file, and starts a process to guess requirements.

@@ -126,7 +126,7 @@ def upload(store: Store, logged: LoggedModel, files: Model) -> None:
             size=sum(path.stat().st_size for path in _files_in(bundle)),
             has_gradients=declared.has_gradients,
         )
-        save_flavor(files.info, bundle / ONNX, staged)
+        save_flavor(files.info, staged)
         (bundle / ONNX).replace(staged / ONNX)
         (staged / contents.folder).parent.mkdir()
         bundle.rename(staged / contents.folder)

@@ -7,7 +7,15 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, blur, streak, to_pixels, zoom
+from robustgate.noise.corruptions.filters import (
+    Corruption,
+    Levels,
+    blur,
+    random_bits,
+    streak,
+    to_pixels,
+    zoom,
+)
 from robustgate.spec.arrays import Pixels
 
 _WIDEST_DIRECT = 11  # a wider kernel is faster by Fourier transforms
@@ -54,7 +62,7 @@ def glass_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     sigma, reach, passes = settings[severity - 1]
     height, width = pixels.shape[:2]
     visited = (2, height - 2 * reach, width - 2 * reach)
-    shuffles = (shuffle_origins(rng.integers(-reach, reach, visited), reach) for _ in range(passes))
+    shuffles = (shuffle_origins(_offsets(reach, visited, rng), reach) for _ in range(passes))
     origins = reduce(np.take, shuffles)
     # With a fourth channel, a pixel moves as one number.
     blurred = cv2.cvtColor(to_pixels(blur(pixels, sigma)), cv2.COLOR_RGB2RGBA)
@@ -62,7 +70,16 @@ def glass_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     return blur(cv2.cvtColor(moved, cv2.COLOR_RGBA2RGB), sigma)
 
 
-def shuffle_origins(offsets: NDArray[np.int64], reach: int) -> NDArray[np.int64]:
+def _offsets(reach: int, shape: tuple[int, ...], rng: Generator) -> NDArray[np.int32]:
+    """From -reach up to reach. For a power of two, those are the upper bits of a draw."""
+    if reach.bit_count() > 1:
+        return rng.integers(-reach, reach, shape, np.int32)
+    bits = random_bits(shape, np.uint32, rng)
+    bits >>= 32 - reach.bit_length()
+    return np.asarray(bits.view(np.int32) - reach)
+
+
+def shuffle_origins(offsets: NDArray[np.int32], reach: int) -> NDArray[np.int64]:
     """For each pixel, the flat index whose value it holds after one pass of glass blur.
 
     The pass runs backwards through the image and overwrites each pixel with a neighbour (the
@@ -76,14 +93,14 @@ def shuffle_origins(offsets: NDArray[np.int64], reach: int) -> NDArray[np.int64]
     source[inner] += offsets[0] * width + offsets[1]
     flat = source.ravel()
     end = np.maximum(flat, own)
-    end = end.take(end)
-    further = end.take(end)
+    end = end.take(end, mode="wrap")  # no index is out of range, and a mode spares the check
+    further = end.take(end, mode="wrap")
     travelling = np.flatnonzero(further != end)  # most chains are short
     while len(travelling):
         reached = further.take(travelling)
         further[travelling] = beyond = further.take(reached)
         travelling = travelling.compress(beyond != reached)
-    return np.asarray(flat.take(further))
+    return np.asarray(flat.take(further, mode="wrap"))
 
 
 def motion_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:

@@ -7,7 +7,13 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, jpeg_round_trip, to_pixels
+from robustgate.noise.corruptions.filters import (
+    Corruption,
+    Levels,
+    jpeg_round_trip,
+    random_bits,
+    to_pixels,
+)
 from robustgate.spec.arrays import Pixels
 
 
@@ -40,8 +46,10 @@ def elastic_transform(pixels: Pixels, severity: int, rng: Generator) -> Levels:
         borderMode=cv2.BORDER_REFLECT_101,
     )
 
-    draws = rng.random((2, height, width), np.float32)
-    rows, columns = (_smoothed(2 * field - 1, sigma) for field in draws)
+    draws = (random_bits((2, height, width), np.uint32, rng) >> 8).view(np.int32).astype(np.float32)
+    draws *= 2**-23
+    draws -= 1  # uniform in [-1, 1)
+    rows, columns = (_smoothed(field, sigma) for field in draws)
     for shifts, start in zip((rows, columns), np.ogrid[:height, :width], strict=True):
         shifts *= strength
         shifts += start.astype(np.float32)

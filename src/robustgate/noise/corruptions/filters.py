@@ -38,7 +38,17 @@ def normal(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> Le
 def draw_from(quantiles: Levels, shape: tuple[int, ...], rng: np.random.Generator) -> Levels:
     """From a table of 65,536 evenly spaced quantiles. Sampling is far slower."""
     # No index is out of range, and a mode spares the check.
-    return quantiles.take(rng.integers(2**16, size=shape, dtype=np.uint16), mode="wrap")
+    return quantiles.take(random_bits(shape, np.uint16, rng), mode="wrap")
+
+
+def random_bits(
+    shape: tuple[int, ...], dtype: type[np.uint16 | np.uint32], rng: np.random.Generator
+) -> Levels:
+    """What `rng.integers` gives over the type's whole range, several times as fast."""
+    words, rest = divmod(math.prod(shape) * np.dtype(dtype).itemsize, 8)
+    if rest or rng.bit_generator.state["has_uint32"]:  # half of a word is carried between draws
+        return np.asarray(rng.integers(np.iinfo(dtype).max + 1, size=shape, dtype=dtype))
+    return rng.bit_generator.random_raw(words).view(dtype).reshape(shape)
 
 
 @cache

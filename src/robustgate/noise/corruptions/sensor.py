@@ -1,5 +1,6 @@
 """ImageNet-C's noise group: independent errors in each channel value."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from robustgate.noise.corruptions.filters import (
     Levels,
     draw_from,
     normal_quantiles,
+    random_bits,
     to_pixels,
 )
 from robustgate.spec.arrays import Pixels
@@ -36,8 +38,9 @@ def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 
 def count_photons(pixels: Pixels, photons: int, rng: Generator) -> Levels:
-    draws = rng.integers(_QUANTILES, size=pixels.shape, dtype=np.uint16)
-    return _poisson_quantiles(photons).take(pixels.astype(np.int32) * _QUANTILES + draws)
+    places = np.multiply(pixels, _QUANTILES, dtype=np.uint32)
+    places += random_bits(pixels.shape, np.uint16, rng) // (2**16 // _QUANTILES)
+    return _poisson_quantiles(photons).take(places, mode="wrap")
 
 
 @cache
@@ -58,8 +61,10 @@ def _poisson_quantiles(photons: int) -> Pixels:
 
 def impulse_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     share = (0.03, 0.06, 0.09, 0.17, 0.27)[severity - 1]
-    draws = rng.random(pixels.shape, np.float32)
-    return pixels * (draws >= share) + np.uint8(255) * (draws < share / 2)
+    # As a float32 in [0, 1), a draw would keep its upper 24 bits.
+    draws = random_bits(pixels.shape, np.uint32, rng)
+    struck, white = (math.ceil(np.float32(own) * 2**24) << 8 for own in (share, share / 2))
+    return pixels * (draws >= struck).view(np.uint8) | -(draws < white).view(np.uint8)
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (gaussian_noise, shot_noise, impulse_noise)
