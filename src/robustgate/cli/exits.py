@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from robustgate.cli.startup import collect_less, keep_freed_memory
+from robustgate.cli.startup import collect_less
 from robustgate.errors import RobustgateError, gist, is_out_of_memory, what_to_install
 from robustgate.safe_text import SafeStream, safe_message
 
@@ -33,7 +33,6 @@ def command() -> Iterator[None]:
     Python's own code for a crash is 1, which here means that the model regressed.
     """
     collect_less()
-    keep_freed_memory()
     logger, handler = logging.getLogger("robustgate"), logging.StreamHandler()
     handler.setFormatter(_LogFormatter())
     logger.setLevel(logging.INFO)

@@ -1,13 +1,9 @@
 """Savings that change the whole process, and so are for a command to make, not the library."""
 
 import atexit
-import ctypes
 import gc
-import platform
 import sys
 from functools import cache
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 @cache
@@ -15,18 +11,6 @@ def collect_less() -> None:
     """Imports make a million objects that never die, which the collector would keep walking."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc hands each large block back to the system, which must then clear it for the next batch.
-
-    A gradient's activations are such blocks, so this is a large share of an attack's time.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
-        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
 
 def put_off_pandas() -> None:
