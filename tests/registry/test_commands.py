@@ -227,6 +227,9 @@ def test_the_register_stage_is_spared_only_while_nothing_has_changed(project, mo
     monkeypatch.setattr(
         stage, "register", lambda own, real=stage.register: calls.append(1) or real(own)
     )
+    write(Path("outputs/gate/.gitignore"), "/verdict.json")  # as DVC may
+    ok("stage", "data")
+    ok("stage", "gate")
     Path("outputs/versions.json").unlink()
     assert ok("stage", "register") in said
     assert (calls, Path("outputs/versions.json").is_file()) == ([], True)

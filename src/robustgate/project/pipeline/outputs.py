@@ -85,7 +85,9 @@ def require_own_outputs(project: Project) -> None:
     folders += [outputs / role / stage for role in ROLES for stage in ("checkpoint", "export")]
     files = [outputs / "versions.json", *(outputs / "metrics" / f"{role}.json" for role in ROLES)]
     files += sorted(path for folder in folders for path in folder.rglob("*"))
-    files = [path for path in files if path != outputs / "gate" / TO_LABEL]  # not a stage's output
+    # These are no stage's output. DVC writes the second if git does not ignore the whole folder.
+    spared = (outputs / "gate" / TO_LABEL, outputs / "gate/.gitignore")
+    files = [path for path in files if path not in spared]
 
     def is_own(path: Path) -> bool:
         in_role = path.relative_to(outputs).as_posix().partition("/")[2]
