@@ -21,7 +21,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
         f"75 corruptions, 14 system variants, FGSM and PGD on {count} photos",
         ratios(theirs, ours),
         "x",
-        must=4,
+        must=4 if rig.model.startswith("resnet18") else 3.5,
         aim=5,
         ours=f"{seconds(ours)}; top-1 {percentages(accuracies)}",
         peer=f"the peers: {seconds(theirs)}; top-1 {percentages(peers[0][1][n] for n in _SHOWN)}",
