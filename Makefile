@@ -37,7 +37,8 @@ test-oldest:
 	.tools/oldest/bin/python -m pip install uv
 	.tools/oldest/bin/uv pip install --python .tools/oldest --torch-backend cpu \
 	  --resolution lowest-direct --editable '.[dev]'
-	PATH="$(CURDIR)/.tools/oldest/bin:$$PATH" pytest --numprocesses 2 --dist loadfile
+	PATH="$(CURDIR)/.tools/oldest/bin:$$PATH" pytest --numprocesses 2 --dist loadfile \
+	  -k 'not light_install'  # which is pinned
 
 # With BARE=1 these three use $(PYTHON) as it is, which needs neither MLflow nor DVC.
 RUNNER := $(if $(BARE),$(PYTHON),$(BIN)/python)

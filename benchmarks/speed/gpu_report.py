@@ -49,6 +49,7 @@ class Bench:
     folder: Path  # with card.yaml and photos/
     device: Device
 
+    @mock.patch("robustgate.evaluation.executors.visible_gpus", list)  # the bare loop has one
     def grid_rate(self, runtime: Runtime, photos: int | None) -> float:
         """Images a second under the 75 corruptions, with a seed that no cached row has."""
         card, data, started = self.folder / "card.yaml", self.folder / "photos", time.perf_counter()

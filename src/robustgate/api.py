@@ -100,7 +100,9 @@ def evaluate(
             model, classes, preprocess, cache_home() if cache else None
         )
         if stored:
-            stored.require_uncropped(checkpoint.preprocess, preprocess or ())
+            card = declare(os.fspath(model)).card if isinstance(model, str | os.PathLike) else None
+            given = card.preprocess.model_fields_set if card else preprocess or ()
+            stored.require_uncropped(checkpoint.preprocess, given)
         photos = pull_data(source, plans, config)
         if not config.unlabelled:
             match_labels(photos.manifest.labels, checkpoint.classes, source, photos.manifest.empty)

@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms
@@ -6,7 +7,7 @@ from torchvision.datasets import ImageFolder
 
 import robustgate
 from tests.project.support import write_model
-from tests.support import edit, refused, write_photos
+from tests.support import refused, write_photos
 
 
 @pytest.fixture
@@ -39,10 +40,11 @@ def test_what_is_no_photo_or_no_label_is_refused(evaluate):
         evaluate(DataLoader(TensorDataset(images, labels)))
 
 
-def test_images_that_were_cropped_already_are_not_cropped_again(evaluate, tmp_path):
-    edit(tmp_path / "model.yaml", "crop: 1", "crop: 0.875")
+def test_images_that_were_cropped_already_are_not_cropped_again(tmp_path):
+    photos = ImageFolder(write_photos(tmp_path, per_class=1), transforms.CenterCrop(32))
+    module = timm.create_model("test_resnet", num_classes=3)
     with refused("cropped again", "transform"):
-        evaluate(ImageFolder(tmp_path / "photos", transforms.CenterCrop(32)))
+        robustgate.evaluate(module, photos, preprocess={"size": 32})
 
 
 @pytest.mark.slow

@@ -133,6 +133,11 @@ def test_a_card_can_be_corrected_but_a_candidates_cannot_weaken_the_baseline(run
     edit(Path("new.yaml"), "crop: 1", "crop: 0.5")
     repro(baseline="models:/shop/2")
     assert [version["fingerprint"] for version in versions()[:2]] == [right, passed]
+    with open_store(Path.cwd()) as store:
+        store.client.delete_model_version_tag("shop", "2", "robustgate.verdict")
+    edit(Path("new.yaml"), "crop: 0.5", "crop: 0.6")
+    repro()
+    assert versions()[1]["fingerprint"] == passed
 
 
 def test_the_teams_champion_can_be_the_first_release(runs):

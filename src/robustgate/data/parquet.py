@@ -23,7 +23,9 @@ PARQUET = ".parquet"
 LABELS = "labels.csv"  # made from the other columns, so that they are read as any label file's are
 
 # As in test-00000-of-00004-5f3a.parquet, part-0.parquet and 0000.parquet.
-_SHARD_NUMBER = re.compile(r"(\d+-of-\d+.*|(?<![^\W_])\d{5}|(?<=part.)\d+.*|^\d+)?\.parquet$")
+_SHARD_NUMBER = re.compile(
+    r"(\d+-of-\d+.*|(?<![^\W_])(0\d*|\d{1,3}|\d{5})|(?<=part.)\d+.*)?\.parquet$"
+)
 _ROWS_AT_ONCE = 64
 
 

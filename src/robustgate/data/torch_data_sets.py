@@ -30,8 +30,8 @@ class StoredDataSet(NamedTuple):
         if self.sizes == {preprocess.size} and preprocess.crop < 1 and "crop" not in given:
             raise RobustgateError(
                 "The data set's images have the model's size already, and would be cropped again "
-                f"to {preprocess.crop:.0%}. Leave out the data set's transform; or for a module, "
-                "give preprocess={'crop': 1}."
+                f"to {preprocess.crop:.0%}. Leave out the data set's transform, or give `crop` in "
+                "preprocess: 1 keeps the images as they are."
             )
 
 

@@ -76,6 +76,18 @@ class Base(Record):
 
 
 class Verdict(Document):
+    """What `gate` decided.
+
+    Attributes:
+        outcome: `pass`, `regressed` or `inconclusive`. `passed` is true only for the first.
+        findings: one for each check, with both models' figures, the bounds and whether it `blocks`.
+        notes: what to know before trusting it.
+
+    Example:
+        >>> verdict = gate("results/new", "results/old", "gates/pr.yaml")
+        >>> [finding.name for finding in verdict.findings if finding.blocks]
+    """
+
     outcome: Outcome
     candidate: Party
     baseline: Party | None

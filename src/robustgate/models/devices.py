@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from functools import cache
+from importlib.util import find_spec
 
 from robustgate.errors import RobustgateError
 from robustgate.spec.run_config import Device, DeviceChoice
@@ -13,7 +14,7 @@ THREADS = "ROBUSTGATE_WORKER_THREADS"  # set for a worker process, which shares 
 
 
 def resolve_device(choice: DeviceChoice) -> Device:
-    if choice == "cpu":
+    if choice == "cpu" or (choice == "auto" and not find_spec("torch")):  # as in the light install
         return "cpu"
     if gpu_count():
         return "cuda"

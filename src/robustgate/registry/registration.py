@@ -34,7 +34,7 @@ from robustgate.storage.files import digest
 
 MEASURED_TAG = "measured_on"
 RUN_TAG = "robustgate.run"
-_PURPOSE_PARAM = "first_judged_as"
+_BASELINE_TAG = "robustgate.was_baseline"
 
 Purpose = Literal["candidate", "baseline", "trial"]
 
@@ -58,6 +58,8 @@ def register(
         or version_of(store, model)
         or _create_version(store, files, run_id)
     )
+    if purpose == "baseline" and MODEL_TAG in version.tags:
+        store.client.set_model_version_tag(model.name, str(version.version), _BASELINE_TAG, "true")
     logged = model_files.logged_model(store, version)
     model_files.upload(store, logged, files)
     log_results(store, run, results, logged.model_id)
@@ -138,8 +140,7 @@ def _attach(
         return version
     if known and not _may_replace(store, version, purpose):
         return None
-    params = {SOURCE_PARAM: digest(version.source), _PURPOSE_PARAM: purpose}
-    logged = _log_model(store, model, run_id, params)
+    logged = _log_model(store, model, run_id, {SOURCE_PARAM: digest(version.source)})
     model_files.upload(store, logged, files)
     store.client.finalize_logged_model(logged.model_id, "READY")
     clear_verdict(store, version)
@@ -160,7 +161,7 @@ def _may_replace(store: Store, version: ModelVersion, purpose: Purpose) -> bool:
     log, number = read_champion_log(store, version.name), int(version.version)
     if any(number in (change.previous, change.version) for change in log.changes):
         return False
-    was_baseline = model_files.logged_model(store, version).params[_PURPOSE_PARAM] == "baseline"
+    was_baseline = _BASELINE_TAG in version.tags
     is_relied_on = was_baseline or number == log.champion or version.tags.get(VERDICT_TAG) == "pass"
     return purpose == "baseline" or not is_relied_on
 

@@ -31,6 +31,18 @@ PROVENANCE = "provenance.json"
 
 @dataclass(frozen=True, repr=False)
 class Results:
+    """What `evaluate` measured.
+
+    Attributes:
+        predictions: a row for each photo, condition and frame.
+        provenance: the model, photos, suite and settings that they came from.
+
+    Example:
+        >>> results = Results.load("results/new")
+        >>> results.metrics["corruption/fog/top1"]
+        >>> results.to_dataframe().query("not right")
+    """
+
     predictions: pa.Table
     provenance: Provenance
 
@@ -81,6 +93,7 @@ class Results:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
+        """Each figure by its name, such as `clean/top1`. Rates are fractions."""
         return {name: reading.value for name, reading in self.readings.items()}
 
     def scores(self, metric: str) -> Scores:
@@ -106,7 +119,11 @@ class Results:
         return self.provenance.digest()
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Earlier results in the folder are replaced. Other files of those names are an error."""
+        """Write the predictions, the provenance and the metrics.
+
+        Args:
+            folder: earlier results in it are replaced. Other files of those names are an error.
+        """
         require_own(self.files_in(folder))
         figures: dict[str, float] = {"format_version": FORMAT_VERSION}
         for name, reading in self.readings.items():
@@ -134,7 +151,11 @@ class Results:
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
-        """Read a results folder. `metrics.json` is not read: metrics come from the table."""
+        """Read results, and refuse them if they have been edited.
+
+        Args:
+            folder: one that `evaluate` or `save` wrote. The metrics are computed from its table.
+        """
         remedy = "Give a folder that `robustgate evaluate` wrote, or evaluate again."
         provenance = Provenance.read(Path(folder, PROVENANCE), remedy)
         table = read_table(Path(folder, PREDICTIONS))

@@ -28,10 +28,21 @@ _RELEASE_QUALITY = 85
 
 
 def corrupt(image: Pixels, name: str, severity: int, *, seed: int = 0) -> Pixels:
-    """Corrupt an RGB image: uint8 HWC in and out, before ImageNet-C's JPEG step.
+    """Apply one of ImageNet-C's corruptions, without its final JPEG step.
 
-    Lengths, such as a blur's radius, are in pixels, and are meant for a 224 x 224 image.
-    The draws depend on the seed, the pixels, the name and the severity alone.
+    Args:
+        image: RGB as uint8, of shape (height, width, 3). Lengths, such as a blur's radius, are in
+            pixels, and are meant for 224 x 224.
+        name: such as `fog` or `gaussian_noise`.
+        severity: from 1 to 5.
+        seed: the draws depend on this, the pixels, the name and the severity alone.
+
+    Returns:
+        A new image of the same shape and type.
+
+    Example:
+        >>> corrupt(np.zeros((224, 224, 3), np.uint8), "fog", 3).shape
+        (224, 224, 3)
     """
     if name not in CORRUPTIONS:
         raise RobustgateError(f"There is no corruption '{name}'. {suggest(name, CORRUPTIONS)}")

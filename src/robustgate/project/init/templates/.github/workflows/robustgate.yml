@@ -23,6 +23,10 @@ jobs:
       # The read-only token is left in the clone, to fetch the base of a private repository.
       - uses: actions/checkout@v5
       - uses: ./.github/actions/gate  # if DVC's remote needs credentials, give them here under env
+        env:  # for a card or an anchor that is in MLflow; a branch's code runs here, so it only reads
+          MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
+          MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_READER_USERNAME }}
+          MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_READER_PASSWORD }}
         with:
           working-directory: .
           python-version: "3.11"
