@@ -41,7 +41,9 @@ for name, passes in job["passes"].items():
     model, _ = load_model(job | {"model": name.removeprefix("timm:")})
     # Without its Normalize, which cannot be exported.
     file, shapes = Path(job["folder"], "model.onnx"), ({0: torch.export.Dim("batch")},)
-    torch.onnx.export(model[1], (batch[:2],), file, input_names=["images"], dynamic_shapes=shapes)
+    torch.onnx.export(
+        model.get_submodule("1"), (batch[:2],), file, input_names=["images"], dynamic_shapes=shapes
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job["threads"]
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])

@@ -99,7 +99,7 @@ def _unregistered(store: Store, uri: str) -> tuple[Logged, ArtifactRepository]:
             models = [model for model in found if model.name == name]
             if not models:
                 location = f"{run.artifact_uri}/{name}"
-                sources = digest(uri), digest(location)
+                sources = tuple(map(digest, (uri, location)))
                 logged = Logged(uri=uri, version=None, sources=sources, run_id=run_id)
                 return logged, store.files(location)
         if len(models) > 1:
