@@ -96,9 +96,9 @@ def test_charts_are_left_out_without_the_results_that_they_need(visit):
 def test_many_findings_are_folded_away(visit):
     page = visit(verdict(*(finding(slice=f"class={n}", **PASSED) for n in range(100)), finding()))
     rows = page.locator(".checks tbody tr:visible")
-    assert rows.count() == 40
+    assert rows.count() == 6  # the one that failed, and five of the classes that passed
     assert rows.first.get_attribute("class") == "failed"
-    page.get_by_text("61 more checks: 61 passed").click()
+    page.get_by_text("95 more checks: 95 passed").click()
     assert rows.count() == 101
 
 
