@@ -184,5 +184,13 @@ def test_a_column_for_each_class_gives_the_label(photos, marks):
     rows += [[path, *(marks[own == label] for own in COLOURS)] for path, label, _ in ROWS]
     text = "".join(", ".join(row) + "\n" for row in rows)
     assert listed(photos / "_classes.csv", text) == EXPECTED
-    with refused("line 11 gives red/0.jpg red, blue", "exactly one 1"):
+    with refused("line 11 gives its photo red, blue", "exactly one 1"):
         listed(photos / "_classes.csv", text + "red/0.jpg, 1, 0, 1\n")
+
+
+def test_columns_of_ticks_may_stand_anywhere_but_never_outrank_the_labels(photos):
+    assert listed(
+        photos / "l.csv", "red,blue,file,notes\n1,0,red/0.jpg,\n0,1,blue/0.jpg,dim\n"
+    ) == {"red/0.jpg": "red", "blue/0.jpg": "blue"}
+    cameras = "path,label,left,right,rear\n" + lines("{path},{label},0,1,0")
+    assert listed(photos / "l.csv", cameras) == EXPECTED

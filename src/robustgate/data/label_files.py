@@ -146,26 +146,32 @@ def _header_and_body(rows: Sequence[TableRow]) -> tuple[TableRow | None, Sequenc
 def _from_ticks(
     header: TableRow, body: Sequence[TableRow], origin: str
 ) -> tuple[TableRow, Sequence[TableRow]]:
-    """A table that has only a column of 0 and 1 for each class, as one with a column of labels."""
-    classes = header.cells[1:]
-    ticks = [[_TICKS.get(cell.casefold()) for cell in row.cells[1:]] for row in body]
-    if len(classes) < 2 or any(len(own) != len(classes) or None in own for own in ticks):
-        return header, body
+    """A table that has a column of 0 and 1 for each class, as one with a column of labels."""
+    width = len(header.cells)
+    table = [row.cells + [""] * (width - len(row.cells)) for row in body]
+    classes = [at for at in range(width) if all(own[at].casefold() in _TICKS for own in table)]
+    ticked = [[header.cells[at] for at in classes if _TICKS[own[at].casefold()]] for own in table]
     # A class may be called `target`. But a label of 0 or 1 may stand beside other such columns.
-    is_one_hot = len(classes) > 2 and all(own.count(True) == 1 for own in ticks)
-    if find_column(_LABEL_HEADINGS, header.cells) is not None and not is_one_hot:
+    label = find_column(_LABEL_HEADINGS, header.cells)
+    is_one_hot = label in classes and len(classes) > 2 and all(len(own) == 1 for own in ticked)
+    if len(classes) < 2 or not (label is None or is_one_hot):
         return header, body
+
+    def without_ticks(row: TableRow, cells: list[str], label: str) -> TableRow:
+        return TableRow(
+            row.line, [label, *(own for at, own in enumerate(cells) if at not in classes)]
+        )
+
     rows = []
-    for row, own in zip(body, ticks, strict=True):
-        labels = [name for name, is_ticked in zip(classes, own, strict=True) if is_ticked]
+    for row, cells, labels in zip(body, table, ticked, strict=True):
         if len(labels) != 1:
             raise RobustgateError(
-                f"{origin}, line {row.line} gives {row.cells[0]} {listing(labels) or 'no class'}. "
+                f"{origin}, line {row.line} gives its photo {listing(labels) or 'no class'}. "
                 f"Give each photo exactly one 1; or if one column has the labels, write "
                 f"{origin}#label=COLUMN."
             )
-        rows.append(TableRow(row.line, [row.cells[0], labels[0]]))
-    return TableRow(header.line, ["path", "label"]), rows
+        rows.append(without_ticks(row, cells, labels[0]))
+    return without_ticks(header, header.cells, "label"), rows
 
 
 def _columns(header: TableRow | None, first: TableRow, origin: str, column: str | None) -> _Columns:
