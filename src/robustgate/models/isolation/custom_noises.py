@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustgate.errors import RobustgateError, gist
-from robustgate.models.isolation.file_access import FileWatcher
+from robustgate.models.isolation.file_access import FileWatcher, changed_files_of
 from robustgate.models.isolation.imports import find_code, project_imports
-from robustgate.models.isolation.relocation import Relocation, content_hash
+from robustgate.models.isolation.relocation import Relocation
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.conditions import FamilyPlan, NoiseFunction
 from robustgate.spec.models import Code
@@ -87,8 +87,7 @@ def find_function(
     """With the hash of its files as they are now. `folder` is its suite's, from `root`."""
     found = NoiseFunction(source=source, sha256="", folder=folder.as_posix(), severities=severities)
     noise = CustomNoise(name, found, root.absolute(), relocate)
-    files = _process(noise)[1].code.files
-    if any(content_hash(noise.root / path) != before for path, before in files.items()):
+    if changed_files_of(_process(noise)[1].code, noise.root):
         _processes.pop(noise.key)[0].shutdown()  # as after an edit, in a notebook
     return found.model_copy(update={"sha256": _process(noise)[1].code.sha256})
 

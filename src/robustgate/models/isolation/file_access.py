@@ -50,8 +50,11 @@ def _unwatched() -> Iterator[None]:
 def changed_files(checkpoint: Checkpoint, root: Path) -> list[str]:
     """The files that a model's factory read, or looked for, and that are different now."""
     code = (checkpoint.torch_model or checkpoint).code
-    files = code.files if code else {}
-    return [name for name, before in files.items() if content_hash(root / name) != before]
+    return changed_files_of(code, root) if code else []
+
+
+def changed_files_of(code: Code, root: Path) -> list[str]:
+    return [name for name, before in code.files.items() if content_hash(root / name) != before]
 
 
 class FileWatcher:

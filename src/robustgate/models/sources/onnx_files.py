@@ -27,7 +27,7 @@ from robustgate.spec.imagenet import imagenet_classes
 from robustgate.spec.models import Checkpoint
 from robustgate.storage.files import replacing
 
-__all__ = ["MAX_BYTES", "adopt", "describe", "image_input", "read_metadata", "stamp"]
+__all__ = ["MAX_BYTES", "adopt", "describe", "read_metadata", "stamp"]
 
 # Our exports carry their preprocessing and classes under this key, and so need no card.
 METADATA_KEY = "robustgate"

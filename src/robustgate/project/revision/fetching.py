@@ -11,8 +11,9 @@ from robustgate.models.declarations import (
     declare,
 )
 from robustgate.models.isolation.custom_noises import custom_noises
+from robustgate.models.isolation.file_access import changed_files_of
 from robustgate.models.isolation.imports import link_chain
-from robustgate.models.isolation.relocation import UnprovenError, content_hash
+from robustgate.models.isolation.relocation import UnprovenError
 from robustgate.models.pins import require_fixed_addresses, require_pinned_package, unpinned
 from robustgate.project.named_files import cards_of, files_of, places_in, places_of_listed_photos
 from robustgate.project.revision.checkout import Origin, Revision
@@ -99,9 +100,10 @@ def _require_committed(revision: Revision, code: Code, reader: str, remedy: str)
     for name in code.files:
         if name != "." and not name.endswith(".py"):
             revision.fetch(Path(name))
-    for name, before in code.files.items():
-        if content_hash(revision.root / name) != before:
-            raise RobustgateError(f"{reader} reads {name}, which is not in git as it is. {remedy}")
+    if changed := changed_files_of(code, revision.root):
+        raise RobustgateError(
+            f"{reader} reads {changed[0]}, which is not in git as it is. {remedy}"
+        )
 
 
 def fetch_data(revision: Revision, source: str, *, unlabelled: bool) -> None:
