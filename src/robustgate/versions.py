@@ -9,7 +9,7 @@ from robustgate.storage.files import digest
 
 # Raise this when a noise's definition or its draws change. Results on either side of such a change
 # saw different images, so the gate refuses to pair them.
-NOISE_VERSION = 2
+NOISE_VERSION = 3
 
 _PACKAGE = Path(__file__).parent
 _LIBRARIES = (

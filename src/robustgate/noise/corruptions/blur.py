@@ -13,7 +13,6 @@ from robustgate.noise.corruptions.filters import (
     blur,
     random_bits,
     streak,
-    to_pixels,
     zoom,
 )
 from robustgate.spec.arrays import Pixels
@@ -65,18 +64,17 @@ def glass_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     shuffles = (shuffle_origins(_offsets(reach, visited, rng), reach) for _ in range(passes))
     origins = reduce(np.take, shuffles)
     # With a fourth channel, a pixel moves as one number.
-    blurred = cv2.cvtColor(to_pixels(blur(pixels, sigma)), cv2.COLOR_RGB2RGBA)
+    blurred = cv2.cvtColor(blur(pixels, sigma).astype(np.uint8), cv2.COLOR_RGB2RGBA)
     moved = blurred.view(np.uint32).take(origins).view(np.uint8).reshape(blurred.shape)
     return blur(cv2.cvtColor(moved, cv2.COLOR_RGBA2RGB), sigma)
 
 
 def _offsets(reach: int, shape: tuple[int, ...], rng: Generator) -> NDArray[np.int32]:
-    """From -reach up to reach. For a power of two, those are the upper bits of a draw."""
-    if reach.bit_count() > 1:
-        return rng.integers(-reach, reach, shape, np.int32)
-    bits = random_bits(shape, np.uint32, rng)
-    bits >>= 32 - reach.bit_length()
-    return np.asarray(bits.view(np.int32) - reach)
+    """From -reach up to, but not including, reach."""
+    offsets = np.multiply(random_bits(shape, rng), 2 * reach, dtype=np.int32)
+    offsets >>= 16
+    offsets -= reach
+    return offsets
 
 
 def shuffle_origins(offsets: NDArray[np.int32], reach: int) -> NDArray[np.int64]:
@@ -88,10 +86,9 @@ def shuffle_origins(offsets: NDArray[np.int32], reach: int) -> NDArray[np.int64]
     """
     height, width = offsets.shape[1] + 2 * reach, offsets.shape[2] + 2 * reach
     own = np.arange(height * width)
-    source = own.reshape(height, width).copy()
+    flat = own.copy()
     inner = np.s_[reach + 1 : height - reach + 1, reach + 1 : width - reach + 1]
-    source[inner] += offsets[0] * width + offsets[1]
-    flat = source.ravel()
+    flat.reshape(height, width)[inner] += offsets[0] * width + offsets[1]
     end = np.maximum(flat, own)
     end = end.take(end, mode="wrap")  # no index is out of range, and a mode spares the check
     further = end.take(end, mode="wrap")
@@ -122,4 +119,3 @@ def zoom_blur(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 CORRUPTIONS: tuple[Corruption, ...] = (defocus_blur, glass_blur, motion_blur, zoom_blur)
 WITH_LENGTHS = CORRUPTIONS
-WITHOUT_DRAWS: tuple[Corruption, ...] = (defocus_blur, zoom_blur)

@@ -11,8 +11,8 @@ from robustgate.noise.corruptions.filters import (
     Corruption,
     Levels,
     jpeg_round_trip,
-    random_bits,
     to_pixels,
+    uniform,
 )
 from robustgate.spec.arrays import Pixels
 
@@ -46,13 +46,11 @@ def elastic_transform(pixels: Pixels, severity: int, rng: Generator) -> Levels:
         borderMode=cv2.BORDER_REFLECT_101,
     )
 
-    draws = (random_bits((2, height, width), np.uint32, rng) >> 8).view(np.int32).astype(np.float32)
-    draws *= 2**-23
-    draws -= 1  # uniform in [-1, 1)
-    rows, columns = (_smoothed(field, sigma) for field in draws)
-    for shifts, start in zip((rows, columns), np.ogrid[:height, :width], strict=True):
-        shifts *= strength
-        shifts += start.astype(np.float32)
+    rows, columns = (
+        _smoothed(field, sigma) for field in uniform((2, height, width), strength, rng)
+    )
+    rows += np.arange(height, dtype=np.float32)[:, None]
+    columns += np.arange(width, dtype=np.float32)
     return cv2.remap(warped, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
 
 
@@ -102,4 +100,3 @@ def jpeg_compression(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 CORRUPTIONS: tuple[Corruption, ...] = (contrast, elastic_transform, pixelate, jpeg_compression)
 WITH_LENGTHS: tuple[Corruption, ...] = (elastic_transform,)
-WITHOUT_DRAWS: tuple[Corruption, ...] = (contrast, pixelate, jpeg_compression)

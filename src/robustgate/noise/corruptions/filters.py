@@ -35,20 +35,24 @@ def normal(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> Le
     return draw_from(sigma * normal_quantiles(), shape, rng)
 
 
+def uniform(shape: tuple[int, ...], reach: float, rng: np.random.Generator) -> Levels:
+    """From -reach to reach, in 65,536 steps."""
+    draws = random_bits(shape, rng).view(np.int16).astype(np.float32)
+    draws *= reach / 2**15
+    return draws
+
+
 def draw_from(quantiles: Levels, shape: tuple[int, ...], rng: np.random.Generator) -> Levels:
     """From a table of 65,536 evenly spaced quantiles. Sampling is far slower."""
     # No index is out of range, and a mode spares the check.
-    return quantiles.take(random_bits(shape, np.uint16, rng), mode="wrap")
+    return quantiles.take(random_bits(shape, rng), mode="wrap")
 
 
-def random_bits(
-    shape: tuple[int, ...], dtype: type[np.uint16 | np.uint32], rng: np.random.Generator
-) -> Levels:
-    """What `rng.integers` gives over the type's whole range, several times as fast."""
-    words, rest = divmod(math.prod(shape) * np.dtype(dtype).itemsize, 8)
-    if rest or rng.bit_generator.state["has_uint32"]:  # half of a word is carried between draws
-        return np.asarray(rng.integers(np.iinfo(dtype).max + 1, size=shape, dtype=dtype))
-    return rng.bit_generator.random_raw(words).view(dtype).reshape(shape)
+def random_bits(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[np.uint16]:
+    """Sixteen bits a value, so that each of the generator's words serves four."""
+    count = math.prod(shape)
+    words = rng.bit_generator.random_raw(math.ceil(count / 4))
+    return words.view(np.uint16)[:count].reshape(shape)
 
 
 @cache

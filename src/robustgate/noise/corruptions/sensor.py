@@ -1,6 +1,5 @@
 """ImageNet-C's noise group: independent errors in each channel value."""
 
-import math
 from functools import cache
 
 import numpy as np
@@ -39,7 +38,7 @@ def shot_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 def count_photons(pixels: Pixels, photons: int, rng: Generator) -> Levels:
     places = np.multiply(pixels, _QUANTILES, dtype=np.uint32)
-    places += random_bits(pixels.shape, np.uint16, rng) // (2**16 // _QUANTILES)
+    places += random_bits(pixels.shape, rng) // (2**16 // _QUANTILES)
     return _poisson_quantiles(photons).take(places, mode="wrap")
 
 
@@ -61,12 +60,10 @@ def _poisson_quantiles(photons: int) -> Pixels:
 
 def impulse_noise(pixels: Pixels, severity: int, rng: Generator) -> Levels:
     share = (0.03, 0.06, 0.09, 0.17, 0.27)[severity - 1]
-    # As a float32 in [0, 1), a draw would keep its upper 24 bits.
-    draws = random_bits(pixels.shape, np.uint32, rng)
-    struck, white = (math.ceil(np.float32(own) * 2**24) << 8 for own in (share, share / 2))
+    draws = random_bits(pixels.shape, rng)
+    struck, white = round(share * 2**16), round(share * 2**15)
     return pixels * (draws >= struck).view(np.uint8) | -(draws < white).view(np.uint8)
 
 
 CORRUPTIONS: tuple[Corruption, ...] = (gaussian_noise, shot_noise, impulse_noise)
 WITH_LENGTHS: tuple[Corruption, ...] = ()
-WITHOUT_DRAWS: tuple[Corruption, ...] = ()

@@ -72,4 +72,3 @@ def saturate(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 
 CORRUPTIONS: tuple[Corruption, ...] = (speckle_noise, gaussian_blur, spatter, saturate)
 WITH_LENGTHS: tuple[Corruption, ...] = (gaussian_blur, spatter)
-WITHOUT_DRAWS: tuple[Corruption, ...] = (gaussian_blur, saturate)

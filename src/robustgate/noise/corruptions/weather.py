@@ -9,7 +9,16 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from robustgate.noise.corruptions.filters import Corruption, Levels, rgb, streak, to_pixels, zoom
+from robustgate.noise.corruptions.filters import (
+    Corruption,
+    Levels,
+    normal,
+    rgb,
+    streak,
+    to_pixels,
+    uniform,
+    zoom,
+)
 from robustgate.spec.arrays import Pixels
 from robustgate.storage.files import package_folder
 
@@ -32,7 +41,7 @@ def snow(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 def snowflakes(
     pixels: Pixels, mean: float, factor: float, threshold: float, rng: Generator
 ) -> Pixels:
-    field = zoom(mean + 0.3 * rng.standard_normal(pixels.shape[:2], np.float32), factor)
+    field = zoom(mean + normal(pixels.shape[:2], 0.3, rng), factor)
     return to_pixels(255 * field) * (field >= threshold)
 
 
@@ -78,25 +87,22 @@ def fog(pixels: Pixels, severity: int, rng: Generator) -> Levels:
 def _plasma(side: int, decay: float, rng: Generator) -> Levels:
     """A wrap-around diamond-square map in [0, 1], grown by doubling its resolution."""
 
-    def child(parents: Levels) -> Levels:
-        noise = rng.uniform(-(wobble**2), wobble**2, parents.shape)
-        return np.asarray(parents / 4 + noise.astype(np.float32))
-
-    def with_next(points: Levels, axis: int, step: int = 1) -> Levels:
-        """Each point plus its neighbour. `np.roll` is slow on the many small levels."""
-        return np.asarray(points + points.take((np.arange(len(points)) + step) % len(points), axis))
-
     corners, wobble = np.zeros((1, 1), np.float32), 100.0
     while len(corners) < side:
-        with_below = with_next(corners, 0)
-        centres = child(with_next(with_below, 1))
-        finer = np.empty((2 * len(corners),) * 2, np.float32)
-        finer[::2, ::2] = corners
-        finer[1::2, 1::2] = centres
-        finer[::2, 1::2] = child(with_next(corners, 1) + with_next(centres, 0, -1))
-        finer[1::2, ::2] = child(with_below + with_next(centres, 1, -1))
-        corners, wobble = finer, wobble / decay
-    return np.asarray((corners - corners.min()) / np.ptp(corners))
+        # Each point's neighbours are found by `take`, since `np.roll` is slow on the small levels.
+        places = np.arange(len(corners))
+        following, preceding = (places + 1) % len(corners), places - 1
+        centres, across, down = uniform((3, *corners.shape), wobble**2, rng)
+        quarters = corners / 4
+        with_below = quarters + quarters.take(following, 0)
+        centres += with_below + with_below.take(following, 1)
+        inner = centres / 4
+        across += quarters + quarters.take(following, 1) + inner + inner.take(preceding, 0)
+        down += with_below + inner + inner.take(preceding, 1)
+        even_rows, odd_rows = cv2.merge([corners, across]), cv2.merge([down, centres])
+        corners = np.hstack([even_rows, odd_rows]).reshape(2 * len(corners), -1)
+        wobble /= decay
+    return cv2.normalize(corners, corners, 0, 1, cv2.NORM_MINMAX)
 
 
 def brightness(pixels: Pixels, severity: int, rng: Generator) -> Levels:
@@ -120,4 +126,3 @@ def _brightened(amount: float) -> Pixels:
 
 CORRUPTIONS: tuple[Corruption, ...] = (snow, frost, fog, brightness)
 WITH_LENGTHS: tuple[Corruption, ...] = (snow, frost, fog)
-WITHOUT_DRAWS: tuple[Corruption, ...] = (brightness,)
