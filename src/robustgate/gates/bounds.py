@@ -43,8 +43,6 @@ def anytime_bound(differences: Floats, error: float) -> float:
     multiply one's wealth by 1 / `error` with a probability of at most `error`. The bound is the
     lowest value against which the bets would have done that well.
     """
-    from scipy.optimize import brentq
-
     values, counts = np.unique(differences, return_counts=True)
 
     start = np.log(_WEALTH * error)
@@ -53,10 +51,13 @@ def anytime_bound(differences: Floats, error: float) -> float:
         gains = _STAKES[:, None] * ((mean - values) / (1 - mean))
         return float(np.logaddexp.reduce(start + np.log1p(gains) @ counts))
 
-    highest = 1 - 1e-9
-    if not len(differences) or surplus(highest) <= 0:
+    low, high = -1.0, 1 - 1e-9
+    if not len(differences) or surplus(high) <= 0:
         return 1.0
-    return float(brentq(surplus, -1, highest, xtol=1e-10))
+    while high - low > 1e-10:  # importing SciPy's solvers takes longer than a whole gate
+        middle = (low + high) / 2
+        low, high = (low, middle) if surplus(middle) > 0 else (middle, high)
+    return high
 
 
 def exact_bound(images: int, total: float, error: float) -> float:

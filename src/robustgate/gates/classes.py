@@ -73,10 +73,10 @@ class LostClasses:
         Where that leaves doubt, other photos can settle it: the reference predicted the class for
         so many, clean or noisy, and each was as likely to draw that answer from an equal model.
         """
-        from scipy.special import betainc
-
         if not (right and self.is_never_predicted(name)):
             return False
+        from scipy.special import betainc
+
         by_luck = float(betainc(right, photos - right + 1, min(tolerance + self._gains, 1)))
         by_others = self.chance_of_no_answer(name)
         return by_luck <= _PLAINLY and min(by_luck, by_others) <= error / 2

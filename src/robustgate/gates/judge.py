@@ -19,6 +19,7 @@ from robustgate.gates.statistics import (
     bootstrap_test,
     look_at,
     mean_test,
+    summary_test,
 )
 from robustgate.results.masking import masking_findings
 from robustgate.results.metrics import ceiling
@@ -205,15 +206,16 @@ class Judge:
             by_photo = weights.take(groups, axis=1)
             return np.asarray(scale * (ours.weighted(by_photo) - theirs.weighted(by_photo)))
 
-        def test_on(photos: int) -> PairedTest:
-            resting_on = max(photos * observations // len(groups), 1)
-            return bootstrap_test(difference, observations, resting_on, terms)
+        def resting_on(photos: int) -> int:
+            return max(photos * observations // len(groups), 1)
 
-        test = test_on(photos)
+        test = bootstrap_test(difference, observations, resting_on(photos), terms)
         # A rare class leaves room for a loss that was not seen, but excuses none that was.
         fewer = min(own.effective_photos or photos for own in (ours, theirs))
         if fewer < photos and test.outcome != "regressed":
-            test = replace(test_on(fewer), upper=test.upper)
+            variance = test.variance * (resting_on(fewer) + 1) / (resting_on(photos) + 1)
+            wider = summary_test(resting_on(fewer), test.difference, variance, terms)
+            test = replace(wider, upper=test.upper)
         if clause.rule == "tolerance" and test.outcome == "inconclusive":
             return replace(test, outcome="pass", images_needed=None)
         return test
