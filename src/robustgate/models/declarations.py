@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-from importlib import import_module
 from pathlib import Path
-from typing import Literal, NamedTuple
+from pkgutil import resolve_name
 
 from pydantic import Field
 
@@ -125,19 +124,6 @@ class Declaration(Record):
         )
 
 
-class LoggedFile(NamedTuple):
-    """A copy of a model that the user's own code has logged in MLflow."""
-
-    logged: Logged
-    name: str  # of the registered model
-    kind: Literal["onnx", "torch"]
-    path: Path
-
-    @property
-    def sha256(self) -> str | None:
-        return _joint_sha256([self.path, *(data_files(self.path) if self.kind == "onnx" else ())])
-
-
 def declare(model: str, root: Path = Path(), relocate: Relocation | None = None) -> Declaration:
     """Resolve a card's path from `root`, or a bare source such as `timm:resnet18.a1_in1k`.
 
@@ -243,10 +229,10 @@ def _declare(
         card=card.without_credentials(),
         classes=read_classes(card, folder, root),
         weights_path=weights[0].as_posix() if weights else None,
-        weights_sha256=_joint_sha256([root / path for path in weights]),
+        weights_sha256=joint_sha256([root / path for path in weights]),
         code=find_code(card.source, folder, root) if card.kind == "python" else None,
         saved_folder=saved and saved.as_posix(),
-        saved_sha256=_joint_sha256([path for path in configs if path.is_file()]),
+        saved_sha256=joint_sha256([path for path in configs if path.is_file()]),
         twin=twin,
         url=card.file if card.file and is_url(card.file) else None,
         root=root.absolute(),
@@ -254,31 +240,11 @@ def _declare(
         weights_files=tuple(weights),
         describing_files=tuple(describing),
     )
-    return _found_in_mlflow(declared) if is_in_mlflow(card.source) else declared
-
-
-def _found_in_mlflow(declared: Declaration) -> Declaration:
-    """From here on it is an `onnx:` or `torch:` source, whose file is in the cache."""
-    card, root, relocate = declared.card, declared.root, declared.relocate
-    home = relocate.tree / root.resolve().relative_to(relocate.copy) if relocate else root
+    if not is_in_mlflow(card.source):
+        return declared
     # By name, since the registry is a layer above, and no other source may need MLflow.
-    found = import_module("robustgate.registry.logged_models").fetch_logged(card, home)
-    alias = {"alias": card.source if card.kind == "models" and "@" in card.source else None}
-    if isinstance(found, Declaration):
-        return found.model_copy(update=alias)
-    logged, name, kind, path = found
-    if kind != "onnx" and (card.twin or card.output):
-        raise RobustgateError(
-            f"{declared.origin} names a twin or an output, but {logged.uri} is a torch model, "
-            "which needs neither. Remove them."
-        )
-    own = {
-        "card": card.model_copy(update={"name": name, "source": f"{kind}:{logged.uri}"}),
-        "logged": logged,
-        "weights_path": path.as_posix(),
-        "weights_sha256": found.sha256,
-    }
-    return declared.model_copy(update=own | alias)
+    found: Declaration = resolve_name("robustgate.registry.logged_models:declare_logged")(declared)
+    return found
 
 
 def _check_package_pin(card: Card, origin: str) -> None:
@@ -344,7 +310,7 @@ def _require(path: Path, origin: str, root: Path) -> None:
     raise RobustgateError(f"{origin}: there is no weights file at {path}. {remedy}")
 
 
-def _joint_sha256(paths: list[Path]) -> str | None:
+def joint_sha256(paths: list[Path]) -> str | None:
     """What `cat FILES | sha256sum` prints, so that a user can check a pin."""
     sha256 = hashlib.sha256()
     for path in paths:

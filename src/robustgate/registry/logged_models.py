@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import mlflow.models
 from filelock import FileLock
@@ -11,7 +11,8 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from robustgate.errors import RobustgateError, listing
-from robustgate.models.declarations import Declaration, LoggedFile
+from robustgate.models.declarations import Declaration, joint_sha256
+from robustgate.models.onnx_parts import data_files
 from robustgate.registry import model_files
 from robustgate.registry.baseline import declare_version
 from robustgate.registry.champion import read_champion_log
@@ -26,7 +27,43 @@ from robustgate.storage.cache.writing import is_intact, sign_folder
 from robustgate.storage.files import digest, sha256_of
 
 
-def fetch_logged(card: Card, home: Path) -> LoggedFile | Declaration:
+class LoggedFile(NamedTuple):
+    """A copy of a model that the user's own code has logged in MLflow."""
+
+    logged: Logged
+    name: str  # of the registered model
+    kind: Literal["onnx", "torch"]
+    path: Path
+
+    @property
+    def sha256(self) -> str | None:
+        return joint_sha256([self.path, *(data_files(self.path) if self.kind == "onnx" else ())])
+
+
+def declare_logged(declared: Declaration) -> Declaration:
+    """From here on it is an `onnx:` or `torch:` source, whose file is in the cache."""
+    card, root, relocate = declared.card, declared.root, declared.relocate
+    home = relocate.tree / root.resolve().relative_to(relocate.copy) if relocate else root
+    found = _fetch(card, home)
+    alias = {"alias": card.source if card.kind == "models" and "@" in card.source else None}
+    if isinstance(found, Declaration):
+        return found.model_copy(update=alias)
+    logged, name, kind, path = found
+    if kind != "onnx" and (card.twin or card.output):
+        raise RobustgateError(
+            f"{declared.origin} names a twin or an output, but {logged.uri} is a torch model, "
+            "which needs neither. Remove them."
+        )
+    own = {
+        "card": card.model_copy(update={"name": name, "source": f"{kind}:{logged.uri}"}),
+        "logged": logged,
+        "weights_path": path.as_posix(),
+        "weights_sha256": found.sha256,
+    }
+    return declared.model_copy(update=own | alias)
+
+
+def _fetch(card: Card, home: Path) -> LoggedFile | Declaration:
     """The file that a card's source names, or robustgate's own record of that version."""
     with open_store(home, create=False) as store:
         if card.kind == "runs" or (card.source.count("/") == 1 and "@" not in card.source):
