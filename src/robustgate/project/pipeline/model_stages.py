@@ -2,16 +2,19 @@
 
 import logging
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from robustgate.errors import RobustgateError
 from robustgate.models.checkpoints import pull_checkpoint
-from robustgate.models.model import Model, export_model
+from robustgate.models.declarations import Declaration
+from robustgate.models.description_cache import LIBRARIES
+from robustgate.models.model import Model, export_model, load_model
 from robustgate.models.onnx_parts import data_files
 from robustgate.models.torch_model import TorchModel
 from robustgate.project.baselines import declare_baseline
-from robustgate.project.pipeline.outputs import is_absent, mark_absent
+from robustgate.project.pipeline.outputs import ROLES, is_absent, mark_absent
 from robustgate.project.pipeline.plan import ModelPlan
 from robustgate.project.project import Project
 from robustgate.spec.models import Checkpoint, ModelInfo
@@ -28,9 +31,7 @@ def checkpoint(project: Project, role: str) -> None:
     if plan.card_sha256 is None:
         mark_absent(folder, role)
         return
-    declared = project.declare(project.params.model)
-    if role == "baseline":
-        declared = declare_baseline(project, declared) or declared
+    declared = _declare(project, role)
     pulled, torch_model, onnx = pull_checkpoint(plan.require(declared), cache_home())
     if declared.label and pulled.twin:
         pulled = pulled.model_copy(update={"twin": _with_code_in(folder / "code", pulled.twin)})
@@ -43,6 +44,29 @@ def checkpoint(project: Project, role: str) -> None:
             _copy(data, folder / "onnx" / data.relative_to(onnx.parent))
     pulled.write(folder / "checkpoint.json")
     logger.info("%s: weights %s", pulled.title, pulled.weights_sha256)
+    if "torch" in sys.modules:
+        _export_ahead(project)
+
+
+def _declare(project: Project, role: str) -> Declaration:
+    candidate = project.declare(project.params.model)
+    return (role == "baseline" and declare_baseline(project, candidate)) or candidate
+
+
+def _export_ahead(project: Project) -> None:
+    """On a first run, fill the cache for the next three stages, which then need not import torch.
+
+    That import takes longer than a small model's export. Each stage reports its own errors.
+    """
+    for role in ROLES:
+        with suppress(RobustgateError):
+            plan = ModelPlan.read(project.outputs / "plan" / f"{role}.json", project.rerun)
+            if plan.card_sha256 and not (
+                plan.label or (project.outputs / role / "export").exists()
+            ):
+                declared = _declare(project, role)
+                if declared.card.kind in LIBRARIES:
+                    load_model(declared)
 
 
 def export(project: Project, role: str) -> None:
