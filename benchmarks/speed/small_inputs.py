@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from robustgate.cli.startup import collect_less
+from robustgate.cli.startup import collect_less, put_off_pandas
 from robustgate.evaluation.evaluator import Evaluator
 from robustgate.evaluation.forward_passes import batch_size
 from robustgate.evaluation.photo_sets import pull_data
@@ -63,6 +63,7 @@ def _load(folder: Path) -> list[Model]:
 
 def main(folder: str, photos: str, device: str, cache: str) -> None:
     collect_less()
+    put_off_pandas()
     plans, config = plan_suite("full", GRID), RunConfig.model_validate({"device": device})
     models = dict(zip(_CARDS, _load(Path(folder)), strict=True))
     data = pull_data(photos, plans, config)

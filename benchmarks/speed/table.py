@@ -2,10 +2,12 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ import pyarrow as pa
 
 import robustgate
 from robustgate.evaluation.suites import plan_suite
+from robustgate.gates.verdict import Verdict
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
 from robustgate.models.model import Model, export_model
@@ -21,11 +24,12 @@ from robustgate.results.provenance import Provenance
 from robustgate.results.results import Results
 from robustgate.results.table import SCHEMA, table_digest
 
-from .figures import Figure, seconds
+from .figures import Figure, ratios, seconds
 from .grid import GRID
 from .rig import Rig
 
 PHOTOS = 50_000
+_SIDES = ("candidate", "baseline")
 _FGSM = [f"attack/fgsm/{level}" for level in ("small", "medium", "large")]
 # With `clean`: 1 + 75 + 14 + 10.
 _CONDITIONS = (*GRID, "system/*", *_FGSM, "attack/pgd_l[i2]*/*", "attack/mim_linf/small")
@@ -50,37 +54,41 @@ def measure(rig: Rig) -> Iterator[Figure]:
     conditions = len(candidate.provenance.conditions)
     size = f"{PHOTOS:,} photos by {conditions} conditions"
 
-    took: dict[str, float] = {}
+    took: defaultdict[str, list[float]] = defaultdict(list)
 
     def step(title: str, work: Callable[[], T]) -> T:
         started = time.perf_counter()
         result = work()
-        took[title] = time.perf_counter() - started
+        took[title].append(time.perf_counter() - started)
         return result
+
+    def load_and_judge() -> tuple[list[Results], Verdict]:
+        sides = step("loading", lambda: [Results.load(folder / name) for name in _SIDES])
+        return sides, step("the gate", lambda: robustgate.gate(sides[0], sides[1], policy))
 
     (policy := folder / "policy.yaml").write_text(_POLICY)
     step("metrics", lambda: candidate.metrics)
     step("saving", lambda: candidate.save(folder / "candidate"))
     baseline.save(folder / "baseline")
-    sides = step(
-        "loading both", lambda: [Results.load(folder / n) for n in ("candidate", "baseline")]
-    )
-    verdict = step("the gate", lambda: robustgate.gate(sides[0], sides[1], policy))
+    for _ in range(rig.sizes.rounds):
+        sides, verdict = load_and_judge()
     step("the reports", lambda: write_reports(verdict, folder / "gate", sides[0], sides[1]))
     if find_spec("mlflow"):
         files = export_model(*pull_checkpoint(declare(like.model.source)), rig.export.cache)
         step("registering, in a new store", lambda: _register(sides[0], files, folder))
-    loading = took.pop("loading both")
+        later = Results(sides[0].predictions, sides[0].provenance.model_copy(update={"seed": 1}))
+        step("adding a run to that store, metrics and all", lambda: _register(later, files, folder))
+    loading = took.pop("loading")
     for title, own in took.items():
         is_judged = title.startswith(("the gate", "registering"))
         yield Figure(
             f"{size}: {title}, as a multiple of loading both tables",
-            [own / loading],
+            ratios(own, loading if len(own) > 1 else [median(loading)]),
             "x",
             must=1.5 if is_judged else None,
             aim=1 if is_judged else None,
-            ours=seconds([own]),
-            peer=f"loading: {seconds([loading])}",
+            ours=seconds(own),
+            peer=f"loading: {seconds(loading)}",
             lower_is_better=True,
         )
 
