@@ -25,6 +25,7 @@ from safetensors.torch import save_file
 import robustgate
 from robustgate.data.sources import open_source
 from robustgate.errors import gist
+from robustgate.evaluation.executors import local
 from robustgate.evaluation.forward_passes import batch_size
 from robustgate.models.declarations import declare
 from robustgate.models.devices import resolve_device, usable_cores
@@ -88,7 +89,8 @@ class Bench:
             time.sleep(len(batch) / images_a_second)
             return np.tile(scores, (len(batch), 1))
 
-        with mock.patch.object(Predictor, "logits", wait):
+        leaving_the_cores_free = mock.patch.object(local, "in_turns", local.prefetch)
+        with mock.patch.object(Predictor, "logits", wait), leaving_the_cores_free:
             return self.grid_rate("onnx", None)
 
 

@@ -4,7 +4,7 @@ import threading
 import cv2
 import pytest
 
-from robustgate.evaluation.threads import MOST_BYTES, prefetch, single_threaded_libraries
+from robustgate.evaluation.threads import MOST_BYTES, in_turns, prefetch, single_threaded_libraries
 
 
 def test_results_come_in_order_from_other_threads():
@@ -43,3 +43,25 @@ def test_large_jobs_wait_for_room_however_many_workers_there_are(share, most):
     for job in prefetch(lambda job: job, range(10), workers=8, size=size):
         ahead.append(sized[-1] - job)  # the last to be sized has not started
     assert max(ahead) == most
+
+
+def test_in_turns_no_job_runs_while_the_consumer_does():
+    started, finished = [], []
+
+    def make(job):
+        started.append(job)
+        finished.append(job)
+        return job
+
+    for expected, job in enumerate(in_turns(make, range(20), workers=2)):
+        assert job == expected
+        assert len(started) == len(finished) == min(8 * (job // 8 + 1), 20)
+    assert job == 19
+
+
+@pytest.mark.parametrize(("share", "most"), [(0.3, 3), (0.5, 2), (7, 1)])
+def test_a_turn_holds_only_as_many_large_jobs_as_fit(share, most):
+    made = []
+    jobs = in_turns(made.append, range(10), workers=8, size=lambda _: int(share * MOST_BYTES))
+    assert max(len(made) - used for used, _ in enumerate(jobs)) == most
+    assert sorted(made) == list(range(10))

@@ -1,4 +1,4 @@
-"""Preparing inputs on threads while the model runs."""
+"""Preparing inputs on threads, either while the model runs or between its batches."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -36,6 +36,31 @@ def prefetch(
             yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_turns(
+    make: Callable[[T], U], jobs: Iterable[T], workers: int, size: Callable[[T], int] = lambda _: 0
+) -> Generator[U, None, None]:
+    """As `prefetch`, but the workers and the consumer never run at the same time.
+
+    A model on the CPU divides each layer among all the cores. A worker that takes one of them
+    makes the model's other threads wait too.
+    """
+    with ThreadPoolExecutor(workers, thread_name_prefix="robustgate") as pool:
+        for turn in _turns(jobs, 4 * workers, size):
+            yield from list(pool.map(make, turn))
+
+
+def _turns(jobs: Iterable[T], most: int, size: Callable[[T], int]) -> Iterator[list[T]]:
+    turn, held = list[T](), 0
+    for job in jobs:
+        needed = size(job)
+        if turn and (len(turn) == most or held + needed > MOST_BYTES):
+            yield turn
+            turn, held = [], 0
+        turn.append(job)
+        held += needed
+    yield turn
 
 
 @contextmanager

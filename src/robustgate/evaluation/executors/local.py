@@ -16,7 +16,7 @@ from robustgate.evaluation.forward_passes import ForwardPasses, ShardScores, bat
 from robustgate.evaluation.inputs import Inputs, make_inputs
 from robustgate.evaluation.row_cache import to_cached
 from robustgate.evaluation.shards import Shard, Task, cost
-from robustgate.evaluation.threads import prefetch, single_threaded_libraries
+from robustgate.evaluation.threads import in_turns, prefetch, single_threaded_libraries
 from robustgate.models.batching import Batcher
 from robustgate.models.devices import usable_cores
 from robustgate.models.isolation.custom_noises import CustomNoise
@@ -65,7 +65,8 @@ class LocalExecutor:
         by_photo = [_by_photo(shard) for shard in shards]
         jobs = [(s.root, tasks) for s, own in zip(shards, by_photo, strict=True) for tasks in own]
         workers = self.config.workers or min(usable_cores(), 16)
-        inputs = prefetch(self._inputs, jobs, workers, self._bytes_for_inputs)
+        prepare = in_turns if self.config.chosen_device == "cpu" else prefetch
+        inputs = prepare(self._inputs, jobs, workers, self._bytes_for_inputs)
         with single_threaded_libraries(), closing(inputs):
             for shard, photos in zip(shards, by_photo, strict=True):
                 scores = self._passes.score(photos, islice(inputs, len(photos)), advance)
