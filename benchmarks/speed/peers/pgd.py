@@ -26,11 +26,13 @@ def with_torchattacks(model: nn.Module, images: Tensor, labels: Tensor) -> Tenso
 
 
 def like_ours(model: nn.Module) -> nn.Module:
-    """Frozen, with batch norms folded, and channels last from its input on."""
+    """Frozen, with batch norms folded, its stem stacked, and channels last from its input on."""
     from robustgate.models.batch_norm_folding import fold_batch_norms
+    from robustgate.models.stem import stack_stem
 
     folded = fold_batch_norms(model.requires_grad_(False), torch.rand(1, 3, 224, 224))
     assert folded is not model
+    stack_stem(folded)
     layout: Any = {"memory_format": torch.channels_last}
     folded.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous(**layout))
     return folded.to(**layout)

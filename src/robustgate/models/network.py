@@ -18,6 +18,7 @@ from robustgate.models.classifier import Classifier
 from robustgate.models.devices import padded_size
 from robustgate.models.isolation.remote_network import RemoteNetwork
 from robustgate.models.misbehaviour import require_finite_gradient
+from robustgate.models.stem import stack_stem
 from robustgate.models.torch_model import TorchModel
 from robustgate.models.transfer import require_torch_on
 from robustgate.spec.arrays import Batch, Logits
@@ -90,6 +91,8 @@ def place_network(model: TorchModel, device: Device) -> PlacedNetwork:
     # flatten with view(), which fails on the faster layout.
     standard = checkpoint.kind in ("timm", "torchvision")
     placed = fold_batch_norms(network, _fixed_image(checkpoint)) if standard else network
+    if placed is not network and device == "cpu":
+        stack_stem(placed)
     placed.register_forward_pre_hook(partial(_watch_gradient, checkpoint.title))
     return PlacedNetwork(placed, device, channels_last=standard)
 
