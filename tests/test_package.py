@@ -88,7 +88,7 @@ def test_a_run_without_gradients_imports_no_torch_once_the_model_is_exported(tin
     words = ["evaluate", f"{tiny}/good.yaml", f"--data={tiny}/photos", f"--out={tmp_path}"]
     words += ["--only=corruption/fog/*", "--device=cpu", "--seed=417"]
     code = f"from robustgate.cli.main import app; app({words}, standalone_mode=False)"
-    assert modules_after(code) & (HEAVY | {"pandas"}) == {"onnxruntime"}
+    assert modules_after(code) & (HEAVY | {"pandas", "onnx"}) == {"onnxruntime"}
     assert not modules_after(code) & HEAVY
     frame = (
         f"import robustgate; print(len(robustgate.Results.load({str(tmp_path)!r}).to_dataframe()))"

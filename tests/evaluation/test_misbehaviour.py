@@ -256,6 +256,14 @@ def test_no_class_gets_a_place_by_coming_first(logits, best, top5):
     assert (answer.best, answer.top5) == (best, top5)
 
 
+def test_among_many_ties_a_class_has_a_place_only_if_it_beats_the_sixth():
+    logits = np.random.default_rng(0).integers(0, 30, (200, 40)).astype(np.float32)
+    for row, answer in zip(logits, Predictor.rank(logits), strict=True):
+        order = np.argsort(-row, kind="stable")
+        assert answer.top5 == [own if row[own] > row[order[5]] else None for own in order[:5]]
+        assert answer.tied == (row[order[0]] == row[order[1]])
+
+
 def test_a_tie_is_wrong_in_either_order_of_classes_and_is_reported():
     """Red and green get one score, the greater of the two."""
     steps = "swapped = Gather<axis = 1>(means, order) logits = Max(means, swapped)"

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
-from robustgate.models import export
+from robustgate.models import export, network
 from robustgate.models.bundle import read_twin, write_bundle, write_twin
 from robustgate.models.declarations import declare
 from robustgate.models.model import load_model, load_torch_model
@@ -42,6 +43,25 @@ def test_a_timm_model_comes_back_with_its_gradients_and_its_cached_attacks(
     ours, theirs = (Predictor(files, "onnx", "cpu").network for files in (original, again))
     assert np.array_equal(ours.score(IMAGES), theirs.score(IMAGES))
     assert again.torch_sha256 == original.torch_sha256
+
+
+def test_plain_weights_are_copied_without_building_the_model(tiny, tmp_path, monkeypatch):
+    card = shutil.copytree(tiny, tmp_path / "copy") / "good.yaml"
+    model, weights = exported(card), card.with_suffix(".safetensors")
+    monkeypatch.delattr(network, "build_body")
+    write_bundle(model, tmp_path / "bundle")
+    assert (tmp_path / "bundle/twin/weights.safetensors").read_bytes() == weights.read_bytes()
+    shutil.copyfile(tiny / "bad.safetensors", weights)
+    with refused("good.safetensors has changed since it was pulled"):
+        write_bundle(model, tmp_path / "again")
+
+
+def test_wrapped_weights_are_stored_under_their_own_names(tiny, tmp_path):
+    card = shutil.copytree(tiny, tmp_path / "copy") / "good.yaml"
+    state = load_file(tiny / "good.safetensors")
+    save_file({f"module.{name}": state[name] for name in state}, card.with_suffix(".safetensors"))
+    write_bundle(exported(card), tmp_path / "bundle")
+    assert load_file(tmp_path / "bundle/twin/weights.safetensors").keys() == state.keys()
 
 
 def test_a_factory_brings_the_modules_it_imports_and_no_others(project, tmp_path, monkeypatch):

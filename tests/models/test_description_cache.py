@@ -8,7 +8,8 @@ from robustgate.models import checkpoints
 from robustgate.models import description_cache as descriptions
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import declare
-from tests.support import edit, refused, write
+from robustgate.models.model import load_model
+from tests.support import edit, refused, write, write_colour_onnx
 
 PUBLISHED = "timm:resnet18.a1_in1k"
 
@@ -57,6 +58,17 @@ def test_a_damaged_entry_is_not_believed(pull, tmp_path, change):
     first = pull(PUBLISHED)
     edit(next(tmp_path.glob("cache/descriptions/*.json")), *change)
     assert pull(PUBLISHED) == first
+
+
+def test_damaged_facts_about_an_onnx_file_are_found_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBUSTGATE_CACHE", str(tmp_path / "cache"))
+    write_colour_onnx(tmp_path / "colour.onnx")
+    card = "source: onnx:colour.onnx\nclasses: [red, green, blue]\n"
+    card += "preprocess: {crop: 1, interpolation: bilinear}"
+    model = load_model(str(write(tmp_path / "card.yaml", card)))
+    (facts,) = tmp_path.glob("cache/descriptions/*.json")
+    edit(facts, '"is_quantised": false', '"is_quantised": true')
+    assert not model.operators().is_quantised
 
 
 def test_another_release_of_the_library_is_asked_again(pull, monkeypatch):

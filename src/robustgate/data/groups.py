@@ -47,10 +47,12 @@ def groups_by_column(values: Mapping[str, str]) -> dict[str, str]:
 
 def near_duplicates(photos: Mapping[str, Likeness]) -> dict[str, str]:
     """By path. The frames of a video are one group as long as each is near another."""
+    pairs = np.array(list(_near_pairs(list(photos.values()))), np.intp)
+    if not len(pairs):
+        return {}
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    pairs = np.array(list(_near_pairs(list(photos.values()))), np.intp).reshape(-1, 2)
     links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(photos), len(photos)))
     members = defaultdict(list)
     for path, component in zip(photos, connected_components(links, directed=False)[1], strict=True):

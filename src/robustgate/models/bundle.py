@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from robustgate.errors import RobustgateError, listing
 from robustgate.models.declarations import SAVED_CONFIG
-from robustgate.models.model import Model, load_torch_model
+from robustgate.models.model import Model, has_plain_weights, load_torch_model
 from robustgate.models.needed_code import Sources, needed_code
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.models import Checkpoint
@@ -66,6 +66,12 @@ def write_twin(model: TorchModel, folder: Path) -> None:
         shutil.copyfile(str(model.weights), folder / _WHOLE)
         card = {"source": f"torch:{_WHOLE}", "trusted": checkpoint.trusted}
         _write_card(folder / CARD, card | {"sha256": checkpoint.weights_sha256}, checkpoint)
+        return
+    if has_plain_weights(model):  # copying them spares the import of torch
+        shutil.copyfile(str(model.weights), folder / WEIGHTS)
+        if sha256_of(folder / WEIGHTS) != checkpoint.weights_sha256:
+            raise RobustgateError(f"{model.weights} has changed since it was pulled. Run again.")
+        write_torch_card(checkpoint, folder, WEIGHTS, {})
         return
     weights = WEIGHTS if model.run(_write_weights, folder.absolute() / WEIGHTS) else None
     rebuild = partial(_rebuild, model, folder, weights)

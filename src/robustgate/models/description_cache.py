@@ -1,6 +1,7 @@
-"""Remembering what timm and torchvision say of a model, since importing them takes seconds.
+"""Remembering facts about a model that take seconds to find, because of the imports they need.
 
-Only the library's own constants are kept. The weights are found and hashed afresh each time.
+Of what timm and torchvision say of a model, only the library's own constants are kept. The weights
+are found and hashed afresh each time.
 """
 
 import json
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from robustgate.models.declarations import Declaration
 from robustgate.models.fetching import published_on_hub
@@ -29,9 +31,8 @@ def remembered(
         (version(card.kind), [sha256_of(file) for file in code]),
         [os.environ.get(name) for name in ("TORCH_HOME", "XDG_CACHE_HOME")],
     )
-    path = cache_entry("descriptions", f"{key}.json", cache)
-    known = _read(path)
-    if known:
+    if fields := read_facts(key, cache):
+        known = Description(**fields)
         if known.hub and not own:  # the hub's cache may have moved on to a later revision
             repository, revision, name = known.hub
             own = published_on_hub(repository, revision, [name], declared.origin)
@@ -39,16 +40,23 @@ def remembered(
         if weights.is_file():
             return known._replace(weights=weights)
     known = describe()
-    fields = known._asdict() | {"weights": str(known.weights)}
-    with suppress(OSError):  # a cache that cannot be written to is reported by its real work
-        write_json(path, {"fields": fields, "seal": digest(path.name, fields)})
+    write_facts(key, known._asdict() | {"weights": str(known.weights)}, cache)
     return known
 
 
-def _read(path: Path) -> Description | None:
+def read_facts(key: str, cache: Path | None = None) -> dict[str, Any] | None:
+    """None unless they are as `write_facts` left them."""
+    path = cache_entry("descriptions", f"{key}.json", cache)
     try:
         stored = json.loads(path.read_bytes())
         intact = stored["seal"] == digest(path.name, stored["fields"])
-        return Description(**stored["fields"]) if intact else None
+        return dict(stored["fields"]) if intact else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def write_facts(key: str, fields: dict[str, Any], cache: Path | None = None) -> None:
+    """`key` is a hash of all that the facts depend on."""
+    path = cache_entry("descriptions", f"{key}.json", cache)
+    with suppress(OSError):  # a cache that cannot be written to is reported by its real work
+        write_json(path, {"fields": fields, "seal": digest(path.name, fields)})

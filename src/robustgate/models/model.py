@@ -12,6 +12,8 @@ from robustgate.data.sources import SAMPLE, open_source
 from robustgate.errors import RobustgateError
 from robustgate.models.checkpoints import pull_checkpoint
 from robustgate.models.declarations import Declaration, declare
+from robustgate.models.description_cache import LIBRARIES, read_facts, write_facts
+from robustgate.models.onnx_operators import Operators, read_operators
 from robustgate.models.preprocess import clean_input, to_batch
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.arrays import Batch
@@ -38,6 +40,26 @@ class Model:
     def torch_sha256(self) -> str | None:
         """What attacks and the torch runtime depend on, beside the fingerprint. Made once."""
         return self.torch.sha256 if self.torch else None
+
+    def operators(self) -> Operators:
+        """Of the ONNX file, which must be unchanged. They show what a torch model does, too."""
+        if sha256_of(self.onnx) != self.info.onnx_sha256:
+            raise RobustgateError(f"{self.onnx} has changed since its export. Run again.")
+        known = read_facts(_operators_key(self.info.onnx_sha256))
+        return Operators(**known) if known else read_operators(self.onnx)
+
+
+def has_plain_weights(model: TorchModel) -> bool:
+    """Whether its export found that its weights file is its state dict, as safetensors."""
+    return model.checkpoint.kind in LIBRARIES and bool(read_facts(_plain_weights_key(model)))
+
+
+def _operators_key(onnx_sha256: str) -> str:
+    return digest("operators", onnx_sha256, export_version())
+
+
+def _plain_weights_key(model: TorchModel) -> str:
+    return digest("plain weights", model.sha256, export_version())
 
 
 def load_model(card: str | Declaration, root: Path = Path(), cache: Path | None = None) -> Model:
@@ -92,12 +114,13 @@ def export_model(
         fresh = cache_entry("onnx", f"{uuid.uuid4().hex}.onnx.partial", cache)
         with writing_to(cache):
             try:
-                _export(checkpoint, torch_model, given, fresh)
+                _export(checkpoint, torch_model, given, fresh, cache)
                 onnx = fresh.replace(cache_entry("onnx", f"{sha256_of(fresh)}.onnx", cache))
             finally:
                 with suppress(OSError):
                     fresh.unlink()
             write_text(receipt, onnx.stem)
+            write_facts(_operators_key(onnx.stem), read_operators(onnx)._asdict(), cache)
     return Model(ModelInfo(**dict(checkpoint), onnx_sha256=onnx.stem), onnx, torch_model)
 
 
@@ -113,7 +136,11 @@ def _kept_export(receipt: Path, cache: Path) -> Path | None:
 
 
 def _export(
-    checkpoint: Checkpoint, torch_model: TorchModel | None, given: Path | None, onnx: Path
+    checkpoint: Checkpoint,
+    torch_model: TorchModel | None,
+    given: Path | None,
+    onnx: Path,
+    cache: Path,
 ) -> None:
     if given is not None:
         from robustgate.models.sources.onnx_files import adopt
@@ -121,14 +148,20 @@ def _export(
         adopt(checkpoint, given, onnx)
         return
     assert torch_model is not None
-    torch_model.run(_export_torch, sample_batch(checkpoint), onnx)
+    if torch_model.run(_export_torch, sample_batch(checkpoint), onnx):
+        write_facts(_plain_weights_key(torch_model), {"plain": True}, cache)
 
 
-def _export_torch(model: TorchModel, photos: Batch, onnx: Path) -> None:
-    """The import is in here so that, for a `python:` model, only its own process pays for it."""
+def _export_torch(model: TorchModel, photos: Batch, onnx: Path) -> bool:
+    """The imports are in here so that, for a `python:` model, only its own process pays for them.
+
+    Returns what `has_plain_weights` is to say.
+    """
     from robustgate.models.export import export_onnx
+    from robustgate.models.weights import holds_state
 
     export_onnx(model.classifier.cpu(), photos, onnx, model.checkpoint)
+    return model.checkpoint.kind in LIBRARIES and holds_state(model.weights, model.classifier.body)
 
 
 def sample_batch(checkpoint: Checkpoint) -> Batch:

@@ -20,12 +20,11 @@ from robustgate.models.misbehaviour import (
     without_softmax,
 )
 from robustgate.models.model import Model, sample_batch
-from robustgate.models.onnx_operators import Operators, read_operators
+from robustgate.models.onnx_operators import Operators
 from robustgate.results.table import Prediction
 from robustgate.spec.arrays import Batch, Logits
 from robustgate.spec.models import Checkpoint
 from robustgate.spec.run_config import Device, Precision, Runtime
-from robustgate.storage.files import sha256_of
 
 if TYPE_CHECKING:
     from robustgate.models.network import PlacedNetwork
@@ -104,7 +103,11 @@ class Predictor:
         """With `classes`, the other outputs are dropped before the softmax and the ranking."""
         kept = np.arange(logits.shape[1]) if classes is None else np.array(classes)
         scores = without_softmax(logits)[:, kept]
-        order = np.argsort(-scores, axis=1, kind="stable")[:, :6]
+        # It does not matter which of the classes that tie for sixth place this picks.
+        six = np.argpartition(-scores, min(5, len(kept) - 1), axis=1)[:, :6]
+        six.sort(axis=1)
+        by_score = np.argsort(-np.take_along_axis(scores, six, axis=1), axis=1, kind="stable")
+        order = np.take_along_axis(six, by_score, axis=1)
         best = np.take_along_axis(scores, order, axis=1)
         tied = (best[:, :1] == best[:, 1:2]).any(axis=1)
         by_luck = (best[:, :5, None] == best[:, None, 5:]).any(axis=2)  # tied with the sixth
@@ -155,10 +158,7 @@ class Predictor:
 
     @cached_property
     def _operators(self) -> Operators:
-        """The export of a torch model shows what that does, too."""
-        if sha256_of(self._model.onnx) != self.info.onnx_sha256:
-            raise RobustgateError(f"{self._model.onnx} has changed since its export. Run again.")
-        return read_operators(self._model.onnx)
+        return self._model.operators()
 
 
 def _likeness(first: Logits, second: Logits) -> float:

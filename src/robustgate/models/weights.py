@@ -129,13 +129,19 @@ def require_fit(origin: str, **faults: list[str]) -> None:
 
 def save_weights(module: nn.Module, path: Path, original: object) -> None:
     """As safetensors. An original that will do keeps its bytes, and so its cached attacks."""
+    if holds_state(original, module):
+        shutil.copyfile(str(original), path)
+        return
     state = module.state_dict()
-    if isinstance(original, Path) and original.suffix == ".safetensors":
-        stored = read_state(original, None, str(original))
-        if stored.keys() == state.keys() and all(stored[n].equal(state[n]) for n in state):
-            shutil.copyfile(original, path)
-            return
     save_file({name: tensor.clone().contiguous() for name, tensor in state.items()}, path)
+
+
+def holds_state(weights: object, module: nn.Module) -> bool:
+    """Whether `weights` is a safetensors file with the module's state and nothing else."""
+    if not (isinstance(weights, Path) and weights.suffix == ".safetensors"):
+        return False
+    stored, state = read_state(weights, None, str(weights)), module.state_dict()
+    return stored.keys() == state.keys() and all(stored[n].equal(state[n]) for n in state)
 
 
 def state_hash(module: nn.Module) -> str:

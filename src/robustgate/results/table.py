@@ -112,8 +112,11 @@ def _digest(table: pa.Table) -> str:
 def write_table(table: pa.Table, path: Path, seal: str = "") -> None:
     """`seal` is a hash of the provenance, so that an edit to that shows too."""
     metadata = {_FORMAT_KEY: str(FORMAT_VERSION), _DIGEST_KEY: table_digest(table), _SEAL_KEY: seal}
+    texts = [field.name for field in table.schema if field.type == pa.string()]
+    # Dictionaries of numbers, and statistics, take longer to write than all the rest.
+    options = {"compression": "zstd", "use_dictionary": texts, "write_statistics": False}
     with replacing(path) as partial:
-        pq.write_table(table.replace_schema_metadata(metadata), partial, compression="zstd")
+        pq.write_table(table.replace_schema_metadata(metadata), partial, **options)
 
 
 def read_table(path: Path, schema: pa.Schema = SCHEMA) -> pa.Table:
