@@ -8,21 +8,35 @@ from robustgate.errors import RobustgateError
 
 if TYPE_CHECKING:
     from robustgate.api import evaluate, gate
+    from robustgate.diagnosis.explanation import Explanation
     from robustgate.gates.statistics import paired_test
     from robustgate.gates.verdict import Verdict
     from robustgate.noise.corruptions import corrupt
+    from robustgate.project.explain import explain
     from robustgate.results.results import Results
 
-__all__ = ["Results", "RobustgateError", "Verdict", "corrupt", "evaluate", "gate", "paired_test"]
+__all__ = [
+    "Explanation",
+    "Results",
+    "RobustgateError",
+    "Verdict",
+    "corrupt",
+    "evaluate",
+    "explain",
+    "gate",
+    "paired_test",
+]
 
 telemetry.opt_out()
 
 # Loaded on first use, so that importing the package costs nothing.
 _HOMES = {
+    "Explanation": "diagnosis.explanation",
     "Results": "results.results",
     "Verdict": "gates.verdict",
     "corrupt": "noise.corruptions",
     "evaluate": "api",
+    "explain": "project.explain",
     "gate": "api",
     "paired_test": "gates.statistics",
 }

@@ -96,7 +96,7 @@ def evaluate(
             names = class_names(data)
             classes = None if set(names or ()) <= set(imagenet_classes()) else names
         open_source(source)
-        checkpoint, torch_model, onnx = _pull(
+        checkpoint, torch_model, onnx = pull_model(
             model, classes, preprocess, cache_home() if cache else None
         )
         if stored:
@@ -174,9 +174,10 @@ def gate(
     return verdict
 
 
-def _pull(
+def pull_model(
     model: object, classes: object, preprocess: Mapping[str, Any] | None, cache: Path | None
 ) -> Any:
+    """As `pull_checkpoint`, for whatever `evaluate` takes as a model."""
     from robustgate.models.checkpoints import pull_checkpoint
 
     if not isinstance(model, str | os.PathLike):

@@ -204,7 +204,8 @@ class Evaluator:
         if not tasks:
             return
         shards = cut_shards(tasks, self.data.open)
-        titles = (self.models[role].info.title for role in dict.fromkeys(t.role for t in tasks))
+        roles = dict.fromkeys(task.role for task in tasks)
+        titles = dict.fromkeys(self.models[role].info.title for role in roles)
         with (
             show_progress(" and ".join(titles), passes, transient=quiet) as advance,
             closing(self._executor.run(shards, advance)) as measured,

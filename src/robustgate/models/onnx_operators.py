@@ -29,9 +29,13 @@ def read_operators(path: Path) -> Operators:
     nodes = [node for body in bodies for node in _with_nested(body.node)]
     return Operators(
         may_be_random=any(map(_may_be_random, nodes)),
-        is_quantised=any(_QUANTISED.search(node.op_type) for node in nodes),
+        is_quantised=any(map(is_quantising, nodes)),
         quantises_by_batch=any(node.op_type.startswith("DynamicQuantize") for node in nodes),
     )
+
+
+def is_quantising(node: "NodeProto") -> bool:
+    return bool(_QUANTISED.search(node.op_type))
 
 
 def _may_be_random(node: "NodeProto") -> bool:

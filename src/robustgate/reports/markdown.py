@@ -59,7 +59,7 @@ def render_markdown(verdict: Verdict) -> str:
         *table,
         " ".join(key),
         "\n".join(notes),
-        *room.take([_evidence(verdict)], "sections"),
+        *room.take([_evidence(verdict), *_next_step(verdict)], "sections"),
         f"<!-- robustgate report, format {FORMAT_VERSION} -->",
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
@@ -98,9 +98,19 @@ def _evidence(verdict: Verdict) -> str:
         lines += [f"  - {name}: {_line(value)}" for name, value in wording.hashes(party).items()]
     lines += [f"- Data: {_line(verdict.data_sha256)}", f"- Policy: {_line(verdict.policy_sha256)}"]
     if verdict.command:
-        fence = "```" + max(re.findall("`*", verdict.command), key=len)
-        lines += ["", "To reproduce:", "", f"{fence}sh", printable(verdict.command), fence]
+        lines += ["", "To reproduce:", "", _fenced(verdict.command)]
     return "\n".join([*lines, "", "</details>"])
+
+
+def _next_step(verdict: Verdict) -> list[str]:
+    command = wording.explain_command(verdict)
+    first = "reproduce this on your machine, then run" if verdict.work else "run"
+    return [f"To find the cause, {first}:\n\n{_fenced(command)}"] if command else []
+
+
+def _fenced(command: str) -> str:
+    fence = "```" + max(re.findall("`*", command), key=len)
+    return f"{fence}sh\n{printable(command)}\n{fence}"
 
 
 def _alert(kind: str, paragraphs: Sequence[str]) -> str:

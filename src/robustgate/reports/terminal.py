@@ -2,12 +2,15 @@
 
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console
 
+from robustgate.diagnosis.explanation import Explanation
 from robustgate.gates.verdict import Finding, Verdict
 from robustgate.reports import wording
+from robustgate.reports.explanation import HTML, sentences
 from robustgate.reports.formatting import figure, shorten, tabulate
 from robustgate.reports.notes import notes
 from robustgate.reports.selection import Status, excerpt, status
@@ -42,8 +45,19 @@ def print_verdict(verdict: Verdict) -> None:
         _say()
         _say("\n".join(causes), "bold")
     _say_notes(notes(verdict))
-    if verdict.command:
-        _say(f"\nTo reproduce: {printable(verdict.command)}")
+    if commands := wording.commands(verdict):
+        _say()
+        _say("\n".join(f"{purpose}: {command}" for purpose, command in commands.items()))
+
+
+def print_explanation(explanation: Explanation, folder: Path) -> None:
+    _say("\n\n".join(map(_wrapped, sentences(explanation))))
+    _say_notes([printable(note) for note in explanation.notes])
+    if explanation.repair and (verdict := explanation.repair.verdict):
+        _say(f"\n{wording.headline(verdict)}", f"bold {_COLOURS[verdict.outcome]}")
+        _say(_wrapped(f"{wording.setting(verdict)[0]}: {wording.tally(verdict.findings)}"))
+        _say_notes(wording.causes(verdict))
+    _say(f"\nThe charts and the photos: {printable(str(folder / HTML))}")
 
 
 def print_results(results: Results) -> None:

@@ -1,6 +1,7 @@
 """What a verdict says, and why, in the plain sentences that every report shares."""
 
 import math
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -123,6 +124,22 @@ def causes(verdict: Verdict) -> list[str]:
             )
         )
     return lines
+
+
+def commands(verdict: Verdict) -> dict[str, str]:
+    """What to run next, by what it is for."""
+    known = {"To reproduce": verdict.command, "To find the cause": explain_command(verdict)}
+    return {purpose: printable(command) for purpose, command in known.items() if command}
+
+
+def explain_command(verdict: Verdict) -> str | None:
+    """A verdict on folders of results knows no card, so the user must name the two."""
+    if verdict.outcome != "regressed" or verdict.baseline is None or verdict.first_release:
+        return None
+    if verdict.work is not None:
+        return "robustgate explain"
+    words = ["CANDIDATE", "BASELINE", "--data", verdict.data, "--suite", verdict.suite]
+    return shlex.join(["robustgate", "explain", *words])
 
 
 def explain(finding: Finding) -> str:

@@ -1,0 +1,1 @@
+"""How often `explain` names a planted cause, and how its repair of an int8 model compares."""

@@ -1,0 +1,199 @@
+"""Writing a repaired model as a card and its files, over nothing but an earlier repair."""
+
+import json
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+from onnx import ValueInfoProto
+from ruamel.yaml import YAML
+
+from robustgate.diagnosis.differences import BODY, Difference, state_key
+from robustgate.diagnosis.graphs import PIXELS, Graph
+from robustgate.diagnosis.hybrids import Hybrids, has_their_input
+from robustgate.errors import RobustgateError
+from robustgate.models import bundle
+from robustgate.models.isolation.process import FactoryProcess
+from robustgate.models.sources import IN_THE_GRAPH
+from robustgate.models.sources.onnx_files import stamp
+from robustgate.models.torch_model import TorchModel
+from robustgate.spec.imagenet import imagenet_classes
+from robustgate.spec.models import ModelInfo
+from robustgate.storage.files import digest, replacing, sha256_of
+from robustgate.storage.ownership import require_own
+
+CARD, ONNX, _TWIN = "repaired.yaml", "repaired.onnx", "repaired-twin"
+
+_RECEIPT = "# robustgate explain --repair replaces these files only while they are unchanged: "
+_ADAPTED = "robustgate.images"  # how the steps start that were put before a user's own input
+
+
+def require_room(folder: Path, in_use: Collection[Path]) -> None:
+    """Before the search, so that a folder that will not do costs nothing.
+
+    `in_use` are the files that the two models were declared from.
+    """
+    written = _written(folder)
+    require_own([folder / CARD, folder / ONNX], written.__contains__)
+    if used := {path.resolve() for path in in_use} & {path.resolve() for path in written}:
+        raise RobustgateError(
+            f"{min(used).name} in {folder} belongs to a model that is being explained, and a new "
+            "repair would replace it. Choose another --out."
+        )
+
+
+def write_repair(
+    hybrids: Hybrids, swaps: Collection[Difference], graph: Graph | None, folder: Path
+) -> Path:
+    """The candidate with these swaps, and with `graph` as its network if one is given.
+
+    A torch model stays one, unless its code would have to change. Returns the card.
+    """
+    info, model = hybrids.info(swaps), hybrids.candidate.torch
+    layers = [own for own in swaps if own.alignment]
+    is_torch = info.kind not in ("onnx", "live") and all(map(_is_in_state, layers))
+    with TemporaryDirectory(prefix="robustgate-") as name:
+        scratch = Path(name)
+        if model and is_torch and not (layers and info.kind == "torch"):
+            card = _write_torch(model, info, layers, scratch)
+        else:
+            card = _write_onnx(hybrids, swaps, graph, scratch)
+            if model and model.checkpoint.kind != "live":
+                twin = _write_torch(model, _for_twin(model, info), layers, scratch / _TWIN)
+                (scratch / _TWIN / bundle.CARD).write_text(_as_yaml(twin), encoding="utf-8")
+                card["twin"] = f"{_TWIN}/{bundle.CARD}"
+        _move({"name": info.name} | card, scratch, folder)
+    return folder / CARD
+
+
+def _is_in_state(difference: Difference) -> bool:
+    return bool(difference.constants) and all(BODY in ours for ours, _ in difference.constants)
+
+
+def _for_twin(twin: TorchModel, info: ModelInfo) -> ModelInfo:
+    """A twin normalises in its own way, and shares the rest with its file."""
+    own = twin.checkpoint.preprocess if info.kind == "onnx" else info.preprocess
+    update = {key: getattr(own, key) for key in IN_THE_GRAPH}
+    return info.model_copy(update={"preprocess": info.preprocess.model_copy(update=update)})
+
+
+def _write_torch(
+    model: TorchModel, info: ModelInfo, layers: Collection[Difference], folder: Path
+) -> dict[str, Any]:
+    """A copy that needs none of the user's files, in which the baseline's tensors are swapped."""
+    checkpoint = model.checkpoint.model_copy(update={"preprocess": info.preprocess})
+    bundle.write_twin(replace(model, checkpoint=checkpoint, process=FactoryProcess()), folder)
+    card: dict[str, Any] = YAML(typ="safe").load(folder / bundle.CARD)
+    (folder / bundle.CARD).unlink()
+    swapped = {
+        state_key(ours): own.alignment.theirs.value(theirs)
+        for own in layers
+        if own.alignment and _is_in_state(own)
+        for ours, theirs in own.constants
+    }
+    if swapped and "weights" in card:
+        card["sha256"] = _swap_tensors(folder / card["weights"], swapped)
+    elif checkpoint.kind in ("timm", "torchvision") and checkpoint.weights is None:
+        (folder / card.pop("weights")).unlink()  # the published ones
+        del card["sha256"]
+    del card["classes"]
+    return card | _classes(info)
+
+
+def _swap_tensors(path: Path, swapped: Mapping[str, Any]) -> str:
+    import torch
+    from safetensors.torch import load, save
+
+    state = load(path.read_bytes())
+    state |= {key: torch.tensor(swapped[key], dtype=state[key].dtype) for key in swapped}
+    path.write_bytes(save(state))
+    return sha256_of(path)
+
+
+def _write_onnx(
+    hybrids: Hybrids, swaps: Collection[Difference], graph: Graph | None, folder: Path
+) -> dict[str, Any]:
+    """It takes the same input as the user's own file, so that their server can load it."""
+    info, network = hybrids.info(swaps), graph or hybrids.network(swaps)
+    entry = None if has_their_input(swaps) else _own_input(hybrids.own, network, info)
+    if entry is not None:
+        proto = network.to_model(entry)
+    else:
+        if has_their_input(swaps):
+            inside = {key: getattr(hybrids.baseline.info.preprocess, key) for key in IN_THE_GRAPH}
+            info = info.model_copy(update={"preprocess": info.preprocess.model_copy(update=inside)})
+        else:
+            network = network.renormalised(hybrids.candidate.info.preprocess, info.preprocess)
+        pixels = network.pixels(info.preprocess.size)
+        if network.makers[network.input].op_type == "Identity" and not has_their_input(swaps):
+            pixels.name = network.input
+        stamp(proto := network.to_model(pixels), info)
+    onnx.save_model(proto, folder / ONNX, format="protobuf")
+    card = {"source": f"onnx:{ONNX}", "sha256": sha256_of(folder / ONNX)}
+    return card | {"preprocess": info.preprocess.plain()} | _classes(info)
+
+
+def _own_input(own: Graph, network: Graph, info: ModelInfo) -> ValueInfoProto | None:
+    """That of the user's file, if steps were put before it to give it pixels."""
+    if own.input != _ADAPTED:
+        return None
+    steps = (
+        node for node in own.makers.values() if node.input and node.input[0].startswith(_ADAPTED)
+    )
+    name = next(node.output[0] for node in steps if not node.output[0].startswith(_ADAPTED))
+    if PIXELS in (
+        source for node in network.nodes_for([network.output], [name]) for source in node.input
+    ):
+        return None
+    front = own.to_model(own.pixels(info.preprocess.size), [name])
+    entry: ValueInfoProto = onnx.shape_inference.infer_shapes(front).graph.output[0]
+    return entry
+
+
+def _classes(info: ModelInfo) -> dict[str, list[str]]:
+    return {} if info.classes == imagenet_classes() else {"classes": list(info.classes)}
+
+
+def _as_yaml(card: Mapping[str, Any]) -> str:
+    """Each value is JSON, which YAML reads back exactly, whatever a class is called."""
+    return "".join(f"{key}: {json.dumps(value)}\n" for key, value in card.items())
+
+
+def _move(card: Mapping[str, Any], scratch: Path, folder: Path) -> None:
+    """The card's last line has each file's hash, by which a later repair knows them."""
+    paths = (
+        path for path in scratch.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    )
+    hashes = {path.relative_to(scratch).as_posix(): sha256_of(path) for path in sorted(paths)}
+    text, written = _as_yaml(card), _written(folder)
+    require_own((folder / name for name in (CARD, *hashes)), written.__contains__)
+    for path in written:
+        path.unlink()
+    with replacing(folder / CARD) as partial:  # first, so that a killed run's files are known
+        receipt = json.dumps(hashes | {CARD: digest(text)})
+        partial.write_text(f"{text}{_RECEIPT}{receipt}\n", encoding="utf-8", newline="\n")
+    for name in hashes:
+        with replacing(folder / name) as partial:
+            shutil.copyfile(scratch / name, partial)
+
+
+def _written(folder: Path) -> dict[Path, str]:
+    """The files of an earlier repair that nobody has changed since, with their hashes."""
+    try:
+        text, _, receipt = (folder / CARD).read_text(encoding="utf-8").rpartition(_RECEIPT)
+        hashes = dict(json.loads(receipt))
+    except (OSError, ValueError, TypeError):
+        return {}
+    if hashes.get(CARD) != digest(text):
+        return {}
+    inside = {folder / n: own for n, own in hashes.items() if not re.search(r"^/|\.\.|:|\\", n)}
+    return {
+        path: sha256
+        for path, sha256 in inside.items()
+        if path == folder / CARD or (path.is_file() and sha256_of(path) == sha256)
+    }

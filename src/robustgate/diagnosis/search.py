@@ -1,0 +1,131 @@
+"""The search for the fewest differences that, once swapped, recover the loss.
+
+It starts with everything swapped, and takes back whatever is not needed, in ever smaller chunks.
+So it finds parts that only help together, which adding one at a time would miss.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+
+import numpy as np
+
+from robustgate.diagnosis.differences import Difference
+from robustgate.diagnosis.experiment import OutOfBudgetError
+from robustgate.diagnosis.hybrids import Swaps
+from robustgate.gates.bounds import Floats
+
+logger = logging.getLogger(__name__)
+
+Chunk = tuple[Difference, ...]
+
+ENOUGH = 0.95  # of what swapping everything recovers
+_LEAST = 0.7  # that it comes down to where the photos are few
+_MOST_CHUNKS = 12  # with more, splitting them further would name half the network
+_HOPELESS, _HARMLESS = 0.5, 0.99  # of the lost answers that are won back so far
+
+
+@dataclass
+class Search:
+    """`won_back` is cheap, and ranks hybrids. `gains` is dear, and decides."""
+
+    differences: Sequence[Difference]
+    # For each hybrid, the share that it gets right of some answers that the candidate lost.
+    won_back: Callable[[Sequence[Swaps]], list[float]]
+    gains: Callable[[Swaps], Floats]  # over the candidate, for each search photo
+    losses: Floats
+    size: int  # of the candidate's file
+    kept: Swaps = field(init=False, default=frozenset())
+    ran_out: bool = False
+
+    def run(self, enough: float = ENOUGH) -> Swaps:
+        """The differences that are needed. If the budget ends it, some of them may not be."""
+        chunks = _by_kind(
+            [own for own in self.differences if own in (self.kept or self.differences)]
+        )
+        try:
+            self.kept = self.kept or self._start(chunks)
+            target = enough * min(self._share(self._start(_by_kind(self.differences))), 1)
+            while target > 0:
+                before = self.kept
+                chunks = self._drop([chunk for chunk in chunks if before >= set(chunk)], target)
+                logger.info("%d of %d differences are left", len(self.kept), len(self.differences))
+                halves = [half for chunk in chunks for half in _halves(chunk)]
+                if len(chunks) <= _MOST_CHUNKS and len(halves) > len(chunks):
+                    chunks = halves
+                elif self.kept == before:
+                    break
+        except OutOfBudgetError:
+            self.kept, self.ran_out = self.kept or frozenset(self.differences), True
+        return self.kept
+
+    def _share(self, swaps: Swaps) -> float:
+        return float(self.gains(swaps).mean() / self.losses.mean())
+
+    def _start(self, chunks: Sequence[Chunk]) -> Swaps:
+        """Everything, unless that is not the baseline and one key does harm."""
+        everything = frozenset(self.differences)
+        if len(chunks) == 1 or self.won_back([everything])[0] > _HARMLESS:
+            return everything
+        options = [everything, *map(frozenset, chunks), *(everything - set(own) for own in chunks)]
+        return options[int(np.argmax(self.won_back(options)))]
+
+    def _drop(self, chunks: Sequence[Chunk], target: float) -> list[Chunk]:
+        """Take back as many chunks as can be, first those that cost the most and do the least."""
+        if len(chunks) < 2:
+            return list(chunks)
+        kept = self.kept
+        now, *without = self.won_back([kept, *(kept - set(chunk) for chunk in chunks)])
+        harm = {
+            chunk: (max(now - own, 0) + 0.01) / self._cost(chunk)
+            for chunk, own in zip(chunks, without, strict=True)
+            if own >= _HOPELESS * now
+        }
+        order = sorted(harm, key=harm.__getitem__)[: len(chunks) - 1]
+        low, high = 0, len(order)
+        while low < high:
+            middle = (low + high + 1) // 2
+            fewer = kept.difference(*order[:middle])
+            if self._is_enough(fewer, target, now):
+                low, self.kept = middle, fewer
+            else:
+                high = middle - 1
+        return [chunk for chunk in chunks if chunk not in order[:low]]
+
+    def _is_enough(self, swaps: Swaps, target: float, now: float) -> bool:
+        """The target is lowered by a standard error, or chance would keep harmless parts."""
+        (won_back,) = self.won_back([swaps])
+        if won_back < _HOPELESS * now:
+            return False
+        gaps = self.gains(swaps) - self.losses
+        error = float(gaps.std() / np.sqrt(len(gaps)) / self.losses.mean())
+        return self._share(swaps) >= max(target - error, _LEAST * target)
+
+    def _cost(self, chunk: Chunk) -> float:
+        return len(chunk) / len(self.differences) + sum(max(d.growth, 0) for d in chunk) / self.size
+
+
+def _by_kind(differences: Sequence[Difference]) -> list[Chunk]:
+    """Each key alone, and each cause's layers together. Statistics are apart from weights."""
+
+    def kind(own: Difference) -> tuple[str, bool, str]:
+        return own.cause, own.is_statistics, "" if own.alignment else own.name
+
+    return [tuple(own) for _, own in groupby(sorted(differences, key=kind), kind)]
+
+
+def _halves(chunk: Chunk) -> list[Chunk]:
+    """Between stages before between blocks, and as near the middle as that allows."""
+    if len(chunk) == 1:
+        return [chunk]
+    middle = len(chunk) / 2
+    cuts = [at for at in range(1, len(chunk)) if abs(at - middle) <= max(middle / 2, 0.5)]
+    at = min(cuts, key=lambda at: (len(common_path(chunk[at - 1 : at + 1])), abs(at - middle)))
+    return [chunk[:at], chunk[at:]]
+
+
+def common_path(differences: Sequence[Difference]) -> list[str]:
+    """The steps to the innermost torch module that has them all."""
+    steps = zip(*(own.module.split(".") for own in differences), strict=False)
+    return [own[0] for own in takewhile(lambda own: own[0] and len(set(own)) == 1, steps)]

@@ -1,0 +1,121 @@
+"""A project's last verdict, with the models and photos that it was about."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from robustgate.errors import RobustgateError
+from robustgate.evaluation.cells import images_of
+from robustgate.evaluation.photo_sets import EvaluationData
+from robustgate.gates.slices import CLASS
+from robustgate.gates.verdict import Finding, Verdict
+from robustgate.models.declarations import Declaration
+from robustgate.models.model import Model
+from robustgate.project.comparison import declare_pair, with_anchor
+from robustgate.project.project import Project
+from robustgate.project.revision.base_branch import base_project
+from robustgate.project.revision.checkout import open_revision
+from robustgate.reports import VERDICT
+from robustgate.results.metrics import catalogue
+from robustgate.spec.conditions import CLEAN, Condition
+from robustgate.spec.spelling import folded
+
+_RUN = (
+    "Run robustgate check, or name the models: robustgate explain CANDIDATE BASELINE --data PHOTOS"
+)
+
+
+class Judged(NamedTuple):
+    project: Project  # the base's, if the verdict had one
+    declared: dict[str, Declaration]  # `candidate` and `baseline`
+    models: dict[str, Model]
+    findings: list[Finding]  # those that block
+
+
+def read_last_verdict(project: Project, folder: Path | None) -> Verdict:
+    """From `folder`, or else the later of `check`'s and the pipeline's."""
+    places = [folder] if folder else [project.outputs / "check", project.outputs / "gate"]
+    found = [place / VERDICT for place in places if (place / VERDICT).is_file()]
+    if not found:
+        raise RobustgateError(
+            f"There is no verdict to explain in {' or '.join(map(str, places))}. {_RUN}. For a "
+            "verdict in another folder, give --verdict DIR."
+        )
+    verdict = Verdict.read(max(found, key=lambda path: path.stat().st_mtime_ns), f"{_RUN}.")
+    if verdict.baseline is None or verdict.first_release:
+        raise RobustgateError(
+            "The last verdict had no baseline, so there is no model to compare with. Name one: "
+            "robustgate explain CANDIDATE BASELINE --data PHOTOS."
+        )
+    return verdict
+
+
+@contextmanager
+def reopened(own: Project, verdict: Verdict) -> Iterator[Judged]:
+    """The models are found as `check` finds them, and must be the ones that were judged."""
+    words = shlex.split(verdict.command or "")
+    if "--params" in words:
+        own = replace(own, chosen_params=Path(words[words.index("--params") + 1]))
+    findings = _blocking(verdict)
+    role = "anchor" if {finding.against for finding in findings} == {"anchor"} else "baseline"
+    with open_revision(own.root, verdict.base.commit) if verdict.base else nullcontext() as base:
+        candidate = own.declare(own.params.model)
+        with base.named_in_errors() if base else nullcontext():
+            project = base_project(base, own) if base else own
+            declared = declare_pair(project, candidate)
+            reference = (with_anchor(project, declared) if role == "anchor" else declared).get(role)
+            if reference is None:
+                raise out_of_date(verdict, f"the {role}")
+            baseline = project.load_model(reference)  # before the candidate's code has run
+        models = {"candidate": own.load_model(candidate), "baseline": baseline}
+        for name, model in zip(("candidate", role), models.values(), strict=True):
+            if model.info.fingerprint != getattr(verdict, name).fingerprint:
+                raise out_of_date(verdict, f"the {name}")
+        against = [finding for finding in findings if finding.against == role]
+        yield Judged(project, {"candidate": candidate, "baseline": reference}, models, against)
+
+
+def out_of_date(verdict: Verdict, changed: str) -> RobustgateError:
+    return RobustgateError(
+        f"The last verdict is out of date: {changed} changed since it was made. Judge again "
+        f"first: {verdict.command or 'robustgate check'}"
+    )
+
+
+def _blocking(verdict: Verdict) -> list[Finding]:
+    """Those that regressed before those that are undecided, and all the photos before a slice."""
+    blocking = [own for own in verdict.findings if own.blocks and not own.is_class_change]
+    blocking = [finding for finding in blocking if finding.outcome == "regressed"] or blocking
+    return [finding for finding in blocking if finding.slice is None] or blocking
+
+
+def conditions_of(project: Project, findings: Sequence[Finding]) -> list[Condition]:
+    """Those that the findings' metrics read. Without any, the whole suite's."""
+    metrics = catalogue(project.plans, unlabelled=project.params.unlabelled)
+    read = {c for f in findings if f.metric in metrics for c in metrics[f.metric].conditions}
+    if project.params.unlabelled:  # clean photos have no score, so the loss is looked for elsewhere
+        read.discard(CLEAN)
+    everything = [condition for plan in project.plans for condition in plan.conditions]
+    return [condition for condition in everything if condition in read] or everything
+
+
+def photos_of(judged: Judged, data: EvaluationData) -> set[str] | None:
+    """Those in the slices that blocked, unless a check on all the photos did too."""
+    slices = {folded(finding.slice or "") for finding in judged.findings}
+    if not slices or "" in slices or judged.project.params.unlabelled:
+        return None
+    images, classes = images_of(data.manifest), judged.models["candidate"].info.classes
+    indices = images[0].labelling.indices(classes, judged.models["baseline"].info.classes)
+    labels = {
+        own.name: classes[indices[own.photo.label]] for own in images if own.photo.label in indices
+    }
+    columns = data.manifest.columns | {CLASS: labels}
+    return {
+        name
+        for check in judged.project.policy.checks
+        for name in labels
+        if folded(", ".join(f"{c}={columns.get(c, {}).get(name)}" for c in check.slice)) in slices
+    } or None
