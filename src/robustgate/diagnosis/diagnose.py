@@ -27,7 +27,7 @@ from robustgate.diagnosis.hybrids import Hybrids, Swaps, plan_hybrids
 from robustgate.diagnosis.losses import by_class, cheapest, kind_of, losses_by, most_hurt, narrowed
 from robustgate.diagnosis.parts import Group, grouped, spread_among
 from robustgate.diagnosis.search import Search
-from robustgate.diagnosis.shares import bounds, gains_of_parts, loss_of, share_of
+from robustgate.diagnosis.shares import bounds, gains_of_parts, is_real, loss_of, share_of
 from robustgate.errors import RobustgateError, counted, listing
 from robustgate.evaluation.cells import Cell
 from robustgate.evaluation.photo_sets import EvaluationData
@@ -43,7 +43,6 @@ _CELLS, _SCANNED_CELLS = 1500, 2500  # for a half, and for a family in the scan
 _MOST_PASSES = 6000  # of one model over a half, which limits sequences
 _LOST_CELLS, _LOST_PASSES = 128, 1000  # on which hybrids are ranked
 _PROBED_CELLS = 8
-_FALSE_CAUSES, _LEAST_LOSS = 0.01, 0.01  # a smaller loss is within the default tolerance
 _MOST_OF_A_SPREAD_LOSS = 0.6  # that a few parts must recover, to be named in spite of the rest
 # Shares of a budget. A half is sized so that the search can score about a dozen hybrids on it.
 _FOR_A_HALF, _FOR_THE_SCAN, _AFTER_THE_SEARCH, FOR_THE_REPAIR = 0.03, 0.16, 0.35, 0.2
@@ -94,8 +93,7 @@ class Diagnosis:
         logger.info("Measuring the loss under %s", self.title)
         loss = loss_of(self.title, *map(held_out.by_observation, experiment.pair(held_out)))
         found = self._where()
-        gaps = self.losses(held_out)
-        if loss.lost < _LEAST_LOSS or bounds(gaps, _FALSE_CAUSES)[0] <= 0:
+        if not is_real(self.losses(held_out)):
             found["cause"] = "none"
         else:
             self.reserve(_AFTER_THE_SEARCH + reserved / 2)

@@ -12,13 +12,14 @@ from onnx import NodeProto, TensorProto, helper
 
 from robustgate.diagnosis.alignment import Alignment, in_float
 from robustgate.diagnosis.explanation import Cause
-from robustgate.diagnosis.graphs import Graph, Tensors, name_of
+from robustgate.diagnosis.graphs import Graph, name_of
 from robustgate.models.onnx_operators import is_quantising
 from robustgate.spec.arrays import Batch
 
 BODY = "body."  # what an export puts before the names of a torch model's weights
 
 _ROUNDING = 1e-4  # of a tensor's norm. Reordered float32 arithmetic gives about 1e-6.
+_NEGLIGIBLE = 0.1  # of how far a layer departs in the end
 _HALF_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _BOOKKEEPING = {"Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear"}
 
@@ -79,6 +80,8 @@ def count_modules(alignment: Alignment) -> int:
 
 
 def _departure(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+    if np.shape(ours) != np.shape(theirs):
+        return np.inf
     gap = np.linalg.norm(ours.astype(np.float64).ravel() - theirs.ravel())
     return float(np.nan_to_num(gap / (np.linalg.norm(theirs.ravel()) + 1e-12), nan=np.inf))
 
@@ -119,14 +122,13 @@ def _is_weights(graph: Graph, constant: str) -> bool:
 
 
 def _is_coarse(alignment: Alignment, at: int) -> bool:
-    return any(
-        is_quantising(node)
-        or any(graph.constants[c].data_type in _HALF_FLOATS for c in graph.constants_of([node]))
-        for graph, nodes in zip(
-            (alignment.ours, alignment.theirs), alignment.nodes(at), strict=True
-        )
-        for node in nodes
-    )
+    """Whether either graph has this layer in integers or in half precision."""
+    ours, theirs = alignment.nodes(at)
+    layer = alignment.layers[at]
+    types = [port.element for port in (*layer.ours, *layer.theirs)]
+    for graph, nodes in ((alignment.ours, ours), (alignment.theirs, theirs)):
+        types += [graph.constants[name].data_type for name in graph.constants_of(nodes)]
+    return any(map(is_quantising, ours + theirs)) or any(own in _HALF_FLOATS for own in types)
 
 
 def _weights(
@@ -243,24 +245,25 @@ def _first_departure(
     """Our node that follows the last tensor on which the two layers agree, and how it differs."""
     sides = zip((alignment.ours, alignment.theirs), alignment.nodes(at), strict=True)
     ours, theirs = ([n for n in nodes if n.output[0] in graph.depths] for graph, nodes in sides)
-    agreeing = {(a, b) for a in range(len(ours)) for b in range(len(theirs))}
-    for values in both.tensors((node.output[0] for node in (*ours, *theirs)), images):
-        agreeing = {(a, b) for a, b in agreeing if _agree(values, ours[a], theirs[b])}
-    a, b = min(agreeing, key=lambda pair: (-pair[0], -pair[1]), default=(-1, -1))
+    departures = np.max(
+        [
+            [[_departure(values[a.output[0]], values[b.output[0]]) for b in theirs] for a in ours]
+            for values in both.tensors((node.output[0] for node in (*ours, *theirs)), images)
+        ],
+        axis=0,
+    )
+    # Rounded weights earlier in the layer must not take the blame for a far larger fault.
+    agreeing = departures <= max(min(departures[-1, -1], 1) * _NEGLIGIBLE, _ROUNDING)
+    a, b = max(map(tuple, np.argwhere(agreeing).tolist()), default=(-1, -1))
     own, other = ours[min(a + 1, len(ours) - 1)], theirs[min(b + 1, len(theirs) - 1)]
     if a + 1 == len(ours):
-        how = f"the baseline has a {other.op_type} after it"
+        how = f"the baseline has {other.op_type} after it"
     elif b + 1 == len(theirs):
         how = f"the baseline has no {own.op_type} there"
     elif own.op_type != other.op_type:
-        how = f"it is a {own.op_type} where the baseline has a {other.op_type}"
+        how = f"it has {own.op_type} where the baseline has {other.op_type}"
     else:
         left, right = _attributes(own), _attributes(other)
         changed = [f"{k} {v}, not {right[k]}" for k, v in left.items() if right.get(k, v) != v]
         how = f"this {own.op_type} has {'; '.join(changed) or 'other constants or inputs'}"
     return own, f"{own.output[0]} is the first tensor that departs: {how}"
-
-
-def _agree(values: Tensors, ours: NodeProto, theirs: NodeProto) -> bool:
-    own, other = values[ours.output[0]], values[theirs.output[0]]
-    return np.shape(own) == np.shape(other) and _departure(own, other) <= _ROUNDING

@@ -108,7 +108,9 @@ class Graph:
             known = [depths[name] for name in inputs_of(node) if name in depths]
             if known and node.op_type not in ("Shape", "Size"):
                 is_weighted = self._weights(node, depths) is not None
-                depths |= dict.fromkeys(node.output, max(known) + is_weighted)
+                # The others are a range that was found at run time, which joins no branch.
+                outputs = node.output[: 1 if node.op_type == "DynamicQuantizeLinear" else None]
+                depths |= dict.fromkeys(outputs, max(known) + is_weighted)
         return depths
 
     def weights(self, node: NodeProto) -> str | None:

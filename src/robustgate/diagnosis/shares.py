@@ -7,7 +7,10 @@ import numpy as np
 from robustgate.diagnosis.explanation import Loss, Share
 from robustgate.gates.bounds import Floats, normal_bound
 
-ERROR = 0.025  # of each of an interval's two bounds
+LEAST_LOSS = 0.01  # a smaller one is within the default policy's tolerance
+
+_ERROR = 0.025  # of each of an interval's two bounds
+_STANDARD_ERRORS = 2.33
 _SHARES = np.arange(-400, 601) / 200  # those that bounds are looked for among
 
 
@@ -17,11 +20,17 @@ def loss_of(name: str, baseline: Floats, candidate: Floats) -> Loss:
     return Loss(name=name, **means, lower=lower, upper=upper, images=len(baseline))
 
 
-def bounds(differences: Floats, error: float = ERROR) -> tuple[float, float]:
+def bounds(differences: Floats) -> tuple[float, float]:
     """On the mean, as the gate takes them."""
     images, mean, variance = len(differences), float(differences.mean()), float(differences.var())
-    lower = -normal_bound(images, -mean, variance, error)
-    return lower, normal_bound(images, mean, variance, error)
+    lower = -normal_bound(images, -mean, variance, _ERROR)
+    return lower, normal_bound(images, mean, variance, _ERROR)
+
+
+def is_real(losses: Floats) -> bool:
+    """Whether a loss matters, its bounds exclude 0, and it passes McNemar's test at 99%."""
+    is_clear = losses.sum() > _STANDARD_ERRORS * np.linalg.norm(losses)
+    return bool(losses.mean() >= LEAST_LOSS and is_clear and bounds(losses)[0] > 0)
 
 
 def share_of(name: str, gains: Floats, losses: Floats) -> Share:

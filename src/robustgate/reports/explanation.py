@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from robustgate.diagnosis.explanation import Explanation, Loss, Share
+from robustgate.diagnosis.shares import LEAST_LOSS
 from robustgate.errors import counted, listing
 from robustgate.reports import wording
 from robustgate.reports.pages import render_page
@@ -74,6 +75,8 @@ def _bounds(loss: Loss) -> str:
 
 
 def _cause(explanation: Explanation) -> str:
+    if explanation.cause == "none" and explanation.loss.lost >= LEAST_LOSS:
+        return "These photos are too few to show that this loss is real, so no cause is named."
     if explanation.cause == "none":
         return "That shows no real loss, so no cause is named."
     if explanation.unmixable and not explanation.parts:
