@@ -27,6 +27,7 @@ from benchmarks.changes.models import RESNET, Task, static_int8
 from robustgate import Explanation
 from robustgate.diagnosis.diagnose import Diagnosis
 from robustgate.diagnosis.experiment import Experiment
+from robustgate.diagnosis.focus import Focus
 from robustgate.diagnosis.graphs import Graph
 from robustgate.diagnosis.shares import share_of
 from robustgate.evaluation.cells import Cell
@@ -52,7 +53,7 @@ class Comparison:
         self.experiment = Experiment(
             self.models["int8"], self.models["baseline"], data, plans, config
         )
-        self.diagnosis = Diagnosis(self.experiment, plans[1].conditions)
+        self.diagnosis = Diagnosis(self.experiment, Focus(self.experiment, plans[1].conditions))
 
     @cached_property
     def parent(self) -> Path:
@@ -68,7 +69,7 @@ class Comparison:
     def feeds(self, count: int, *, noisy: bool) -> list[tuple[dict[str, Any], int]]:
         """A normalised input and its label, for each of the first search photos."""
         by_photo: dict[str, list[Cell]] = {}
-        for cell in self.diagnosis.search.cells:
+        for cell in self.diagnosis.focus.search.cells:
             by_photo.setdefault(cell.image.name, []).append(cell)
         cells = [own[at % len(own)] for at, own in enumerate(list(by_photo.values())[:count])]
         cells = cells if noisy else [Cell(cell.image, CLEAN) for cell in cells]
@@ -76,7 +77,7 @@ class Comparison:
         mean, std = (
             np.float32(own).reshape(3, 1, 1) for own in (info.preprocess.mean, info.preprocess.std)
         )
-        images = (self.experiment.inputs(cells, info.preprocess, runs=0) - mean) / std
+        images = (self.experiment.inputs(cells, self.models["baseline"], runs=0) - mean) / std
         labels = [info.classes.index(cell.image.photo.label) for cell in cells]
         return [({name: image[None]}, label) for image, label in zip(images, labels, strict=True)]
 
@@ -88,10 +89,10 @@ class Comparison:
 
     def row(self, title: str, card: str, speed: float) -> list[str]:
         model, experiment = load_model(card, self.folder), self.experiment
-        noisy = self.diagnosis.held_out
-        clean = self.diagnosis.cells(self.diagnosis.held_out_data, [CLEAN], 1)
+        noisy = self.diagnosis.focus.held_out
+        clean = self.diagnosis.focus.when_clean(noisy)
         scores = [experiment.scores({card: lambda _: model}, own)[card] for own in (noisy, clean)]
-        gains = noisy.by_observation(scores[0] - experiment.pair(noisy)[1])
+        gains = self.diagnosis.gains(scores[0], noisy)
         share = share_of(title, gains, self.diagnosis.losses(noisy))
         return [
             title,

@@ -202,7 +202,7 @@ def test_a_hybrid_that_cannot_run_does_not_end_the_search(explain, tmp_path):
         dimension.dim_value = 8
     found = explain(save(tmp_path, "new", proto, size=8), save(tmp_path, "old", baseline))
     assert "cannot be run as one" in found.unmixable
-    assert "1 hybrid could not be run" in found.notes[-1]
+    assert "1 hybrid could not be run" in found.notes[0]
 
 
 def test_no_photo_is_in_both_halves_nor_is_its_near_duplicate(tmp_path):

@@ -2,25 +2,30 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from robustgate.diagnosis import quantisation
 from robustgate.diagnosis.diagnose import Diagnosis
 from robustgate.diagnosis.experiment import OutOfBudgetError
 from robustgate.diagnosis.explanation import Attempt
 from robustgate.diagnosis.graphs import Graph
+from robustgate.diagnosis.halves import Cells
 from robustgate.diagnosis.hybrids import Hybrids, Swaps, has_their_input
-from robustgate.diagnosis.shares import bounds
+from robustgate.diagnosis.quantisation import METHODS, has_ranges, recalibrated
+from robustgate.diagnosis.shares import is_real
 from robustgate.errors import counted, gist, listing
 from robustgate.evaluation.cells import Cell
+from robustgate.gates.bounds import Floats
 from robustgate.models.onnx_operators import read_operators
 from robustgate.spec.conditions import CLEAN
 
 logger = logging.getLogger(__name__)
 
 _CALIBRATION_CELLS = 16  # and as many clean photos
-_AS_GOOD = 0.05  # of the loss: a file that recovers this much less is still chosen if it is smaller
+# How much less of the loss a calibrated file may recover and still be chosen. It is more where
+# keeping layers in float makes the file much larger.
+_AS_GOOD, _FOR_GROWTH = 0.05, 0.2
 
 
 class Choice(NamedTuple):
@@ -29,73 +34,69 @@ class Choice(NamedTuple):
     change: str
 
 
+def to_repair(diagnosis: Diagnosis) -> Swaps:
+    """The parts that were named, and quantisation even if its loss is spread."""
+    groups = (own for own in diagnosis.groups if not own.is_spread or own.cause == "quantisation")
+    return frozenset(difference for group in groups for difference in group.differences)
+
+
 def choose_repair(diagnosis: Diagnosis) -> tuple[Choice, list[Attempt]]:
-    """Swapping the parts that were found, unless calibrating again does as well."""
-    swaps = diagnosis.finding.named
+    """Swapping what the search found, unless calibrating again does as well."""
+    swaps = to_repair(diagnosis)
     chosen, attempts = Choice(swaps, None, _describe(diagnosis.hybrids, swaps)), []
     try:
-        attempts.append(_attempt(diagnosis, chosen))
-        least = min(attempts[0].recovered, 1) - _AS_GOOD
-        for choice in _recalibrations(diagnosis):
+        attempts.append(first := _attempt(diagnosis, chosen))
+        least = min(first.recovered, 1) - _AS_GOOD - min((first.size - 1) / 2, _FOR_GROWTH)
+        for choice in _recalibrations(diagnosis, swaps):
             attempts.append(_attempt(diagnosis, choice))
-            if attempts[-1].recovered >= least and _keeps_clean(diagnosis, choice):
+            if attempts[-1].recovered > least and _keeps_clean(diagnosis, choice):
                 chosen, least = choice, attempts[-1].recovered
     except OutOfBudgetError:
         diagnosis.notes.append("The budget ran out before every kind of repair had been tried.")
     return chosen, attempts
 
 
-def _recalibrations(diagnosis: Diagnosis) -> Iterator[Choice]:
-    hybrids, swaps = diagnosis.hybrids, diagnosis.finding.named
-    if not any(own.cause == "quantisation" for own in swaps) or has_their_input(swaps):
-        return
-    alignment = hybrids.alignments[0]
-    if not quantisation.has_ranges(alignment):
-        return
+def _recalibrations(diagnosis: Diagnosis, swaps: Swaps) -> Iterator[Choice]:
+    hybrids, cells = diagnosis.hybrids, diagnosis.focus.search.cells
     rest = frozenset(own for own in swaps if own.cause != "quantisation")
-    in_float = hybrids.network(
-        {*rest, *(d for d in hybrids.differences if d.cause == "quantisation")}
-    )
-    preprocess, step = (
-        hybrids.info(rest).preprocess,
-        max(len(diagnosis.search) // _CALIBRATION_CELLS, 1),
-    )
-    noisy = diagnosis.search.cells[::step][:_CALIBRATION_CELLS]
-    cells = [*noisy, *(Cell(cell.image, CLEAN) for cell in noisy)]
-    images = diagnosis.experiment.inputs(cells, preprocess, runs=len(quantisation.METHODS))
-    in_float = in_float.renormalised(hybrids.candidate.info.preprocess, preprocess)
-    for method, name in quantisation.METHODS.items():
+    if rest == swaps or has_their_input(swaps) or not has_ranges(hybrids.alignments[0]):
+        return
+    quantised = [own for own in hybrids.differences if own.cause == "quantisation" and own.layer]
+    floats = hybrids.graph([*rest, *quantised])
+    noisy = cells[:: max(len(cells) // _CALIBRATION_CELLS, 1)][:_CALIBRATION_CELLS]
+    shown = replace(hybrids.candidate, info=hybrids.info(rest))
+    both = [*noisy, *(Cell(cell.image, CLEAN) for cell in noisy)]
+    images = diagnosis.experiment.inputs(both, shown, runs=len(METHODS))
+    for method, name in METHODS.items():
         logger.info("Calibrating again by %s", name)
         try:
-            graph = quantisation.recalibrated(alignment, in_float, images, method)
+            graph = recalibrated(hybrids.alignments[0], floats, images, method)
         except Exception as error:  # the quantiser raises all kinds, and the other repair stands
             diagnosis.notes.append(f"Calibrating again by {name} failed: {gist(error)}.")
             continue
-        change = (
-            f"is calibrated again by {name}, on {len(noisy)} noisy and {len(noisy)} clean photos"
-        )
-        others = f", and {_describe(hybrids, rest)}" if rest else ""
-        yield Choice(rest, graph, change + others)
+        change = f"is calibrated again by {name}, on {len(noisy)} photos with and without the noise"
+        yield Choice(rest, graph, change + f", and {_describe(hybrids, rest)}" * bool(rest))
+
+
+def _gains(diagnosis: Diagnosis, choice: Choice, cells: Cells) -> Floats:
+    build = partial(diagnosis.hybrids.build, choice.swaps, network=choice.graph)
+    (scores,) = diagnosis.experiment.scores({choice.graph or choice.swaps: build}, cells).values()
+    return diagnosis.gains(scores, cells)
 
 
 def _attempt(diagnosis: Diagnosis, choice: Choice) -> Attempt:
-    hybrids, cells, (swaps, graph, change) = diagnosis.hybrids, diagnosis.search, choice
-    build = partial(hybrids.build, swaps, network=graph)
-    (scores,) = diagnosis.experiment.scores({graph or swaps: build}, cells).values()
-    gain = cells.by_observation(scores - diagnosis.experiment.pair(cells)[1]).mean()
-    size = hybrids.graph(swaps, graph).bytes / hybrids.own.bytes
-    return Attempt(change=change, recovered=gain / diagnosis.losses(cells).mean(), size=size)
+    hybrids, cells = diagnosis.hybrids, diagnosis.focus.search
+    return Attempt(
+        change=choice.change,
+        recovered=_gains(diagnosis, choice, cells).mean() / diagnosis.losses(cells).mean(),
+        size=hybrids.graph(choice.swaps, choice.graph).bytes / hybrids.own.bytes,
+    )
 
 
 def _keeps_clean(diagnosis: Diagnosis, choice: Choice) -> bool:
     """Ranges that suit the noise may clip on clean photos."""
-    experiment, cells = diagnosis.experiment, diagnosis.cells(diagnosis.search_data, [CLEAN], 1)
-    if not cells:  # they have no labels
-        return True
-    cells = cells.first(len(diagnosis.search))
-    build = partial(diagnosis.hybrids.build, choice.swaps, network=choice.graph)
-    (scores,) = experiment.scores({choice.graph: build}, cells).values()
-    return bounds(cells.by_observation(scores - experiment.pair(cells)[1]))[1] >= 0
+    cells = diagnosis.focus.when_clean(diagnosis.focus.search)
+    return not cells or not is_real(-_gains(diagnosis, choice, cells))
 
 
 def _describe(hybrids: Hybrids, swaps: Swaps) -> str:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -30,7 +31,6 @@ from robustgate.results import photo_scores
 from robustgate.results.outcomes import Outcomes
 from robustgate.results.results import Results
 from robustgate.spec.arrays import Batch
-from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
 from robustgate.spec.run_config import RunConfig
 
@@ -57,8 +57,8 @@ class Experiment:
     root: Path = Path()
     relocate: Relocation | None = None
     passes: int = 0  # so far, cached or not
-    reserved: float = 0  # of the budget, for later steps
     failures: dict[Hashable, str] = field(default_factory=dict)  # the hybrids that did not run
+    _reserved: float = 0
     _known: defaultdict[Hashable, dict[tuple[str, str], float]] = field(
         default_factory=lambda: defaultdict(dict)
     )
@@ -66,7 +66,17 @@ class Experiment:
 
     @property
     def left(self) -> float:
-        return (self.budget or math.inf) - self.reserved - self.passes
+        return (self.budget or math.inf) - self._reserved - self.passes
+
+    @contextmanager
+    def reserving(self, share: float) -> Iterator[None]:
+        """Keep a share of the budget for what comes afterwards."""
+        before = self._reserved
+        self._reserved += share * (self.budget or 0)
+        try:
+            yield
+        finally:
+            self._reserved = before
 
     @property
     def hybrids(self) -> int:
@@ -124,9 +134,10 @@ class Experiment:
                 self._run({key: builds[key](Path(folder)) for key in keys}, wanted)
         return {key: self._scores(key, cells) for key in builds}
 
-    def inputs(self, cells: Sequence[Cell], preprocess: Preprocess, *, runs: int) -> Batch:
+    def inputs(self, cells: Sequence[Cell], model: Model, *, runs: int) -> Batch:
         """What a model is shown, for a caller that will itself make so many `runs` over them."""
         noises, images = custom_noises(self.plans, self.root, self.relocate), []
+        preprocess = model.info.preprocess
         for image, condition in cells:
             content = image.photo.read(self.data.open(image.labelling.source).files.root)
             made = make_inputs(content, {condition: {"": preprocess}}, self.config.seed, noises)[""]

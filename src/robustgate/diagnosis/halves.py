@@ -1,6 +1,6 @@
 """The photos in two halves: one to search on, and one that is held out for every figure."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from robustgate.data.manifest import Photo
+from robustgate.data.manifest import Manifest, Photo
 from robustgate.evaluation.cells import Cell, family_cells
-from robustgate.evaluation.photo_sets import EvaluationData
+from robustgate.evaluation.photo_sets import EvaluationData, PhotoSet
 from robustgate.evaluation.shards import most_cost
 from robustgate.gates.bounds import Floats
+from robustgate.results.provenance import DataSummary
 from robustgate.spec.conditions import FamilyPlan
 from robustgate.storage.files import digest
 
@@ -50,6 +51,11 @@ class Cells:
     def first(self, count: int) -> Self:
         return replace(self, cells=self.cells[:count])
 
+    def up_to(self, observations: int) -> Self:
+        """The first cells, until they are of so many photos or groups."""
+        _, firsts = np.unique(self._observation, return_index=True)
+        return self.first(np.sort(firsts)[observations - 1] + 1)
+
     def within(self, passes: float) -> Self:
         """As many of the first as one model is sure to answer in so many passes."""
         spent = accumulate(most_cost([cell.condition]) for cell in self.cells)
@@ -68,13 +74,7 @@ def split(data: EvaluationData) -> tuple[EvaluationData, EvaluationData]:
     return _only(data, search), _only(data, {name for name, _ in everything} - search)
 
 
-def cells_of(
-    data: EvaluationData,
-    plans: Sequence[FamilyPlan],
-    about: float,
-    seed: int,
-    is_wanted: Callable[[Cell], bool],
-) -> Cells:
+def cells_of(data: EvaluationData, plans: Sequence[FamilyPlan], about: float, seed: int) -> Cells:
     """Each photo takes its turn at a family's conditions, for `about` so many cells a family."""
     cells: list[Cell] = []
     for plan in plans:
@@ -88,7 +88,7 @@ def cells_of(
             if (entries := [entry for entry in own.entries if entry.condition in names])
         ]
         own_data = replace(data, sets={plan.family: sets}) if plan.family in data.sets else data
-        cells += filter(is_wanted, family_cells(widened, own_data, (), seed))
+        cells += family_cells(widened, own_data, (), seed)
     return Cells(sorted(cells, key=lambda cell: cell.image.position), _groups(data))
 
 
@@ -108,27 +108,25 @@ def _groups(data: EvaluationData) -> dict[str, str]:
 
 
 def _only(data: EvaluationData, names: Collection[str]) -> EvaluationData:
-    def listed(
-        groups: Mapping[str, str], columns: Mapping[str, Mapping[str, str]]
-    ) -> dict[str, object]:
-        def kept(values: Mapping[str, str]) -> dict[str, str]:
-            return {name: value for name, value in values.items() if name in names}
-
-        return {"groups": kept(groups), "columns": {c: kept(own) for c, own in columns.items()}}
-
-    manifest = data.manifest
-    photos = tuple(photo for photo in manifest.photos if photo.path in names)
-    manifest = manifest.model_copy(
-        update={"photos": photos, **listed(manifest.groups, manifest.columns)}
-    )
-    sets = {family: list(own) for family, own in data.sets.items()}
-    for family in sets.values():
-        for at, own in enumerate(family):
-            entries = tuple(entry for entry in own.entries if entry.image in names)
-            images = sorted({entry.image for entry in entries})
-            facts = {"images": len(images), "sha256": digest(own.summary.sha256, images)}
-            summary = own.summary.model_copy(
-                update=facts | listed(own.summary.groups, own.summary.columns)
-            )
-            family[at] = own.model_copy(update={"entries": entries, "summary": summary})
+    photos = tuple(photo for photo in data.manifest.photos if photo.path in names)
+    manifest = data.manifest.model_copy(update={"photos": photos, **_listed(data.manifest, names)})
+    sets = {family: [_part(own, names) for own in sets] for family, sets in data.sets.items()}
     return replace(data, manifest=manifest, sets=sets)
+
+
+def _part(whole: PhotoSet, names: Collection[str]) -> PhotoSet:
+    entries = tuple(entry for entry in whole.entries if entry.image in names)
+    images = sorted({entry.image for entry in entries})
+    facts = {"images": len(images), "sha256": digest(whole.summary.sha256, images)}
+    summary = whole.summary.model_copy(update=facts | _listed(whole.summary, names))
+    return whole.model_copy(update={"entries": entries, "summary": summary})
+
+
+def _listed(photos: Manifest | DataSummary, names: Collection[str]) -> dict[str, object]:
+    """The groups and the columns of these photos alone."""
+
+    def kept(values: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in values.items() if name in names}
+
+    columns = {column: kept(values) for column, values in photos.columns.items()}
+    return {"groups": kept(photos.groups), "columns": columns}

@@ -1,42 +1,22 @@
 """Where a loss lies: the conditions, classes and confusions. None of this needs a hybrid."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 
 from robustgate.diagnosis.experiment import Experiment
 from robustgate.diagnosis.explanation import ClassLoss, Confusion, Loss
 from robustgate.diagnosis.halves import Cells
 from robustgate.diagnosis.shares import loss_of
-from robustgate.errors import RobustgateError
 from robustgate.results.flips import class_name, pairs
 from robustgate.results.results import Results
-from robustgate.spec.conditions import Condition, FamilyPlan
+from robustgate.spec.conditions import Condition
 
-_DEARER = {"perturbation": 1, "attack": 2}  # than a family that takes one pass for a cell
 _MOST_SHOWN = 8
 
 
 def kind_of(condition: Condition) -> str:
     """Such as `clean` or `corruption/fog`."""
     return "/".join(condition.name.split("/")[:2])
-
-
-def narrowed(plans: Sequence[FamilyPlan], kept: Collection[Condition]) -> list[FamilyPlan]:
-    own = ((plan, tuple(c for c in plan.conditions if c in kept)) for plan in plans)
-    return [
-        plan.model_copy(update={"conditions": conditions}) for plan, conditions in own if conditions
-    ]
-
-
-def cheapest(conditions: Sequence[Condition]) -> list[Condition]:
-    """Sequences only where there are no single images, and attacks where there is nothing else."""
-    if not conditions:
-        raise RobustgateError(
-            "None of those conditions gives each photo a score, so there is nothing to explain "
-            "with. Without labels, clean photos give none. Choose others with --only."
-        )
-    least = min(_DEARER.get(condition.family, 0) for condition in conditions)
-    return [condition for condition in conditions if _DEARER.get(condition.family, 0) == least]
 
 
 def losses_by(
@@ -51,15 +31,6 @@ def losses_by(
         loss_of(name, *map(part.by_observation, experiment.pair(part)))
         for name, part in parts.items()
     ]
-
-
-def most_hurt(scanned: Sequence[Loss]) -> set[str]:
-    """The kinds whose loss is clear, and at least half the largest. Without any, all of them."""
-    clear = [loss for loss in scanned if loss.lower > 0]
-    largest = max((loss.lost for loss in clear), default=0)
-    return {loss.name for loss in clear if loss.lost >= largest / 2} or {
-        own.name for own in scanned
-    }
 
 
 def by_class(candidate: Results, baseline: Results) -> tuple[list[ClassLoss], list[Confusion]]:

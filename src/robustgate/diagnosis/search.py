@@ -7,6 +7,7 @@ So it finds parts that only help together, which adding one at a time would miss
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby, takewhile
 
 import numpy as np
@@ -20,10 +21,11 @@ logger = logging.getLogger(__name__)
 
 Chunk = tuple[Difference, ...]
 
-ENOUGH = 0.95  # of what swapping everything recovers
+_ENOUGH = 0.95  # of what swapping everything recovers
 _LEAST = 0.7  # that it comes down to where the photos are few
 _MOST_CHUNKS = 12  # with more, splitting them further would name half the network
-_HOPELESS, _HARMLESS = 0.5, 0.99  # of the lost answers that are won back so far
+_HOPELESS = 0.5  # of the lost answers that are won back so far
+_AS_THE_BASELINE = 0.99
 
 
 @dataclass
@@ -39,37 +41,46 @@ class Search:
     kept: Swaps = field(init=False, default=frozenset())
     ran_out: bool = False
 
-    def run(self, enough: float = ENOUGH) -> Swaps:
-        """The differences that are needed. If the budget ends it, some of them may not be."""
-        chunks = _by_kind(
-            [own for own in self.differences if own in (self.kept or self.differences)]
-        )
+    def run(self, enough: float = _ENOUGH) -> Swaps:
+        """The differences that are needed. A second run goes on from the first, to keep fewer.
+
+        If the budget ends it, some of them may not be needed.
+        """
         try:
-            self.kept = self.kept or self._start(chunks)
-            target = enough * min(self._share(self._start(_by_kind(self.differences))), 1)
-            while target > 0:
-                before = self.kept
-                chunks = self._drop([chunk for chunk in chunks if before >= set(chunk)], target)
-                logger.info("%d of %d differences are left", len(self.kept), len(self.differences))
-                halves = [half for chunk in chunks for half in _halves(chunk)]
-                if len(chunks) <= _MOST_CHUNKS and len(halves) > len(chunks):
-                    chunks = halves
-                elif self.kept == before:
-                    break
+            start, reachable = self._start
+            self.kept = self.kept or start
+            if reachable > 0:
+                self._narrow(enough * reachable)
         except OutOfBudgetError:
             self.kept, self.ran_out = self.kept or frozenset(self.differences), True
         return self.kept
 
+    def _narrow(self, target: float) -> None:
+        chunks = _by_kind([own for own in self.differences if own in self.kept])
+        while True:
+            before, chunks = self.kept, self._drop(chunks, target)
+            if self.kept != before:
+                logger.info("%d of %d are left", len(self.kept), len(self.differences))
+            halves = [half for chunk in chunks for half in _halves(chunk)]
+            if len(halves) > len(chunks) <= _MOST_CHUNKS:
+                chunks = halves
+            elif self.kept == before:
+                return
+
     def _share(self, swaps: Swaps) -> float:
         return float(self.gains(swaps).mean() / self.losses.mean())
 
-    def _start(self, chunks: Sequence[Chunk]) -> Swaps:
-        """Everything, unless that is not the baseline and one key does harm."""
-        everything = frozenset(self.differences)
-        if len(chunks) == 1 or self.won_back([everything])[0] > _HARMLESS:
-            return everything
+    @cached_property
+    def _start(self) -> tuple[Swaps, float]:
+        """Everything, and the share that it recovers. Where that is not the baseline, as when only
+        keys can be swapped, one of them may do harm."""
+        everything, chunks = frozenset(self.differences), _by_kind(self.differences)
+        if self.won_back([everything])[0] > _AS_THE_BASELINE:
+            return everything, 1
         options = [everything, *map(frozenset, chunks), *(everything - set(own) for own in chunks)]
-        return options[int(np.argmax(self.won_back(options)))]
+        options = [option for option in options if option]
+        best = options[int(np.argmax(self.won_back(options)))]
+        return best, min(self._share(best), 1)
 
     def _drop(self, chunks: Sequence[Chunk], target: float) -> list[Chunk]:
         """Take back as many chunks as can be, first those that cost the most and do the least."""

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from robustgate.api import Location, pull_model
-from robustgate.diagnosis.attempts import choose_repair
-from robustgate.diagnosis.diagnose import FOR_THE_REPAIR, Diagnosis
+from robustgate.diagnosis.attempts import choose_repair, to_repair
+from robustgate.diagnosis.diagnose import Diagnosis
 from robustgate.diagnosis.experiment import Experiment
 from robustgate.diagnosis.explanation import Explanation, Repair
+from robustgate.diagnosis.focus import Focus
 from robustgate.diagnosis.repair import require_room, write_repair
 from robustgate.diagnosis.shares import share_of
 from robustgate.errors import RobustgateError, suggest
@@ -46,7 +47,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_DEFAULT_POLICY = "the default for pull requests"
+_DEFAULT_POLICY = "as init writes it"
+_FOR_THE_REPAIR = 0.2  # of a budget
 
 
 class Request(NamedTuple):
@@ -154,7 +156,7 @@ def explain(
             else _load(own, None, None)
             for role, own in sides.items()
         }
-        return _explain(project, models, photos, conditions, None, request)
+        return _explain(project, models, photos, request, conditions)
 
 
 def explain_last_verdict(
@@ -177,13 +179,10 @@ def explain_last_verdict(
         data = project.pull_data(project.plans)
         if data.manifest.summary().sha256 != verdict.data_sha256:
             raise last_verdict.out_of_date(verdict, "the photos")
-        if only:
-            return _explain(
-                project, judged.models, data, _matching(project.plans, only), None, request
-            )
-        conditions = last_verdict.conditions_of(project, judged.findings)
-        photos = last_verdict.photos_of(judged, data)
-        return _explain(project, judged.models, data, conditions, photos, request)
+        blocked = last_verdict.conditions_of(project, judged.findings)
+        conditions = _matching(project.plans, only) if only else blocked
+        photos = None if only else last_verdict.photos_of(judged, data)
+        return _explain(project, judged.models, data, request, conditions, photos, judged.against)
 
 
 def _request(only: str | Sequence[str], repair: bool, out: Location | None) -> Request:
@@ -219,75 +218,75 @@ def _explain(
     project: Project,
     models: Mapping[str, Model],
     data: EvaluationData,
-    conditions: Sequence[Condition],
-    photos: Collection[str] | None,
     request: Request,
+    conditions: Sequence[Condition],
+    photos: Collection[str] | None = None,
+    against: str = "baseline",
 ) -> Explanation:
-    params = project.params
+    """`models` are by role, and `against` is the role of the one to take parts from."""
+    params, sides = project.params, (models["candidate"], models[against])
     config = choose_device(params.model_copy(update={"runtime": "onnx"}))
-    relocate = project.revision.relocation if project.revision else None
-    sides = models["candidate"], models["baseline"]
-    experiment = Experiment(
-        *sides, data, project.plans, config, params.budget, project.root, relocate
-    )
-    diagnosis = Diagnosis(experiment, conditions, photos)
-    if params.runtime != "onnx":
-        diagnosis.notes.append("Hybrids are ONNX files, so ONNX Runtime scored every model here.")
-    if photos:
-        diagnosis.notes.append("Only slices regressed, so these figures are of their photos alone.")
-    explanation = diagnosis.explain(reserved=FOR_THE_REPAIR * request.repair)
+    place = project.root, project.revision.relocation if project.revision else None
+    experiment = Experiment(*sides, data, project.plans, config, params.budget, *place)
+    diagnosis = Diagnosis(experiment, focus := Focus(experiment, conditions, photos))
+    remarks = {
+        "Hybrids are ONNX files, so ONNX Runtime scored every model here.": params.runtime
+        != "onnx",
+        "Only slices regressed, so these figures are of their photos alone.": photos,
+        "Only checks against the anchor regressed, so it is the baseline here.": against
+        == "anchor",
+    }
+    diagnosis.notes += [remark for remark, applies in remarks.items() if applies]
+    explanation = diagnosis.explain(reserved=_FOR_THE_REPAIR * request.repair)
     if request.repair and request.out:
-        repair = _repair(project, diagnosis, request.out) if explanation.parts else None
-        if repair is None:
-            diagnosis.notes.append("No repair was written, since no part was named.")
+        repair = _repair(project, diagnosis, models, request.out)
         explanation = explanation.model_copy(update={"repair": repair, **diagnosis.work()})
     if request.out:
-        results, share = experiment.results(diagnosis.shown), params.share_photos
+        results, share = experiment.results(focus.shown), params.share_photos
         shows = params.gallery and explanation.cause != "none"
         gallery = make_gallery(*results, project.open_source, share_photos=share) if shows else ()
         write_explanation(explanation, request.out, gallery)
     return explanation
 
 
-def _repair(project: Project, diagnosis: Diagnosis, out: Path) -> Repair:
+def _repair(
+    project: Project, diagnosis: Diagnosis, models: Mapping[str, Model], out: Path
+) -> Repair | None:
     """What is measured and judged is the card as it was written."""
-    experiment = diagnosis.experiment
-    diagnosis.reserve(FOR_THE_REPAIR / 2)
-    choice, attempts = choose_repair(diagnosis)
-    diagnosis.reserve(0)
+    experiment, cells = diagnosis.experiment, diagnosis.focus.held_out
+    if not to_repair(diagnosis):
+        diagnosis.notes.append("No repair was written, since no part was named.")
+        return None
+    with experiment.reserving(_FOR_THE_REPAIR / 2):
+        choice, attempts = choose_repair(diagnosis)
     card = write_repair(diagnosis.hybrids, choice.swaps, choice.graph, out)
     logger.info("Judging %s on the held-out photos", card)
-    repaired, cells = load_model(os.fspath(card.absolute())), diagnosis.held_out
+    repaired = load_model(os.fspath(card.absolute()))
     repaired = replace(repaired, info=repaired.info.model_copy(update={"label": card.as_posix()}))
     (scores,) = experiment.scores({card: lambda folder: repaired}, cells).values()
-    gains = cells.by_observation(scores - experiment.pair(cells)[1])
     return Repair(
         card=card.as_posix(),
         change=choice.change,
         size=repaired.onnx.stat().st_size / experiment.candidate.onnx.stat().st_size,
-        share=share_of(card.name, gains, diagnosis.losses(cells)),
+        share=share_of(card.name, diagnosis.gains(scores, cells), diagnosis.losses(cells)),
         attempts=tuple(attempts),
-        verdict=_judge(project, diagnosis, repaired),
+        verdict=_judge(project, diagnosis, {**models, "candidate": repaired}),
     )
 
 
-def _judge(project: Project, diagnosis: Diagnosis, repaired: Model) -> Verdict | None:
+def _judge(project: Project, diagnosis: Diagnosis, models: Mapping[str, Model]) -> Verdict | None:
     """As `check` would, on the held-out photos and with what is left of the budget."""
-    experiment, data = diagnosis.experiment, diagnosis.held_out_data
-    models = {"candidate": repaired, "baseline": experiment.baseline}
-    left = {"budget": experiment.budget and max(int(experiment.left), 1)}
+    experiment, data = diagnosis.experiment, diagnosis.focus.held_out_data
+    left = {"budget": experiment.budget and int(experiment.left)}
     project = replace(project, overrides={**project.overrides, **left})
     if isinstance(project, _Unwritten):
         project = replace(project, rules=_default_policy(project, data, models.values()))
-    policy = project.policy
     try:
-        evaluator = experiment.evaluator(
-            models, keep_data_columns(data, policy.columns, project.policy_file)
-        )
+        policy, origin = project.policy, project.policy_file
+        evaluator = experiment.evaluator(models, keep_data_columns(data, policy.columns, origin))
         labels = filled_labels(project, (model.info for model in models.values()))
         results, _ = measure_for_verdict(project, evaluator, labels, first_release=False)
-        references = references_of(results)
-        verdict = decide(results["candidate"], references, policy, project.policy_file, labels)
+        verdict = decide(results["candidate"], references_of(results), policy, origin, labels)
     except RobustgateError as error:
         diagnosis.notes.append(f"The repair could not be judged. {error}")
         return None

@@ -19,6 +19,7 @@ from robustgate.project.project import Project
 from robustgate.project.revision.base_branch import base_project
 from robustgate.project.revision.checkout import open_revision
 from robustgate.reports import VERDICT
+from robustgate.reports.wording import parties
 from robustgate.results.metrics import catalogue
 from robustgate.spec.conditions import CLEAN, Condition
 from robustgate.spec.spelling import folded
@@ -30,9 +31,10 @@ _RUN = (
 
 class Judged(NamedTuple):
     project: Project  # the base's, if the verdict had one
-    declared: dict[str, Declaration]  # `candidate` and `baseline`
+    declared: dict[str, Declaration]  # by role
     models: dict[str, Model]
-    findings: list[Finding]  # those that block
+    against: str  # the role of the model that the candidate fell short of
+    findings: list[Finding]  # those that block, against that one
 
 
 def read_last_verdict(project: Project, folder: Path | None) -> Verdict:
@@ -46,10 +48,9 @@ def read_last_verdict(project: Project, folder: Path | None) -> Verdict:
         )
     verdict = Verdict.read(max(found, key=lambda path: path.stat().st_mtime_ns), f"{_RUN}.")
     if verdict.baseline is None or verdict.first_release:
-        raise RobustgateError(
-            "The last verdict had no baseline, so there is no model to compare with. Name one: "
-            "robustgate explain CANDIDATE BASELINE --data PHOTOS."
-        )
+        raise RobustgateError(f"The last verdict had no baseline to compare with. {_RUN}.")
+    if verdict.work is None:
+        raise RobustgateError(f"That verdict is of results, which do not name their cards. {_RUN}.")
     return verdict
 
 
@@ -59,23 +60,21 @@ def reopened(own: Project, verdict: Verdict) -> Iterator[Judged]:
     words = shlex.split(verdict.command or "")
     if "--params" in words:
         own = replace(own, chosen_params=Path(words[words.index("--params") + 1]))
-    findings = _blocking(verdict)
-    role = "anchor" if {finding.against for finding in findings} == {"anchor"} else "baseline"
     with open_revision(own.root, verdict.base.commit) if verdict.base else nullcontext() as base:
         candidate = own.declare(own.params.model)
         with base.named_in_errors() if base else nullcontext():
             project = base_project(base, own) if base else own
             declared = declare_pair(project, candidate)
-            reference = (with_anchor(project, declared) if role == "anchor" else declared).get(role)
-            if reference is None:
+            declared = with_anchor(project, declared) if verdict.anchor else declared
+            # Loaded before the candidate's code has run.
+            models = {r: project.load_model(declared[r]) for r in declared if r != "candidate"}
+        models = {"candidate": own.load_model(candidate)} | models
+        for role, party in parties(verdict).items():
+            if role not in models or models[role].info.fingerprint != party.fingerprint:
                 raise out_of_date(verdict, f"the {role}")
-            baseline = project.load_model(reference)  # before the candidate's code has run
-        models = {"candidate": own.load_model(candidate), "baseline": baseline}
-        for name, model in zip(("candidate", role), models.values(), strict=True):
-            if model.info.fingerprint != getattr(verdict, name).fingerprint:
-                raise out_of_date(verdict, f"the {name}")
-        against = [finding for finding in findings if finding.against == role]
-        yield Judged(project, {"candidate": candidate, "baseline": reference}, models, against)
+        blocking = _blocking(verdict)
+        role = "anchor" if {finding.against for finding in blocking} == {"anchor"} else "baseline"
+        yield Judged(project, declared, models, role, [f for f in blocking if f.against == role])
 
 
 def out_of_date(verdict: Verdict, changed: str) -> RobustgateError:
