@@ -125,7 +125,7 @@ def float_nodes(path: Path) -> int:
 
 
 def by_quantisation_error(comparison: Comparison, name: str, count: int, *, noisy: bool) -> None:
-    """ONNX Runtime's debugger ranks the activations, and the worst ones' nodes are left in float."""
+    """ONNX Runtime's debugger ranks the activations. The worst ones' nodes stay in float."""
     parent, target = comparison.parent, comparison.folder / f"{name}.onnx"
     calibration = comparison.feeds(RANKING_PHOTOS, noisy=False)
     options = {"per_channel": True, "reduce_range": True}

@@ -135,7 +135,7 @@ def nudged(copy: Copy) -> Planted:
 
 
 def damaged(copy: Copy) -> Planted:
-    """One convolution gets noise of twice its own spread. Squeeze-and-excite layers matter little."""
+    """One convolution gets noise of twice its own spread. Squeeze-and-excite ones are spared."""
     name = copy.pick([own for own in copy.kernels if ".se." not in own])
     copy.weights[name] += 2 * copy.weights[name].std() * copy.noise(copy.weights[name])
     return Planted("weights", (name.removesuffix(".weight"),))

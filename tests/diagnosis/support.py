@@ -97,7 +97,7 @@ def pixels(count=12):
 
 
 def quantised(folder, proto=None, form="QDQ", ranges=None):
-    """By ONNX Runtime. `ranges` has the greatest value of some tensors, in place of calibration's."""
+    """By ONNX Runtime. `ranges` has some tensors' greatest values, in place of calibration's."""
     batches = ({"images": (own[None] - 0.5) / 0.25} for own in pixels())
 
     class Reader(quantization.CalibrationDataReader):

@@ -19,7 +19,8 @@ from torch import nn
 def build(activation="ReLU"):
     net = nn.Sequential(
         nn.Conv2d(3, 3, 1, bias=False), nn.BatchNorm2d(3), getattr(nn, activation)(),
-        nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3),
+        nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3),
+        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3),
     )
     net[0].weight.data = (torch.eye(3) - 1 / 3)[:, :, None, None]
     net[3].weight.data, net[7].weight.data = torch.eye(3)[:, :, None, None], torch.eye(3)

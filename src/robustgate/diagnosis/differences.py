@@ -13,10 +13,9 @@ from onnx import NodeProto, TensorProto, helper
 from robustgate.diagnosis.alignment import Alignment, in_float
 from robustgate.diagnosis.explanation import Cause
 from robustgate.diagnosis.graphs import Graph, name_of
+from robustgate.diagnosis.unfused import BODY
 from robustgate.models.onnx_operators import is_quantising
 from robustgate.spec.arrays import Batch
-
-BODY = "body."  # what an export puts before the names of a torch model's weights
 
 _ROUNDING = 1e-4  # of a tensor's norm. Reordered float32 arithmetic gives about 1e-6.
 _NEGLIGIBLE = 0.1  # of how far a layer departs in the end

@@ -13,9 +13,10 @@ import onnx
 from onnx import ValueInfoProto
 from ruamel.yaml import YAML
 
-from robustgate.diagnosis.differences import BODY, Difference, state_key
+from robustgate.diagnosis.differences import Difference, state_key
 from robustgate.diagnosis.graphs import PIXELS, Graph
 from robustgate.diagnosis.hybrids import Hybrids, has_their_input
+from robustgate.diagnosis.unfused import BODY
 from robustgate.errors import RobustgateError
 from robustgate.models import bundle
 from robustgate.models.isolation.process import FactoryProcess

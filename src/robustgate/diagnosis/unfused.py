@@ -7,6 +7,7 @@ can be swapped one module at a time, with no further export. ONNX Runtime folds 
 import logging
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.cards import Preprocess
@@ -15,7 +16,12 @@ from robustgate.storage.cache.writing import is_intact, with_receipt, writing_to
 from robustgate.storage.files import cache_home, digest
 from robustgate.versions import code_version, export_version
 
+if TYPE_CHECKING:
+    from onnx_ir import Node
+
 logger = logging.getLogger(__name__)
+
+BODY = "body."  # what an export puts before the names of a torch model's weights
 
 
 def unfused_export(model: TorchModel, preprocess: Preprocess) -> Path:
@@ -33,7 +39,8 @@ def unfused_export(model: TorchModel, preprocess: Preprocess) -> Path:
 def _export(model: TorchModel, preprocess: Preprocess, path: Path) -> None:
     import onnx
     import torch
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
+    from onnxscript import optimizer
 
     from robustgate.models.classifier import wrap
     from robustgate.models.export import IR_VERSION, OPSET
@@ -51,7 +58,15 @@ def _export(model: TorchModel, preprocess: Preprocess, path: Path) -> None:
             verbose=False,
         )
     assert program is not None
+    NameFixPass()(program.model)
+    optimizer.fold_constants(program.model, should_fold=_may_fold)
+    optimizer.remove_unused_nodes(program.model)
     ClearMetadataAndDocStringPass()(program.model)
     proto = program.model_proto
     proto.ir_version = IR_VERSION
     onnx.save_model(proto, path, format="protobuf")
+
+
+def _may_fold(node: "Node") -> bool:
+    """Casts, shapes and zero biases must go, or ONNX Runtime would not fold the batch norms."""
+    return not any(value and str(value.name).startswith(BODY) for value in node.inputs)
