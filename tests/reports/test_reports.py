@@ -31,6 +31,8 @@ Changes are in points. A margin passes on a one-sided bound at 95% confidence, a
 one corrected for all 2 margins.
 Negative flips are the share of answers that were right and now are wrong.
 The policy only warns about the 1 inconclusive margin.
+
+To find the cause: robustgate explain CANDIDATE BASELINE --data photos --suite test
 """  # noqa: E501
 
 

@@ -46,7 +46,7 @@ def choose_repair(diagnosis: Diagnosis) -> tuple[Choice, list[Attempt]]:
     chosen, attempts = Choice(swaps, None, _describe(diagnosis.hybrids, swaps)), []
     try:
         attempts.append(first := _attempt(diagnosis, chosen))
-        least = min(first.recovered, 1) - _AS_GOOD - min((first.size - 1) / 2, _FOR_GROWTH)
+        least = min(first.recovered, 1) - _AS_GOOD - min(max(first.size - 1, 0) / 2, _FOR_GROWTH)
         for choice in _recalibrations(diagnosis, swaps):
             attempts.append(_attempt(diagnosis, choice))
             if attempts[-1].recovered > least and _keeps_clean(diagnosis, choice):

@@ -45,9 +45,9 @@ def print_verdict(verdict: Verdict) -> None:
         _say()
         _say("\n".join(causes), "bold")
     _say_notes(notes(verdict))
-    if commands := wording.commands(verdict):
-        _say()
-        _say("\n".join(f"{purpose}: {command}" for purpose, command in commands.items()))
+    commands = {"reproduce": verdict.command, "find the cause": wording.explain_command(verdict)}
+    if lines := [f"To {purpose}: {printable(own)}" for purpose, own in commands.items() if own]:
+        _say("\n".join(["", *lines]))
 
 
 def print_explanation(explanation: Explanation, folder: Path) -> None:

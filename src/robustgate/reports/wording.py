@@ -126,12 +126,6 @@ def causes(verdict: Verdict) -> list[str]:
     return lines
 
 
-def commands(verdict: Verdict) -> dict[str, str]:
-    """What to run next, by what it is for."""
-    known = {"To reproduce": verdict.command, "To find the cause": explain_command(verdict)}
-    return {purpose: printable(command) for purpose, command in known.items() if command}
-
-
 def explain_command(verdict: Verdict) -> str | None:
     """A verdict on folders of results knows no card, so the user must name the two."""
     if verdict.outcome != "regressed" or verdict.baseline is None or verdict.first_release:
