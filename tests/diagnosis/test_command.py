@@ -77,7 +77,9 @@ def test_a_verdict_against_a_base_is_explained_against_that_base(project):
 @pytest.mark.slow
 def test_the_pipelines_verdict_against_the_champion_is_explained(project):
     repro(model="old.yaml", baseline="first")
-    assert (done := run("promote", "--first", "--reason", "It is the first")).exit_code == 0, done.output
+    assert (done := run("promote", "--first", "--reason", "It is the first")).exit_code == 0, (
+        done.output
+    )
     repro(model="new.yaml", baseline="champion")
     found, _ = explained("--repair")
     assert ([own.name for own in found.parts], found.repair.verdict.passed) == (["last"], True)

@@ -56,7 +56,7 @@ def test_a_damaged_layer_is_found_among_harmless_changes(explain, tmp_path, phot
 def test_a_wrong_key_is_named_and_a_harmless_one_is_not(wrong, name, explain, tmp_path, photos):
     found = explain(save(tmp_path, "new", jittered(), interpolation="box", **wrong), repair=True)
     assert (found.cause, names(found)) == ("preprocessing", [name])
-    assert '"interpolation": "box"' in (tmp_path / "out/repaired.yaml").read_text()
+    assert "interpolation: box" in (tmp_path / "out/repaired.yaml").read_text()
     assert accuracy(tmp_path / "out/repaired.yaml", photos) == 1
 
 

@@ -107,3 +107,10 @@ def test_a_factorys_repair_loads_without_the_project(fault, explain, tmp_path, p
         tmp_path / "out/repaired.yaml", photos, only="clean", device="cpu"
     )
     assert results.metrics["clean/top1"] == 1
+
+
+@pytest.mark.slow
+def test_a_torch_model_is_repaired_from_a_bare_onnx_file(explain, tiny, tmp_path):
+    write(tmp_path / "old.onnx", load_model(str(tiny / "good.yaml")).onnx.read_bytes())
+    found = explain(changed(tiny, tmp_path, "new", stale), f"onnx:{tmp_path}/old.onnx", repair=True)
+    assert (found.cause, len(found.parts), found.repair.verdict.passed) == ("weights", 1, True)

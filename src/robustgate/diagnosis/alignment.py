@@ -129,7 +129,8 @@ def align(ours: Graph, theirs: Graph, image: Batch) -> Alignment:
             _add(layers, own, other._replace(element=helper.np_dtype_to_tensor_dtype(right.dtype)))
         elif not layers:
             raise UnmixableError("their first layers take inputs of different shapes")
-    layers.sort(key=lambda layer: ours.depths[layer.ours[0].tensor])
+    order = {tensor: (depth, at) for at, (tensor, depth) in enumerate(ours.depths.items())}
+    layers[1:] = sorted(layers[1:], key=lambda layer: order[layer.ours[0].tensor])
     return Alignment(ours, theirs, layers)
 
 

@@ -34,6 +34,7 @@ class Difference:
     layer: int = 0
     constants: tuple[tuple[str, str], ...] = ()  # ours and theirs; without any, the whole layer
     growth: int = 0  # the bytes that swapping it adds
+    is_in_state: bool = False  # its constants are tensors of a torch model's state dict
 
 
 def find_differences(
@@ -43,6 +44,7 @@ def find_differences(
 
     `ours` is the alignment's own graph, made to normalise as the other does. With `same_weights`,
     both were made from one torch model, so whatever differs comes from exporting or quantising it.
+    With `is_torch`, both are unfused exports.
     """
     both, layers = alignment.side_by_side(ours), range(len(alignment.layers))
     ends = [(in_float(own.ours[0]), in_float(own.theirs[0])) for own in alignment.layers]
@@ -152,6 +154,7 @@ def _weights(
             alignment=alignment,
             layer=at,
             constants=tuple(pairs),
+            is_in_state=is_torch and all(BODY in own for own, _ in pairs),
         )
 
 
@@ -176,10 +179,11 @@ def _module_of(constant: str) -> str:
 
 
 def _module(alignment: Alignment, at: int) -> str:
-    """That of the layer's first kernel or matrix."""
-    ours, theirs = alignment.nodes(at)
-    weights = [*map(alignment.theirs.weights, theirs), *map(alignment.ours.weights, ours)]
-    return next(filter(None, (_module_of(name) for name in weights if name)), "")
+    """That of the layer's kernel or matrix, or else of its other weights, such as a bias."""
+    graph, nodes = alignment.theirs, alignment.nodes(at)[1]
+    others = (name for name in graph.constants_of(nodes) if name.endswith((".weight", ".bias")))
+    names = [*filter(None, map(graph.weights, nodes)), *others]
+    return next(filter(None, map(_module_of, names)), "")
 
 
 def _described(layer: Difference, both: Graph, images: Batch, *, same_weights: bool) -> Difference:
@@ -194,7 +198,8 @@ def _described(layer: Difference, both: Graph, images: Batch, *, same_weights: b
     if not same_weights and _has_other_weights(alignment, at):
         return replace(layer, cause="weights", detail="its weights are not the baseline's")
     if _is_coarse(alignment, at):
-        place = f" {'of' if graph.weights(main) else 'after'} {layer.module}" * bool(layer.module)
+        where = "of" if _module(alignment, at) else "after"
+        place = f" {where} {layer.module}" if layer.module else ""
         return replace(layer, cause="quantisation", detail=f"the {main.op_type}{place}")
     node, detail = _first_departure(alignment, at, both, images)
     return replace(layer, name=name_of(node), detail=detail)

@@ -138,7 +138,7 @@ def _with_layers(hybrids: Hybrids, images: Batch) -> Hybrids:
         return hybrids
     paired_nodes(hybrids.own, *read_graphs({"": baseline.onnx}))  # or an export would be wasted
     files, normalisation = _files(candidate, baseline)
-    graphs = read_graphs(files)
+    graphs, is_unfused = read_graphs(files), baseline.onnx not in files.values()
     alignments, differences = [], list(hybrids.differences)
     for ours, theirs in pairwise(graphs):
         is_first, has_twin = ours is graphs[0], len(graphs) > 2
@@ -148,7 +148,7 @@ def _with_layers(hybrids: Hybrids, images: Batch) -> Hybrids:
             ours.renormalised(candidate.info.preprocess, normalisation) if is_first else ours,
             images,
             same_weights=is_first and (same_weights or has_twin),
-            is_torch=is_torch or not is_first,
+            is_torch=is_unfused and not (is_first and has_twin),
         )
         differences += [own for own in found if is_first or own.layer]
     return replace(hybrids, differences=tuple(differences), alignments=tuple(alignments))

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,9 +15,8 @@ from onnx import ValueInfoProto
 from ruamel.yaml import YAML
 
 from robustgate.diagnosis.differences import Difference, state_key
-from robustgate.diagnosis.graphs import PIXELS, Graph
+from robustgate.diagnosis.graphs import Graph
 from robustgate.diagnosis.hybrids import Hybrids, has_their_input
-from robustgate.diagnosis.unfused import BODY
 from robustgate.errors import RobustgateError
 from robustgate.models import bundle
 from robustgate.models.isolation.process import FactoryProcess
@@ -24,8 +24,8 @@ from robustgate.models.sources import IN_THE_GRAPH
 from robustgate.models.sources.onnx_files import stamp
 from robustgate.models.torch_model import TorchModel
 from robustgate.spec.imagenet import imagenet_classes
-from robustgate.spec.models import ModelInfo
-from robustgate.storage.files import digest, replacing, sha256_of
+from robustgate.spec.models import Checkpoint, ModelInfo
+from robustgate.storage.files import digest, replacing, sha256_of, write_text
 from robustgate.storage.ownership import require_own
 
 CARD, ONNX, _TWIN = "repaired.yaml", "repaired.onnx", "repaired-twin"
@@ -57,29 +57,26 @@ def write_repair(
     """
     info, model = hybrids.info(swaps), hybrids.candidate.torch
     layers = [own for own in swaps if own.alignment]
-    is_torch = info.kind not in ("onnx", "live") and all(map(_is_in_state, layers))
+    can_be_edited = info.kind != "torch" and all(own.is_in_state for own in layers)
     with TemporaryDirectory(prefix="robustgate-") as name:
         scratch = Path(name)
-        if model and is_torch and not (layers and info.kind == "torch"):
+        if model and info.kind not in ("onnx", "live") and (can_be_edited or not layers):
             card = _write_torch(model, info, layers, scratch)
         else:
             card = _write_onnx(hybrids, swaps, graph, scratch)
-            if model and model.checkpoint.kind != "live":
-                twin = _write_torch(model, _for_twin(model, info), layers, scratch / _TWIN)
-                (scratch / _TWIN / bundle.CARD).write_text(_as_yaml(twin), encoding="utf-8")
+            # A torch candidate still has the fault, so its gradients would mislead an attack.
+            twin, edits = (model, layers) if info.kind == "onnx" else (hybrids.baseline.torch, [])
+            if twin and twin.checkpoint.kind != "live":
+                alike = _normalising_as(twin.checkpoint, info)
+                described = _write_torch(twin, alike, edits, scratch / _TWIN)
+                write_text(scratch / _TWIN / bundle.CARD, _as_yaml(described))
                 card["twin"] = f"{_TWIN}/{bundle.CARD}"
         _move({"name": info.name} | card, scratch, folder)
     return folder / CARD
 
 
-def _is_in_state(difference: Difference) -> bool:
-    return bool(difference.constants) and all(BODY in ours for ours, _ in difference.constants)
-
-
-def _for_twin(twin: TorchModel, info: ModelInfo) -> ModelInfo:
-    """A twin normalises in its own way, and shares the rest with its file."""
-    own = twin.checkpoint.preprocess if info.kind == "onnx" else info.preprocess
-    update = {key: getattr(own, key) for key in IN_THE_GRAPH}
+def _normalising_as(other: Checkpoint, info: ModelInfo) -> ModelInfo:
+    update = {key: getattr(other.preprocess, key) for key in IN_THE_GRAPH}
     return info.model_copy(update={"preprocess": info.preprocess.model_copy(update=update)})
 
 
@@ -94,7 +91,7 @@ def _write_torch(
     swapped = {
         state_key(ours): own.alignment.theirs.value(theirs)
         for own in layers
-        if own.alignment and _is_in_state(own)
+        if own.alignment and own.is_in_state
         for ours, theirs in own.constants
     }
     if swapped and "weights" in card:
@@ -120,39 +117,27 @@ def _write_onnx(
     hybrids: Hybrids, swaps: Collection[Difference], graph: Graph | None, folder: Path
 ) -> dict[str, Any]:
     """It takes the same input as the user's own file, so that their server can load it."""
-    info, network = hybrids.info(swaps), graph or hybrids.network(swaps)
-    entry = None if has_their_input(swaps) else _own_input(hybrids.own, network, info)
-    if entry is not None:
-        proto = network.to_model(entry)
+    info, network = hybrids.info(swaps), hybrids.graph(swaps, graph)
+    entry = network.pixels(info.preprocess.size)
+    if has_their_input(swaps):
+        info = _normalising_as(hybrids.baseline.info, info)
+    elif network.input == _ADAPTED or network.makers[network.input].op_type == "Identity":
+        entry.name = network.input
+    if entry.name == _ADAPTED:  # the card then says how to normalise, and not the file
+        proto = network.to_model(_before_adapting(network, entry))
     else:
-        if has_their_input(swaps):
-            inside = {key: getattr(hybrids.baseline.info.preprocess, key) for key in IN_THE_GRAPH}
-            info = info.model_copy(update={"preprocess": info.preprocess.model_copy(update=inside)})
-        else:
-            network = network.renormalised(hybrids.candidate.info.preprocess, info.preprocess)
-        pixels = network.pixels(info.preprocess.size)
-        if network.makers[network.input].op_type == "Identity" and not has_their_input(swaps):
-            pixels.name = network.input
-        stamp(proto := network.to_model(pixels), info)
+        stamp(proto := network.to_model(entry), info)
     onnx.save_model(proto, folder / ONNX, format="protobuf")
     card = {"source": f"onnx:{ONNX}", "sha256": sha256_of(folder / ONNX)}
     return card | {"preprocess": info.preprocess.plain()} | _classes(info)
 
 
-def _own_input(own: Graph, network: Graph, info: ModelInfo) -> ValueInfoProto | None:
-    """That of the user's file, if steps were put before it to give it pixels."""
-    if own.input != _ADAPTED:
-        return None
-    steps = (
-        node for node in own.makers.values() if node.input and node.input[0].startswith(_ADAPTED)
-    )
-    name = next(node.output[0] for node in steps if not node.output[0].startswith(_ADAPTED))
-    if PIXELS in (
-        source for node in network.nodes_for([network.output], [name]) for source in node.input
-    ):
-        return None
-    front = own.to_model(own.pixels(info.preprocess.size), [name])
-    entry: ValueInfoProto = onnx.shape_inference.infer_shapes(front).graph.output[0]
+def _before_adapting(network: Graph, pixels: ValueInfoProto) -> ValueInfoProto:
+    """The input of the user's file, to which the steps that were put before it lead."""
+    readers = (n for n in network.nodes_for([network.output]) if n.input and _ADAPTED in n.input[0])
+    name = next(node.output[0] for node in readers if _ADAPTED not in node.output[0])
+    front = onnx.shape_inference.infer_shapes(network.to_model(pixels, [name]))
+    entry: ValueInfoProto = front.graph.output[0]
     return entry
 
 
@@ -161,8 +146,10 @@ def _classes(info: ModelInfo) -> dict[str, list[str]]:
 
 
 def _as_yaml(card: Mapping[str, Any]) -> str:
-    """Each value is JSON, which YAML reads back exactly, whatever a class is called."""
-    return "".join(f"{key}: {json.dumps(value)}\n" for key, value in card.items())
+    yaml, text = YAML(pure=True), StringIO()
+    yaml.width, yaml.allow_unicode = 1 << 30, False  # folding a line would lose a name's spaces
+    yaml.dump(dict(card), text)
+    return text.getvalue()
 
 
 def _move(card: Mapping[str, Any], scratch: Path, folder: Path) -> None:
@@ -175,9 +162,8 @@ def _move(card: Mapping[str, Any], scratch: Path, folder: Path) -> None:
     require_own((folder / name for name in (CARD, *hashes)), written.__contains__)
     for path in written:
         path.unlink()
-    with replacing(folder / CARD) as partial:  # first, so that a killed run's files are known
-        receipt = json.dumps(hashes | {CARD: digest(text)})
-        partial.write_text(f"{text}{_RECEIPT}{receipt}\n", encoding="utf-8", newline="\n")
+    # The card comes first, so that the files of a run that is killed here are still known.
+    write_text(folder / CARD, f"{text}{_RECEIPT}{json.dumps(hashes | {CARD: digest(text)})}\n")
     for name in hashes:
         with replacing(folder / name) as partial:
             shutil.copyfile(scratch / name, partial)
