@@ -73,6 +73,8 @@ def rough_cost(condition: Condition) -> int:
     if condition.members:
         return sum(map(rough_cost, condition.members))
     attack = attack_of(condition)
+    if condition.protocol and condition.steps and not attack.black_box:  # it takes every step
+        return condition.steps + 1
     return (
         condition.steps // (8 if attack.after_fgsm else 2) + 1 if condition.steps else attack.passes
     )

@@ -32,6 +32,12 @@ class Trial:
     classes: int = 0  # for the attacks that aim at each rival class in turn
     # Told which images a pass was for. Passes that it is not told of are shared out evenly.
     attribute: Callable[[Tensor], None] = lambda indices: None
+    step_size: float | None = None  # PGD's, as a share of the budget, in place of the usual one
+
+
+def never_fooled(examples: Tensor, labels: Tensor) -> Tensor:
+    """As `Trial.fooled`, it makes an attack take all its steps and return the last iterate."""
+    return torch.zeros_like(labels, dtype=torch.bool)
 
 
 def ascent(network: Network, images: Tensor, labels: Tensor) -> Tensor:
@@ -47,7 +53,8 @@ def fgsm(images: Tensor, signs: Tensor, budget: float) -> Tensor:
 
 def pgd(trial: Trial) -> Tensor:
     # RobustART's 20 steps of 3/40 travel 1.5 budgets. Fewer steps are longer, to go as far.
-    return _ascend(trial, stride=trial.budget * max(3 / 40, 1.5 / trial.steps), momentum=0)
+    step_size = trial.step_size or max(3 / 40, 1.5 / trial.steps)
+    return _ascend(trial, stride=trial.budget * step_size, momentum=0)
 
 
 def mim(trial: Trial) -> Tensor:

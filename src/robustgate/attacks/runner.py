@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from robustgate.attacks import GROUP_SIZE, attack_of, rough_cost
 from robustgate.attacks.counting import Meter, at_budget
-from robustgate.attacks.gradient import Network, Trial, fgsm
+from robustgate.attacks.gradient import Network, Trial, fgsm, never_fooled
 from robustgate.attacks.masking import Flags, gradient_flags, output_flags, surrogate_flags
 from robustgate.attacks.norms import NORMS
 from robustgate.attacks.target import CleanImage, Predictions, TargetModel
@@ -92,6 +92,8 @@ class AttackRunner:
 
     def _attack(self, images: CleanImages, group: list[Condition]) -> dict[str, Predictions]:
         """One attack's answers by level. It also runs the smaller budgets that lead to them."""
+        if group[0].protocol and group[1:]:  # RobustART attacks at each budget afresh
+            return {own.level: self._attack(images, [own])[own.level] for own in group}
         budgets = sorted({b for c in group for b in (c.budget or 0, *c.smaller_budgets)})
         searches = {"rising": self._rising, "minimal": self._minimal, "one_step": self._one_step}
         found = searches[attack_of(group[0]).search](images, group, budgets)
@@ -133,7 +135,7 @@ class AttackRunner:
     ) -> ByBudget:
         """Attack at each budget in rising order, and only the photos that are still unbroken."""
         attack, asked = group[0], [condition.budget or 0 for condition in group]
-        steps = [self._fgsm] if attack_of(attack).after_fgsm else []
+        steps = [self._fgsm] if attack_of(attack).after_fgsm and not attack.protocol else []
         steps += [partial(self._try, craft) for craft in _crafts(attack)]
         found: ByBudget = {}
         latest: Predictions = {}
@@ -176,7 +178,8 @@ class AttackRunner:
             budget=budget,
             steps=attack.steps or 0,
             generators=target.generators(images, f"{attack.kind}/{budget!r}"),
-            fooled=meter.counted(target.fooled),
+            # RobustART scores the last iterate, even if an earlier one had worked.
+            fooled=never_fooled if attack.protocol else meter.counted(target.fooled),
             in_batches=target.batcher.map,
             classes=len(target.predictor.info.classes),
             attribute=meter.attribute,

@@ -5,18 +5,12 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
+from robustgate.cli import supernet
 from robustgate.cli.exits import command
+from robustgate.cli.training_options import DeviceOption, NoMlflow, Out, Workers
 
 app = Typer()
-
-Out = Annotated[Path | None, Option(metavar="DIR", help="[default: runs/ and the file's name]")]
-DeviceOption = Annotated[
-    Literal["auto", "cpu", "cuda"], Option(help="auto is cuda where there is a GPU.")
-]
-Workers = Annotated[
-    int | None, Option(min=0, help="Processes that prepare batches.  [default: by the cores]")
-]
-NoMlflow = Annotated[bool, Option("--no-mlflow", help="Log nothing to MLflow.")]
+app.add_typer(supernet.app, name="supernet")
 
 
 @app.command()

@@ -209,7 +209,20 @@ def _load(image: Image.Image) -> None:
         raise UnreadableImageError(gist(error)) from None
 
 
+def as_stored(upright: Pixels, content: bytes) -> Pixels:
+    """A decoded photo turned back, as Pillow gives it to a caller who ignores the EXIF tag."""
+    header = _open(BytesIO(content))
+    if header.format == "TIFF":  # which Pillow turns by itself
+        return upright
+    transpose, flips = _orientation(header)
+    flipped = np.flip(upright, flips)
+    return np.ascontiguousarray(flipped.swapaxes(0, 1) if transpose else flipped)
+
+
 def _upright(pixels: Pixels, header: Image.Image) -> Pixels:
-    orientation = header.getexif().get(ExifTags.Base.Orientation, 1)
-    transpose, flips = _ORIENTATIONS.get(orientation, (False, ()))
+    transpose, flips = _orientation(header)
     return np.ascontiguousarray(np.flip(pixels.swapaxes(0, 1) if transpose else pixels, flips))
+
+
+def _orientation(header: Image.Image) -> tuple[bool, tuple[int, ...]]:
+    return _ORIENTATIONS.get(header.getexif().get(ExifTags.Base.Orientation, 1), (False, ()))

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from robustgate.spec.spelling import folded
+
+T = TypeVar("T")
 
 GROUP = "group"  # the label file's column
 
@@ -60,10 +62,34 @@ def near_duplicates(photos: Mapping[str, Likeness]) -> dict[str, str]:
     return _named(members.values())
 
 
+def nearest_duplicates(
+    photos: Mapping[T, Likeness], others: Mapping[T, Likeness]
+) -> Iterator[tuple[T, T, float]]:
+    """Each photo that has near-duplicates among the others, with the nearest of them.
+
+    The number is how much farther the next of the others is, or a blank photo, in squared distance.
+    """
+    if not others:
+        return
+    names, (hashes, thumbnails) = list(others), _stacked(list(others.values()))
+    for name, photo in photos.items():
+        near = np.bitwise_count(hashes ^ np.uint64(photo.hash)) <= _MOST_BITS_APART
+        if not (thumbnails[near] @ photo.thumbnail >= _LEAST_CORRELATION).any():
+            continue
+        correlations = thumbnails @ photo.thumbnail
+        best = np.where(near, correlations, -1).argmax()
+        rival = np.delete(correlations, best).max(initial=0)
+        yield name, names[best], float((1 - rival) / max(1 - correlations[best], 1e-7))
+
+
+def _stacked(photos: Sequence[Likeness]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+    hashes = np.array([photo.hash for photo in photos], np.uint64)
+    return hashes, np.stack([photo.thumbnail for photo in photos])
+
+
 def _near_pairs(photos: Sequence[Likeness]) -> Iterator[tuple[int, int]]:
     """Among many photos, hashes come close by chance, so the thumbnails must agree too."""
-    hashes = np.array([photo.hash for photo in photos], np.uint64)
-    thumbnails = np.stack([photo.thumbnail for photo in photos])
+    hashes, thumbnails = _stacked(photos)
     for start in range(0, len(photos), _AT_A_TIME):
         apart = np.bitwise_count(hashes[start : start + _AT_A_TIME, None] ^ hashes[start:])
         for row, near in enumerate(np.triu(apart <= _MOST_BITS_APART, 1)):

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from functools import cache, lru_cache
@@ -16,7 +16,7 @@ from robustgate.attacks import GROUP_SIZE, is_grouped
 from robustgate.errors import RobustgateError, counted
 from robustgate.evaluation.cells import Cell, Image, Labelling, family_cells
 from robustgate.evaluation.counting import count_passes, passes_for_twin
-from robustgate.evaluation.executors import choose_device, choose_executor
+from robustgate.evaluation.executors import Executor, choose_device, choose_executor
 from robustgate.evaluation.photo_sets import EvaluationData
 from robustgate.evaluation.row_cache import RowCache, locate, model_key
 from robustgate.evaluation.shards import Task, cost, cut_shards, most_cost
@@ -46,7 +46,7 @@ class Evaluator:
     """Measures several models on the same photos. Each is known by its role, such as `baseline`.
 
     `root` is the folder that the suite's surrogates and noises are named from, and `relocate` is
-    as for `declare`.
+    as for `declare`. `executor` takes the arguments of `choose_executor`.
     """
 
     def __init__(
@@ -59,6 +59,7 @@ class Evaluator:
         root: Path = Path(),
         relocate: Relocation | None = None,
         cache: Path | None = None,
+        executor: Callable[..., Executor] = choose_executor,
     ) -> None:
         self.models, self.data, self.config = models, data, choose_device(config)
         self.suite_plans = plans
@@ -66,7 +67,7 @@ class Evaluator:
         self._matched = lru_cache(maxsize=None)(self._match)
         self._surrogates = _load_surrogates(plans, root, relocate)
         self._noises = custom_noises(plans, root, relocate)
-        self._executor = choose_executor(models, self._surrogates, self.config, self._noises)
+        self._executor = executor(models, self._surrogates, self.config, self._noises)
         # Two roles that are one model share their rows, and so are measured once.
         self._model_keys = {role: model_key(model, self.config) for role, model in models.items()}
         home = cache or cache_home()
@@ -162,10 +163,13 @@ class Evaluator:
     def _tasks(self, role: str, cells: Sequence[Cell]) -> list[Task]:
         """A task's key is a hash of what its row depends on, besides the model and the photo."""
         model, groups = self.models[role], _attack_groups(cells)
+        # A caller may ask for the plain CLEAN under any protocol.
+        protocol = next((c.protocol for plan in self.suite_plans for c in plan.conditions), None)
 
         @cache
         def key(condition: Condition, labelling: Labelling) -> str:
-            facts = [condition.unlocated().digest(), family_version(condition.family)]
+            own = condition.unlocated().model_copy(update={"protocol": protocol})
+            facts = [own.digest(), family_version(condition.family)]
             if condition.surrogate:
                 facts.append(self._surrogates[condition.surrogate].sha256)
             elif condition.function:
@@ -206,8 +210,9 @@ class Evaluator:
         shards = cut_shards(tasks, self.data.open)
         roles = dict.fromkeys(task.role for task in tasks)
         titles = dict.fromkeys(self.models[role].info.title for role in roles)
+        title = " and ".join(titles) if len(titles) <= 3 else counted(len(titles), "model")
         with (
-            show_progress(" and ".join(titles), passes, transient=quiet) as advance,
+            show_progress(title, passes, transient=quiet) as advance,
             closing(self._executor.run(shards, advance)) as measured,
         ):
             yield from measured

@@ -14,7 +14,7 @@ from robustgate.families import SuiteContext, families
 from robustgate.models.declarations import Declaration, declare
 from robustgate.models.isolation.relocation import Relocation
 from robustgate.noise.canvas import STANDARD_CANVAS
-from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
+from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan, Protocol
 from robustgate.spec.config import as_path, load_yaml
 from robustgate.spec.numbers import Whole
 from robustgate.spec.records import Document
@@ -25,6 +25,7 @@ class Suite(Document):
     """A suite also has a key for each family's section. A family that is left out does not run."""
 
     canvas: Annotated[Whole, Field(ge=16, le=STANDARD_CANVAS)] = STANDARD_CANVAS
+    protocol: Protocol | None = None
 
     def section(self, family: str) -> Any:
         return getattr(self, family, None)
@@ -53,19 +54,29 @@ def plan_suite(
     canvas = None if suite.canvas == STANDARD_CANVAS else suite.canvas
     folder = Path() if name in BUILT_IN else as_path(name).parent
     declare_card = declare_card or partial(declare, root=root)
-    context = SuiteContext(name, declare_card, canvas, folder, root, relocate)
+    context = SuiteContext(name, declare_card, canvas, folder, root, relocate, suite.protocol)
     plans = []
     for key, family in families().items():
         section = suite.section(key)
         if family.section and not section:
             continue
-        conditions = tuple(family.conditions(section, context))
+        conditions = _under(suite.protocol, family.conditions(section, context))
         if not conditions:
             raise RobustgateError(f"{name}: {key} lists nothing. Add to it, or leave it out.")
         photos = section.model_dump(include=set(RotatedSection.model_fields)) if section else {}
-        stand_ins = tuple(family.stand_ins(section))
+        stand_ins = _under(suite.protocol, family.stand_ins(section))
         plans.append(FamilyPlan(family=key, conditions=conditions, stand_ins=stand_ins, **photos))
     return _narrow(plans, only, name) if only else tuple(plans)
+
+
+def _under(protocol: Protocol | None, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    """RobustART attacks at each budget afresh."""
+    if protocol is None:
+        return tuple(conditions)
+    changes = {"protocol": protocol, "smaller_budgets": ()}
+    return tuple(
+        c.model_copy(update=changes | {"members": _under(protocol, c.members)}) for c in conditions
+    )
 
 
 @cache

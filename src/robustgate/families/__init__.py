@@ -20,8 +20,8 @@ from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.preprocess import clean_input, own_resizer
 from robustgate.noise.canvas import STANDARD_CANVAS, Scene, scene_of
 from robustgate.spec.arrays import WHITE, Background, Pixels
-from robustgate.spec.cards import Preprocess
-from robustgate.spec.conditions import Condition
+from robustgate.spec.cards import CropMode, Preprocess
+from robustgate.spec.conditions import Condition, Protocol
 from robustgate.spec.suites import Section
 from robustgate.versions import code_version
 
@@ -40,6 +40,7 @@ class SuiteContext(NamedTuple):
     folder: Path  # the suite's, from `root`
     root: Path
     relocate: Relocation | None  # as for `declare`
+    protocol: Protocol | None = None
 
     def require_known(self, names: Sequence[str], known: Collection[str], key: str) -> None:
         for position, name in enumerate(names):
@@ -90,6 +91,12 @@ def resize_only(canvas: Pixels, condition: Condition, preprocess: Preprocess) ->
     if preprocess.mode == "letterbox":
         return clean_input(canvas, preprocess)
     return own_resizer(preprocess)(canvas, *preprocess.size)
+
+
+def as_in_robustart(preprocess: Preprocess, mode: CropMode) -> Preprocess:
+    """Its geometry at a model's own size: for 224 pixels, a bilinear resize to 256 and a crop."""
+    geometry = {"mode": mode, "crop": 224 / 256, "resizer": "pillow-bilinear"}
+    return preprocess.model_copy(update=geometry)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from robustgate.families import Family, ImageFile, SuiteContext, resize_only
+from robustgate.families import Family, ImageFile, SuiteContext, as_in_robustart, resize_only
+from robustgate.models.preprocess import clean_input
 from robustgate.noise.corruptions import CORRUPTIONS, VALIDATION, as_released, corrupt_canvas
 from robustgate.spec.arrays import Pixels
+from robustgate.spec.cards import Preprocess
 from robustgate.spec.conditions import Condition
 from robustgate.spec.numbers import Whole
 from robustgate.spec.suites import Names, RotatedSection, distinct
@@ -43,4 +45,10 @@ def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
     return [as_released(corrupt_canvas(scene, condition.kind, int(condition.level), image.seed))]
 
 
-FAMILY = Family(CorruptionSection, _conditions, _make, resize_only, code=("noise/corruptions",))
+def _fit(canvas: Pixels, condition: Condition, preprocess: Preprocess) -> Pixels:
+    if condition.protocol:  # it treats ImageNet-C's files as photos, and so crops them again
+        return clean_input(canvas, as_in_robustart(preprocess, "center"))
+    return resize_only(canvas, condition, preprocess)
+
+
+FAMILY = Family(CorruptionSection, _conditions, _make, _fit, code=("noise/corruptions",))

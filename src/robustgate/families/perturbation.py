@@ -34,7 +34,7 @@ def _conditions(section: PerturbationSection, suite: SuiteContext) -> Iterator[C
             name=f"perturbation/{name}",
             source=section.source,
             canvas=suite.canvas,
-            validation=name in VALIDATION,
+            validation=name in VALIDATION and not suite.protocol,  # its mean has them all
             independent_frames=name in INDEPENDENT,
         )
 

@@ -53,6 +53,8 @@ def difference(candidate: Results, baseline: Results) -> str | None:
     if ours.data.sha256 != theirs.data.sha256:
         sets = (f"{counted(p.data.images, 'photo')} from {p.data.source}" for p in (ours, theirs))
         return f"their photos or labels differ ({' and '.join(sets)})"
+    if ours.protocol != theirs.protocol:
+        return "only one of them follows RobustART's protocol"
     if unshared := _asked_for(ours) ^ _asked_for(theirs):
         return f"their conditions differ ({listing(sorted({c.name for c in unshared}))})"
     for name in ours.sets:

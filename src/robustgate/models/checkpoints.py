@@ -30,6 +30,7 @@ _SOURCES = {
     "python": "factories",
     "onnx": "onnx_files",
     "torch": "torch_files",
+    "searched": "searched_networks",
     "live": "live_modules",
 }
 _NO_WEIGHTS = hashlib.sha256().hexdigest()  # a stored copy names its weights, if it has any

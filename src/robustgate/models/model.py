@@ -1,6 +1,7 @@
 """A model that is ready to be measured: its ONNX file, exported once and kept in the cache."""
 
 import logging
+import os
 import re
 import uuid
 from contextlib import suppress
@@ -74,6 +75,13 @@ def load_model(card: str | Declaration, root: Path = Path(), cache: Path | None 
     declared = declare(card, root) if isinstance(card, str) else card
     cache = cache or cache_home()
     return export_model(*pull_checkpoint(declared, cache), cache)
+
+
+def without_export(model: TorchModel) -> Model:
+    """For comparing many networks in the torch runtime. With no file, it has no fingerprint of its
+    own, so its results must be neither saved nor judged.
+    """
+    return Model(ModelInfo(**dict(model.checkpoint), onnx_sha256=""), Path(os.devnull), model)
 
 
 def load_torch_model(
@@ -166,7 +174,7 @@ def _export_torch(model: TorchModel, photos: Batch, onnx: Path) -> bool:
 
 def sample_batch(checkpoint: Checkpoint) -> Batch:
     """The sample photos, not the user's, so that changing the data exports nothing again."""
-    sample = open_source(SAMPLE)
+    sample = open_source(SAMPLE, root=Path(__file__).parent)  # the user may have a folder `sample`
     paths = [sample.files.root / file.path for file in sample.labelled()[:SAMPLE_PHOTOS]]
     photos = [decode_pillow(path.read_bytes()) for path in paths]
     return to_batch([clean_input(photo, checkpoint.preprocess) for photo in photos])

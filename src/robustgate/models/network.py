@@ -89,7 +89,7 @@ def place_network(model: TorchModel, device: Device) -> PlacedNetwork:
     network = RemoteNetwork(model) if checkpoint.code else replace(model).classifier
     # Users' own modules may branch on their input, which one traced pass would miss, and often
     # flatten with view(), which fails on the faster layout.
-    standard = checkpoint.kind in ("timm", "torchvision")
+    standard = checkpoint.kind in ("timm", "torchvision", "searched")
     placed = fold_batch_norms(network, _fixed_image(checkpoint)) if standard else network
     if placed is not network and device == "cpu":
         stack_stem(placed)

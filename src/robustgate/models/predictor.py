@@ -158,6 +158,8 @@ class Predictor:
 
     @cached_property
     def _operators(self) -> Operators:
+        if self._runtime == "torch" and not self.info.onnx_sha256:  # see `without_export`
+            return Operators(may_be_random=False, is_quantised=False, quantises_by_batch=False)
         return self._model.operators()
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -31,7 +31,7 @@ from robustgate.storage.cache.pruning import within_limit
 from robustgate.storage.ownership import require_own
 from robustgate.training.distributed import ProcessGroup, join_process_group
 from robustgate.training.effects import summarise
-from robustgate.training.folder import read_record
+from robustgate.training.folder import path_from, read_record
 from robustgate.training.held_out import require_apart
 from robustgate.training.jobs import Job, Photos, make_job, pull_training_photos
 from robustgate.training.loop import fit, is_finished
@@ -65,8 +65,12 @@ def train(
     with join_process_group(resolved) as group:
         model = declare(recipe.model, root)
         photos = pull_training_photos(recipe.data, recipe.images, root)
-        require_apart(photos, [*evaluated, *(_hashed(s, root) for s in recipe.held_out)])
+        held_out = [*evaluated, *(_hashed(source, root) for source in recipe.held_out)]
+        require_apart(photos, held_out, recipe.allow_near_duplicates)
         job = make_job(recipe, model, photos)
+        if recipe.supernet:
+            start = job.start.model_copy(update={"recipe_file": path_from(out, path)})
+            job = replace(job, start=start)
         record = fit(job, out, group, workers, partial(logbook.write, out))
     return record if group.is_main else None
 
@@ -130,8 +134,9 @@ def _runs(
     for variant in variants:
         recipe = recipe_for(plan, variant, path)
         model, photos = model_for(recipe, variant, root), pull(recipe.data, recipe.images, root)
-        if (sources := (recipe.data, recipe.images, recipe.held_out)) not in compared:
-            require_apart(photos, [*evaluated, *own, *map(hashed, recipe.held_out)])
+        allowed = recipe.allow_near_duplicates
+        if (sources := (recipe.data, recipe.images, recipe.held_out, allowed)) not in compared:
+            require_apart(photos, [*evaluated, *own, *map(hashed, recipe.held_out)], allowed)
             compared.add(sources)
         recipes = (recipe.model_copy(update={"seed": seed}) for seed in plan.seeds)
         jobs = [make_job(seeded, model, photos) for seeded in recipes]

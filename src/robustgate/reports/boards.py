@@ -9,6 +9,7 @@ from typing import NamedTuple
 from robustgate.errors import RobustgateError, counted, suggest
 from robustgate.gates.pairing import require_same_labels, require_whole
 from robustgate.gates.ranking import Place, comparable_groups, rank, why_apart
+from robustgate.reports.robustart import Table, robustart_tables
 from robustgate.results.caveats import caveats
 from robustgate.results.metrics import HEADLINES, lower_is_better, matching
 from robustgate.results.results import Results
@@ -35,6 +36,7 @@ class Board:
     transfers: Mapping[str, Mapping[str, str]]  # metrics, by budget and surrogate
     entries: Sequence[Entry]
     notes: Sequence[str]
+    robustart: Sequence[Table] = ()
 
     def photos(self, metric: str) -> int:
         return min((e.places[metric].photos for e in self.entries if metric in e.places), default=0)
@@ -90,7 +92,8 @@ def _board(
         f"seed {made.seed}"
     )
     apart = why_apart(leader, group[0])
-    return Board(setting, apart, metrics, transfers, entries, list(dict.fromkeys(notes)))
+    tables = robustart_tables({entry.name: distinct[entry.fingerprint] for entry in entries})
+    return Board(setting, apart, metrics, transfers, entries, list(dict.fromkeys(notes)), tables)
 
 
 def _order(entry: Entry, metric: str) -> float:

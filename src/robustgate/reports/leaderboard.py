@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from robustgate.gates.ranking import Place
-from robustgate.reports import scatter
+from robustgate.reports import robustart, scatter
 from robustgate.reports.boards import Board, Entry
 from robustgate.reports.formatting import figure
 from robustgate.reports.markup import csv_table, escape, markdown_table
@@ -59,6 +59,7 @@ def _html(boards: Sequence[Board]) -> str:
         colours=scatter.colours([entry for board in boards for entry in board.entries]),
         legend=LEGEND,
         transfer=TRANSFER,
+        robustart=robustart.LEGEND,
         scatter=scatter,
         ranks=ranks,
         bounds=bounds,
@@ -110,6 +111,9 @@ def _markdown(boards: Sequence[Board]) -> str:
             rows = ([e.name, *(_cell(e, m) for m in metrics.values())] for e in board.entries)
             blocks += [f"### Transfer at the {escape(budget)} budget", TRANSFER]
             blocks.append(markdown_table(["Model", *(f"from {name}" for name in metrics)], rows, 1))
+        blocks += ["### As in RobustART", robustart.LEGEND] if board.robustart else []
+        for table in board.robustart:
+            blocks += [f"#### {escape(table.title)}", markdown_table(table.header, table.rows, 1)]
         blocks.append("\n".join(f"- {escape(printable(note))}" for note in board.notes))
     blocks.append(f"<!-- robustgate leaderboard, format {FORMAT_VERSION} -->")
     return "\n\n".join(filter(None, blocks)) + "\n"

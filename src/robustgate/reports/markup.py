@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from robustgate.safe_text import printable
+from robustgate.spec.records import FORMAT_VERSION
 
 # What could start markup, a table cell or a formula.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -35,6 +36,10 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in (header, *rows))
     return text.getvalue()
+
+
+def versioned_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return csv_table(["format_version", *header], ((FORMAT_VERSION, *row) for row in rows))
 
 
 def _inert(cell: object) -> object:

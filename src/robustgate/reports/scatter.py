@@ -1,4 +1,4 @@
-"""Where the marks of the leaderboard's plots go. Positions are percentages of a plot's size."""
+"""Where the marks of plots against cost go. Positions are percentages of a plot's size."""
 
 import math
 from collections.abc import Sequence
@@ -22,36 +22,57 @@ class Mark(NamedTuple):
     bottom: float
 
 
-class Plot(NamedTuple):
-    families: dict[str | None, list[Mark]]  # each from the smallest model up
+class Frame(NamedTuple):
+    """A plot's axes: the logarithm of a cost, and a metric."""
+
+    costs: Axis
+    values: Axis
     across: dict[str, float]  # the ticks' labels and positions
     up: dict[str, float]
+
+    def x(self, cost: int) -> float:
+        return self.costs.at(math.log10(cost))
+
+    def y(self, value: float) -> float:
+        return self.values.at(value)
+
+
+class Plot(NamedTuple):
+    families: dict[str | None, list[Mark]]  # each from the smallest model up
+    frame: Frame
+
+
+def frame(costs: Sequence[int], values: Sequence[float], metric: str) -> Frame:
+    least, most = math.log10(min(costs)), math.log10(max(costs))
+    padding = max(0.08 * (most - least), 0.2)
+    across = Axis(least - padding, most + padding)
+    step = round_step((max(values) - min(values)) / 4 or 0.01)
+    first = math.floor(min(values) / step)
+    last = max(math.ceil(max(values) / step), first + 1)
+    up = Axis(last * step, first * step)  # a page's positions run downwards
+    scale, unit = (1, "") if is_distance(metric) else (100, "%")
+    levels = {f"{scale * step * n:g}{unit}": up.at(step * n) for n in range(first, last + 1)}
+    return Frame(across, up, _log_ticks(across), levels)
 
 
 def plot(entries: Sequence[Entry], metric: str, cost: Cost) -> Plot | None:
     shown = sorted(
-        (math.log10(size), number, entry)
+        (size, number, entry)
         for number, entry in enumerate(entries, start=1)
         if metric in entry.places and (size := getattr(entry.about, cost))
     )
     if not shown:
         return None
-    padding = max(0.08 * (shown[-1][0] - shown[0][0]), 0.2)
-    across = Axis(shown[0][0] - padding, shown[-1][0] + padding)
     places = [entry.places[metric] for *_, entry in shown]
-    low, high = min(place.lower for place in places), max(place.upper for place in places)
-    step = round_step((high - low) / 4)
-    first, last = math.floor(low / step), math.ceil(high / step)
-    up = Axis(last * step, first * step)  # a page's positions run downwards
+    ends = [end for place in places for end in (place.lower, place.upper)]
+    axes = frame([size for size, *_ in shown], ends, metric)
     families: dict[str | None, list[Mark]] = {}
     for (size, number, entry), place in zip(shown, places, strict=True):
-        heights = (up.at(value) for value in (place.value, place.upper, place.lower))
+        heights = map(axes.y, (place.value, place.upper, place.lower))
         families.setdefault(entry.about.family, []).append(
-            Mark(entry, number, across.at(size), *heights)
+            Mark(entry, number, axes.x(size), *heights)
         )
-    scale, unit = (1, "") if is_distance(metric) else (100, "%")
-    levels = {f"{scale * step * n:g}{unit}": up.at(step * n) for n in range(first, last + 1)}
-    return Plot(families, _log_ticks(across), levels)
+    return Plot(families, axes)
 
 
 def colours(entries: Sequence[Entry]) -> dict[str | None, str]:

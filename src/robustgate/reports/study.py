@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustgate.errors import counted
-from robustgate.reports.markup import csv_table, escape, markdown_table
+from robustgate.reports.markup import escape, markdown_table, versioned_csv
 from robustgate.safe_text import printable
 from robustgate.spec.records import FORMAT_VERSION
 from robustgate.storage.files import write_text
@@ -33,6 +33,10 @@ class Effect(NamedTuple):
     lower: float
     upper: float
 
+    @property
+    def excludes_zero(self) -> bool:
+        return self.lower > 0 or self.upper < 0
+
 
 class Findings(NamedTuple):
     seeds: int
@@ -48,12 +52,13 @@ def study_files(folder: Path) -> list[Path]:
 
 def write_study(findings: Findings, folder: Path) -> None:
     write_text(folder / "study.md", render_study(findings))
-    for name, kind, rows in (
-        ("scores", Score, findings.scores),
-        ("effects", Effect, findings.effects),
-    ):
-        table = csv_table(["format_version", *kind._fields], ((FORMAT_VERSION, *r) for r in rows))
-        write_text(folder / f"{name}.csv", table)
+    write_text(folder / "scores.csv", versioned_csv(Score._fields, findings.scores))
+    write_text(folder / "effects.csv", versioned_csv(Effect._fields, findings.effects))
+
+
+def effect_text(row: Effect) -> str:
+    effect, lower, upper = (f"{100 * value:+z.1f}" for value in row[-3:])
+    return f"{effect} ({lower} to {upper})" + " \N{DAGGER}" * row.excludes_zero
 
 
 def render_study(findings: Findings) -> str:
@@ -62,9 +67,7 @@ def render_study(findings: Findings) -> str:
         scores[variant,][metric] = f"{100 * mean:.1f} \N{PLUS-MINUS SIGN} {100 * deviation:.1f}"
     effects: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for row in findings.effects:
-        effect, lower, upper = (f"{100 * value:+z.1f}" for value in row[-3:])
-        mark = " \N{DAGGER}" * (row.lower > 0 or row.upper < 0)
-        effects[row[:3]][row.metric] = f"{effect} ({lower} to {upper}){mark}"
+        effects[row[:3]][row.metric] = effect_text(row)
 
     def table(header: list[str], cells: Mapping[tuple[str, ...], Mapping[str, str]]) -> str:
         # Only a model that masks its gradients leaves a gap.

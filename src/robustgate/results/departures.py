@@ -18,6 +18,11 @@ _STANDARD_BUDGETS: dict[str, dict[str, float]] = {
 def departures(provenance: Provenance) -> Iterator[str]:
     model = provenance.model
     conditions = [member for c in provenance.conditions for member in c.members or (c,)]
+    if provenance.protocol:
+        yield (
+            "These follow RobustART's protocol, so they cannot be compared with results of the "
+            "other built-in suites. robustgate leaderboard lays them out as its tables."
+        )
     if provenance.precision != "float32":
         yield (
             f"Non-standard: {model.title} was scored in {provenance.precision}, which rounds "

@@ -17,6 +17,7 @@ from robustgate.spec.conditions import CLEAN, Condition, FamilyPlan
 
 HEADLINES = (
     *("clean/top1", "corruption/top1", "corruption/mce", "perturbation/flip_rate", "system/top1"),
+    *("corruption/mean_error", "corruption/all/mean_error"),
     *("attack/worst/*/top1", "dataset/*/top1", "dataset/*/aupr", "dataset/*/chance_aupr"),
     *("corruption/consistency", "system/consistency", "attack/worst/*/consistency"),
 )
@@ -77,8 +78,14 @@ def _all_worst_cases(conditions: Conditions) -> Groups:
 
 
 def _imagenet_c(conditions: Conditions) -> Groups:
-    grid = [c for c in conditions if c.canvas is None and c.name in aggregates.MCE_CONDITIONS]
+    standard = (c for c in conditions if c.canvas is None and c.protocol is None)
+    grid = [c for c in standard if c.name in aggregates.MCE_CONDITIONS]
     return {"corruption": grid} if len(grid) == len(aggregates.MCE_CONDITIONS) else {}
+
+
+def _as_in_robustart(conditions: Conditions) -> Groups:
+    """It has no mCE, and gives its mean both without the validation corruptions and with them."""
+    return {**_kinds(conditions), "corruption/all": conditions} if conditions[0].protocol else {}
 
 
 _SINGLE_ATTACKS = _each(lambda condition: not condition.members)
@@ -120,6 +127,13 @@ METRICS = [
     Definition("auroc", class_metrics.auroc, _CLASS_METRICS, needs_two_classes=True),
     Definition(
         "mce", aggregates.mce, {"corruption": _imagenet_c}, lower_is_better=True, ceiling=1.3
+    ),
+    Definition(
+        "mean_error",
+        photo_scores.error,
+        {"corruption": _as_in_robustart},
+        per_photo=True,
+        lower_is_better=True,
     ),
     Definition(
         "flip_rate",

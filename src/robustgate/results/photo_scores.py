@@ -32,6 +32,10 @@ def top1(outcomes: Outcomes, conditions: Conditions) -> Scores:
     return across(right(outcomes, conditions))
 
 
+def error(outcomes: Outcomes, conditions: Conditions) -> Scores:
+    return 1 - top1(outcomes, conditions)
+
+
 def top5(outcomes: Outcomes, conditions: Conditions) -> Scores:
     rows = outcomes.answers[conditions[0].name]
     return outcomes.where_labelled(rows, (rows.top5 == rows.label[:, None]).any(axis=1))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, create_model
 
-from robustgate.spec.conditions import Condition, Extent, FamilyPlan
+from robustgate.spec.conditions import Condition, Extent, FamilyPlan, Protocol
 from robustgate.spec.models import ModelInfo
 from robustgate.spec.records import Document, Record
 from robustgate.spec.run_config import (
@@ -128,3 +128,7 @@ class Provenance(_WithSettings):
     @property
     def conditions(self) -> list[Condition]:
         return [condition for plan in self.families for condition in plan.conditions]
+
+    @property
+    def protocol(self) -> Protocol | None:
+        return next((condition.protocol for condition in self.conditions), None)

@@ -83,6 +83,7 @@ _HOW_TO_FILL = {
 _IN_MLFLOW = re.compile(r"models:/(?:m-\w+|([^/@]+)(?:/[0-9]{1,9}|@[\w-]+))|runs:/\w+/.+")
 _SOURCE = re.compile(
     r"(timm|torchvision):\S+|python:\w+(\.\w+)*:\w+|(transformers|onnx|torch):.+|"
+    + "searched:(resnet|mobilenetv3)|"
     + _IN_MLFLOW.pattern
 )
 
@@ -268,10 +269,10 @@ class Card(Document):
             raise ValueError("names a twin, which only an ONNX file needs. Remove twin.")
         if self.output and not may_be_onnx:
             raise ValueError("names an output, which only an ONNX file has. Remove output.")
-        if self.options and self.kind not in ("python", "torchvision"):
+        if self.options and self.kind not in ("python", "torchvision", "searched"):
             raise ValueError(
-                "has options, which only a python: factory or a torchvision model takes. "
-                "Remove options."
+                "has options, which only a python: factory or a torchvision or searched: model "
+                "takes. Remove options."
             )
         if self.package_sha256 and self.kind != "python":
             raise ValueError("has package_sha256, which only a python: factory takes. Remove it.")

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from robustgate.spec.records import Record
 
 Norm = Literal["linf", "l2", "l1"]
+Protocol = Literal["robustart"]
 
 
 class NoiseFunction(Record):
@@ -21,6 +22,8 @@ class Condition(Record):
 
     name: str
     source: str | None = None  # where its images are read from, if they are not made from the data
+    # None is ours. Every condition of a suite has it, so no row or pairing crosses protocols.
+    protocol: Protocol | None = None
 
     # Corruptions and perturbations
     canvas: int | None = None  # None is the standard 224

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from robustgate.spec.numbers import LinfBudget, Number, Rate, Whole
 from robustgate.spec.records import Document, Record
 from robustgate.spec.suites import Count
+from robustgate.spec.supernets import Space
 from robustgate.spec.urls import SourceText
 
 # For `true`, and for an optimiser whose rates are left out.
@@ -55,6 +56,7 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 class Adversarial(Record):
     budget: Annotated[LinfBudget, Field(gt=0)] = 4 / 255
     steps: Annotated[Count, Field(le=100)] = 3
+    step_size: Annotated[Rate, Field(gt=0)] | None = None  # of the budget; None is as in pgd_linf
 
 
 class Distillation(Record):
@@ -67,6 +69,7 @@ class Recipe(Document):
     model: SourceText
     data: SourceText
     held_out: Annotated[tuple[SourceText, ...], BeforeValidator(_listed)] = ()
+    allow_near_duplicates: bool = False
     images: Count | None = None
     seed: Seed = 0
 
@@ -85,12 +88,35 @@ class Recipe(Document):
     cutmix: Annotated[Number, _strength(1)] = 0
     auto_augment: bool = False
     augmix: bool = False
+    jensen_shannon: Annotated[Number, _strength(12)] = 0  # the weight of AugMix's consistency loss
     label_smoothing: Annotated[Share, _strength(0.1)] = 0
     ema: Annotated[Share, _strength(0.999)] = 0
     dropout: Annotated[Share, _strength(0.2)] = 0
     reparameterize: bool = False
     distill: Annotated[Distillation | None, _section("teacher")] = None
     adversarial: Annotated[Adversarial | None, _section("budget")] = None
+    supernet: Space | None = None  # in place of `model`
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_of_supernet(cls, values: object) -> object:
+        if not (isinstance(values, dict) and (space := values.get("supernet"))):
+            return values
+        family = dict(space).get("family") if isinstance(space, dict | Space) else space
+        if values.get("model", f"searched:{family}") != f"searched:{family}":
+            raise ValueError("has both a model and a supernet. Remove one.")
+        return values | {"model": f"searched:{family}"}
+
+    @model_validator(mode="after")
+    def _views_to_compare(self) -> Self:
+        if self.jensen_shannon and not self.augmix:
+            raise ValueError("has jensen_shannon, which compares AugMix's views. Add augmix: true.")
+        if self.jensen_shannon and self.mixes:
+            raise ValueError(
+                "has jensen_shannon, which needs each view to show one photo. Remove mixup and "
+                "cutmix."
+            )
+        return self
 
     @model_validator(mode="after")
     def _pairs_to_mix(self) -> Self:
@@ -101,6 +127,23 @@ class Recipe(Document):
     @property
     def mixes(self) -> bool:
         return bool(self.mixup or self.cutmix)
+
+    @property
+    def views(self) -> int:
+        """Of each photo in a batch: for the Jensen-Shannon loss, a plain one and two of AugMix."""
+        return 3 if self.jensen_shannon else 1
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What decides the weights, besides the files. Without paths, so a project can move."""
+        others: Any = dict.fromkeys(("model", "data", "held_out", "allow_near_duplicates"), True)
+        others["distill"] = {"teacher"}
+        return self.model_dump(mode="json", exclude=others, exclude_defaults=True)
+
+    def differences(self, other: Self) -> list[str]:
+        """The keys of the settings."""
+        ours, theirs = self.settings, other.settings
+        return [key for key, _ in self if ours.get(key) != theirs.get(key)]
 
     @property
     def rates(self) -> dict[str, Any]:
@@ -131,3 +174,4 @@ class Training(Document):
     started: int = 0  # like `Epoch.finished`; it tells a repeat from the first time
     epochs: tuple[Epoch, ...] = ()
     weights_sha256: str | None = None  # None until it has finished
+    recipe_file: str | None = None  # a supernet's, from this folder; sampling needs its photos

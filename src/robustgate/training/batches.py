@@ -4,7 +4,7 @@ So a resumed run, or one with other workers or processes, sees the same images.
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -42,17 +42,21 @@ class Augmentation:
             auto = auto_augment_transform("original", dict(settings))
             auto.policy = [_untested(operations) for operations in auto.policy]
             self._steps.append(auto)
+        self._views, self._augmix = recipe.views, None
         if recipe.augmix:
             augmix = augment_and_mix_transform("augmix-m3-w3", settings | {"translate_pct": 0.3})
             augmix.ops = _untested(augmix.ops)
-            self._steps.append(augmix)
+            self._augmix = augmix
 
-    def __call__(self, pixels: Pixels, seed: str) -> Pixels:
+    def __call__(self, pixels: Pixels, seed: str) -> list[Pixels]:
+        """The photo's views. Where there are several, they share a crop and the first is plain."""
         seed_globally(seed)
         image = Image.fromarray(pixels[:, ::-1] if self._flip and random.random() < 0.5 else pixels)
         for step in self._steps:
             image = step(image)
-        return np.asarray(image)
+        plain = [image] if self._views > 1 or not self._augmix else []
+        mixed = [self._augmix(image) for _ in range(self._views - len(plain)) if self._augmix]
+        return [np.asarray(view) for view in (*plain, *mixed)]
 
 
 def _untested(operations: list[AugmentOp]) -> list[AugmentOp]:
@@ -80,13 +84,14 @@ class Batches(Dataset[LabelledBatch | RobustgateError]):
         chosen = _order(len(everything), seed, epoch)[turn * size : (turn + 1) * size]
         photos = [everything[index] for index in chosen[self._part]]
         try:
-            images: Sequence[Pixels] = [
+            views = [
                 self._augment(self._decode(self._photos.read(p)), f"{seed} {epoch} {p.sha256}")
                 for p in photos
             ]
         except RobustgateError as error:
             return error
-        labels = [self._labels[photo.label] for photo in photos]
+        images = [image for view in zip(*views, strict=True) for image in view]
+        labels = [self._labels[photo.label] for photo in photos] * self._recipe.views
         return torch.from_numpy(np.stack(images)), torch.tensor(labels)
 
 

@@ -58,12 +58,20 @@ def interval(changes: NDArray[np.float64]) -> tuple[float, float, float]:
     """The mean of a table of seeds by photos, and its bounds for new seeds and new photos.
 
     Both means' variances hold the part that is neither's own, so their sum errs on the wide side.
-    One photo that gains and one that loses are added, so that no interval has zero width.
     """
     seeds, photos = changes.shape
     by_seed = changes.mean(axis=1).var(ddof=1) / seeds
-    by_photo = (photos * changes.mean(axis=0).var() + 2) / (photos + 1) / photos
+    by_photo = variance_over_photos(changes.mean(axis=0), np.arange(photos))
     # Each part gets its own t. Pooling the degrees of freedom covers too little with three seeds.
     t_seeds, t_photos = stats.t.ppf((1 + CONFIDENCE) / 2, [seeds - 1, photos + 1])
     mean, reach = float(changes.mean()), math.sqrt(t_seeds**2 * by_seed + t_photos**2 * by_photo)
     return mean, mean - reach, mean + reach
+
+
+def variance_over_photos(changes: NDArray[np.float64], groups: NDArray[np.intp]) -> float:
+    """Of the mean of the photos' changes. Those with one number in `groups` are drawn together.
+
+    One photo that gains and one that loses are added, so that no interval has zero width.
+    """
+    totals = np.bincount(groups, changes - changes.mean())
+    return float(np.square(totals).sum() + 2) / (len(changes) + 1) / len(changes)

@@ -1,5 +1,6 @@
 """A training's folder: what may be in it, and which files there are the training's own."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,3 +34,8 @@ def make_room(folder: Path, names: Iterable[str]) -> None:
     record = read_record(folder)
     was_writing = record is not None and len(record.epochs) == record.recipe.epochs
     remove_own((folder / name for name in names), lambda path: was_writing and path.is_file())
+
+
+def path_from(folder: Path, path: Path) -> str:
+    """For a record in `folder`: it stays true when the two move together, and names no user."""
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()

@@ -16,6 +16,7 @@ from robustgate.spec.recipes import TESTED_OPERATIONS, Recipe, Training
 from robustgate.storage.files import digest
 from robustgate.training.factory_code import load_code
 from robustgate.training.folder import STATE, read_record
+from robustgate.training.supernets.sharing import declare_largest
 
 
 class Photos(NamedTuple):
@@ -58,8 +59,7 @@ class Job:
         return None  # it failed before it had anything to lose
 
     def _difference(self, record: Training) -> str:
-        keys = [key for key, value in self.recipe if getattr(record.recipe, key) != value]
-        if keys:
+        if keys := self.recipe.differences(record.recipe):
             return f"recipe differed in {listing(keys)}"
         if record.data_sha256 != self.start.data_sha256:
             return "photos were others"
@@ -80,6 +80,8 @@ def make_job(recipe: Recipe, model: Declaration, photos: Photos) -> Job:
             f"{manifest.source} gives {counted(len(manifest.photos), 'photo')}, too few for a "
             f"batch_size of {recipe.batch_size}. Lower it."
         )
+    if recipe.supernet:
+        model = declare_largest(model, recipe.supernet)
     if recipe.pretrained is None:
         own_weights = bool(model.card.weights or model.weights_path)
         recipe = recipe.model_copy(update={"pretrained": own_weights})
@@ -95,9 +97,7 @@ def make_job(recipe: Recipe, model: Declaration, photos: Photos) -> Job:
             f"The recipe sets pretrained, but {model.origin} names no weights. Name them."
         )
     data_sha256 = manifest.summary().sha256
-    # Hashes stand for the paths, so that a project can move.
-    located = {"model": True, "data": True, "held_out": True, "distill": {"teacher"}}
-    settings = recipe.model_dump(mode="json", exclude=located, exclude_defaults=True)  # type: ignore[arg-type]
+    settings = recipe.settings
     if _follows_policy(recipe):
         settings["without"] = TESTED_OPERATIONS
     plain = model.model_copy(update={"card": model.card.model_copy(update={"about": None})})

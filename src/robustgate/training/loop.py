@@ -2,12 +2,12 @@
 
 import logging
 import math
-import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from filelock import FileLock, Timeout
@@ -98,7 +98,7 @@ def _epochs(
         torch.zeros(2, device=group.device),
         start.model_copy(update={"epochs": ()}),
     )
-    saved = group.from_main(lambda: _load(folder / STATE))
+    saved = group.from_main(lambda: _load(folder / STATE, start.key))
     if saved:
         trainer.restore(saved["learner"])
         done, record = saved["done"], Training.model_validate_json(saved["record"])
@@ -194,13 +194,25 @@ def _explained(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, key: str) -> Any:
+    """The saved state, if there is one. `key` is the training's."""
+    if not path.exists():
+        return None
     try:
-        return torch.load(path, "cpu", weights_only=True) if path.exists() else None
-    except (pickle.UnpicklingError, EOFError, OSError, RuntimeError) as error:
+        with ZipFile(path) as archive:  # torch writes checksums, but does not check them
+            if archive.testzip():
+                raise BadZipFile("its checksums do not match")
+        saved = torch.load(path, "cpu", weights_only=True)
+        saved_key = Training.model_validate_json(saved["record"]).key
+    except Exception as error:  # damaged bytes can raise nearly anything
+        if is_out_of_memory(error):
+            raise
         raise RobustgateError(
             f"{path} is damaged ({gist(error)}). Delete it to train from the start."
         ) from None
+    if saved_key != key:
+        raise RobustgateError(f"{path} is another training's. Delete it to train from the start.")
+    return saved
 
 
 @contextmanager

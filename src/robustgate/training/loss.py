@@ -1,12 +1,13 @@
-"""One batch's loss, with the techniques that act on it: the attack, mixing, and the teacher."""
+"""One batch's loss, with the techniques that act on it: the attack, mixing, and any teacher."""
 
 import numpy as np
 import torch
 from timm.data.mixup import Mixup
+from timm.loss.jsd import JsdCrossEntropy
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustgate.attacks.gradient import Network, Trial, pgd
+from robustgate.attacks.gradient import Network, Trial, never_fooled, pgd
 from robustgate.attacks.norms import NORMS
 from robustgate.spec.recipes import Recipe
 
@@ -18,6 +19,11 @@ class Objective:
             Mixup(recipe.mixup, recipe.cutmix, label_smoothing=0, num_classes=classes)
             if recipe.mixes
             else None
+        )
+        self._against_labels = (
+            JsdCrossEntropy(recipe.views, recipe.jensen_shannon, recipe.label_smoothing)
+            if recipe.jensen_shannon
+            else nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
         )
 
     def inputs(
@@ -38,7 +44,8 @@ class Objective:
                 budget=ramp * attack.budget,
                 steps=attack.steps,
                 generators=[rng] * len(images),
-                fooled=_never,
+                fooled=never_fooled,
+                step_size=attack.step_size,
             )
             images = pgd(trial)
             network.train()
@@ -46,19 +53,19 @@ class Objective:
         return mixed
 
     def loss(self, logits: Tensor, images: Tensor, targets: Tensor) -> Tensor:
-        logits, smoothing = logits.float(), self._recipe.label_smoothing
-        loss = functional.cross_entropy(logits, targets, label_smoothing=smoothing)
+        """A supernet's smaller networks follow its largest in `logits`, and learn from that."""
+        own, *smaller = logits.float().split(len(images))
+        loss: Tensor = self._against_labels(own, targets)
         distill = self._recipe.distill
-        if not (self._teacher and distill):
-            return loss
-        with torch.no_grad():
-            teacher = (self._teacher(images).float() / distill.temperature).softmax(dim=1)
-        student = (logits / distill.temperature).log_softmax(dim=1)
-        # The square keeps the gradient's size the same at any temperature (Hinton et al., 2015).
-        gap = functional.kl_div(student, teacher, reduction="batchmean") * distill.temperature**2
-        return (1 - distill.weight) * loss + distill.weight * gap
+        if self._teacher and distill:
+            with torch.no_grad():
+                teacher = self._teacher(images).float()
+            gap = _divergence(own, teacher, distill.temperature)
+            loss = (1 - distill.weight) * loss + distill.weight * gap
+        return loss + sum(_divergence(student, own.detach()) for student in smaller)
 
 
-def _never(examples: Tensor, labels: Tensor) -> Tensor:
-    """An evaluation stops at the first example that works. Training wants the worst one."""
-    return torch.zeros_like(labels, dtype=torch.bool)
+def _divergence(student: Tensor, teacher: Tensor, temperature: float = 1) -> Tensor:
+    learnt, taught = (student / temperature).log_softmax(1), (teacher / temperature).softmax(1)
+    # The square keeps the gradient's size the same at any temperature (Hinton et al., 2015).
+    return functional.kl_div(learnt, taught, reduction="batchmean") * temperature**2

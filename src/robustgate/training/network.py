@@ -14,6 +14,7 @@ from robustgate.spec.cards import About
 from robustgate.spec.models import Checkpoint
 from robustgate.training.initial_weights import heads, initial_body
 from robustgate.training.jobs import Job
+from robustgate.training.supernets.sharing import add_sandwich
 
 
 def build_trainable(job: Job, checkpoint: Checkpoint) -> tuple[Classifier, About]:
@@ -34,6 +35,8 @@ def build_trainable(job: Job, checkpoint: Checkpoint) -> tuple[Classifier, About
         _add_dropout(module, job.recipe.dropout, classes, job.model.origin)
     if job.recipe.reparameterize:
         _add_branches(module, job.model.origin)
+    if job.recipe.supernet:
+        add_sandwich(module, job.recipe.supernet)
     return network, about
 
 

@@ -69,7 +69,8 @@ class Trainer:
         self._scaler.update()
         if self._average:
             self._average.update(self._module, step + 1)
-        return torch.stack([loss.detach(), (logits.argmax(dim=1) == labels).float().mean()])
+        right = logits[: len(labels)].argmax(dim=1) == labels  # a supernet's largest comes first
+        return torch.stack([loss.detach(), right.float().mean()])
 
     def weights(self) -> StateDict:
         return folded_state(self._average.module if self._average else self._module)

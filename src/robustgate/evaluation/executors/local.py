@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -48,7 +48,9 @@ class LocalExecutor:
         surrogates: Mapping[str, TorchModel],
         config: RunConfig,
         noises: Mapping[str, CustomNoise] | None = None,
+        make: Callable[..., dict[str, Inputs]] | None = None,  # in place of `make_inputs`
     ) -> None:
+        self._make = make
         self.models, self.surrogates, self.config, self.noises = models, surrogates, config, noises
         self._predictors = {
             role: Predictor(model, config.runtime, config.chosen_device, config.precision)
@@ -86,7 +88,8 @@ class LocalExecutor:
         wanted: defaultdict[Condition, dict[str, Preprocess]] = defaultdict(dict)
         for task in tasks:
             wanted[task.input_condition][task.role] = self.models[task.role].info.preprocess
-        return make_inputs(tasks[0].photo.read(root), wanted, self.config.seed, self.noises)
+        make = self._make or make_inputs
+        return make(tasks[0].photo.read(root), wanted, self.config.seed, self.noises)
 
     def _attack(
         self, role: str, tasks: list[Task], scores: ShardScores, advance: Advance
