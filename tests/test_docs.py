@@ -155,7 +155,8 @@ def test_yaml_is_a_valid_file_of_its_kind(example, tmp_path):
         (step,) = (step for step in values["steps"] if "actions/gate" in step.get("uses", ""))
         assert step["with"].keys() <= action["inputs"].keys()
         return
-    rest = "".join(f"{key}: {x}\n" for key, x in REQUIRED[record].items() if key not in values)
+    given = {"model" if key == "supernet" else key for key in values}
+    rest = "".join(f"{key}: {x}\n" for key, x in REQUIRED[record].items() if key not in given)
     text = re.sub(r"\b([0-9a-f]{4})…", lambda cut: cut[1] * 16, example.text)  # a hash, cut short
     load_yaml(write(tmp_path / "example.yaml", text + rest), record, "example")
 

@@ -34,10 +34,26 @@ def linear(outputs=3):
 PREPROCESS = "preprocess: {size: 16, crop: 1, interpolation: bilinear, mean: [0.5, 0.5, 0.5], std: [0.25, 0.25, 0.25]}\n"  # noqa: E501
 BASE = {"model": "net.yaml", "data": "train", "held_out": "test", "epochs": 6, "batch_size": 16}
 BASE |= {"learning_rate": 0.02}
+SPACE = {
+    "family": "resnet",
+    "size": [12, 16],
+    "stem": {"width": [4, 8], "kernel": [3, 5]},
+    "stages": [
+        {"width": [4, 8], "kernel": [1, 3], "stride": 1},
+        {"width": [6, 12], "depth": [1, 2], "kernel": [3, 5], "expansion": [1, 2]},
+    ],
+}
+SPACE["stages"][1] |= {"squeeze_excite": True, "activation": "hardswish"}
+SUPERNET = {"model": None, "supernet": SPACE}
+
+
+def recipe_keys(keys):
+    """None leaves one out."""
+    return {key: value for key, value in (BASE | keys).items() if value is not None}
 
 
 def write_recipe(name="recipe", **keys):
-    return write(Path(f"{name}.yaml"), json.dumps(BASE | keys))
+    return write(Path(f"{name}.yaml"), json.dumps(recipe_keys(keys)))
 
 
 def trained(name, **keys):
@@ -63,7 +79,7 @@ def same(one, other, **tolerance):
 
 
 def job_of(**keys):
-    recipe = Recipe(**BASE | keys)
+    recipe = Recipe(**recipe_keys(keys))
     return make_job(recipe, declare(recipe.model), pull_training_photos(recipe.data, None))
 
 

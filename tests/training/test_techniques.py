@@ -1,12 +1,18 @@
 """Each technique has the effect that it is known for."""
 
+import math
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
+from scipy.stats import beta, entropy, kstest
 from timm.data import auto_augment
+from timm.data.mixup import Mixup
+from timm.loss import SoftTargetCrossEntropy
+from timm.models.byobnet import MobileOneBlock
 from torch import nn
 
 from robustgate.attacks.gradient import ascent, fgsm
@@ -14,6 +20,7 @@ from robustgate.models.checkpoints import untrained_checkpoint
 from robustgate.spec.recipes import Recipe
 from robustgate.training.batches import Batches, seed_globally
 from robustgate.training.loss import Objective
+from robustgate.training.network import Branches
 from robustgate.training.trainer import arithmetic
 from tests.support import edit, encode, refused, write
 from tests.training.support import (
@@ -58,6 +65,75 @@ def test_cutmix_pastes_a_box_with_its_share_of_the_label():
         assert torch.equal(image[0], rows[:, None] * columns)
         assert set(image.unique().tolist()) <= {0, 1}
         assert image.mean().item() == pytest.approx(white)
+
+
+@pytest.mark.parametrize(("mixup", "cutmix"), [(0.4, 0), (0, 1), (0.8, 1)])
+def test_mixing_and_smoothing_give_the_images_and_the_loss_of_timms_own_training(mixup, cutmix):
+    """timm smooths the targets as it mixes them, and we smooth them in the loss."""
+    recipe = Recipe(**BASE, mixup=mixup, cutmix=cutmix, label_smoothing=0.1)
+    objective, timms = (
+        Objective(recipe, 3),
+        Mixup(mixup, cutmix, label_smoothing=0.1, num_classes=3),
+    )
+    (images, labels), logits = fresh_photos(8), torch.randn(8, 3)
+    for seed in map(str, range(6)):
+        seed_globally(seed)
+        ours, targets = objective.inputs(nn.Identity(), images.clone(), labels)
+        seed_globally(seed)
+        theirs, smoothed = timms(images.clone(), labels)
+        assert torch.equal(ours, theirs)
+        expected = SoftTargetCrossEntropy()(logits, smoothed)
+        assert torch.allclose(objective.loss(logits, ours, targets), expected)
+
+
+def test_mixups_shares_follow_the_beta_distribution_of_its_alpha():
+    objective, shares = Objective(Recipe(**BASE, mixup=0.5), classes=2), []
+    for step in range(400):
+        seed_globally(str(step))
+        _, targets = objective.inputs(nn.Identity(), torch.zeros(2, 3, 1, 1), torch.arange(2))
+        shares.append(targets[0, 0].item())
+    assert kstest(shares, beta(0.5, 0.5).cdf).pvalue > 0.01
+    assert kstest(shares, beta(1, 1).cdf).pvalue < 0.01
+
+
+def test_the_jensen_shannon_loss_is_the_papers():
+    """The divergence is the entropy of the mean less the mean of the entropies."""
+    recipe = Recipe(**BASE, augmix=True, jensen_shannon=True)
+    logits, labels = 2 * torch.randn(3, 5, 4), torch.tensor([0, 1, 2, 3, 0])
+    answers = logits.softmax(dim=2).numpy()
+    divergence = entropy(answers.mean(axis=0), axis=1) - entropy(answers, axis=2).mean(axis=0)
+    expected = -np.log(answers[0, range(5), labels]).mean() + 12 * divergence.mean()
+    loss = Objective(recipe, 4).loss(logits.flatten(0, 1), torch.zeros(15), labels.repeat(3))
+    assert loss.item() == pytest.approx(expected, rel=1e-5)
+    # Three views that are sure of three different classes are as far apart as can be.
+    apart = Objective(recipe, 3).loss(30 * torch.eye(3), torch.zeros(3), torch.zeros(3).long())
+    assert apart.item() == pytest.approx(12 * math.log(3))
+
+
+def test_the_jensen_shannon_loss_gets_a_plain_view_and_two_of_augmix_of_each_crop():
+    images, labels = batches_of(augmix=True, jensen_shannon=True)[0]
+    plain, mixed = batches_of()[0], batches_of(augmix=True)[0]
+    first, second, third = images.split(16)
+    assert torch.equal(first, plain[0])
+    assert torch.equal(second, mixed[0])
+    assert (third != second).flatten(1).any(dim=1).all()
+    assert torch.equal(labels, plain[1].repeat(3))
+    for keys, remedy in (({}, "Add augmix"), ({"augmix": True, "mixup": True}, "Remove mixup")):
+        with refused("jensen_shannon", remedy):
+            trained("faulty", jensen_shannon=True, **keys)
+
+
+@pytest.mark.slow
+def test_the_jensen_shannon_loss_makes_a_model_answer_alike_on_augmixs_views():
+    images, _ = batches_of(data="test", augmix=True, jensen_shannon=True, batch_size=30)[0]
+
+    def disagreement(**keys):
+        model = network(trained(f"j{len(keys)}", augmix=True, epochs=12, **keys))
+        plain, mixed, _ = model(images.permute(0, 3, 1, 2) / 255).softmax(dim=1).split(30)
+        assert accuracy(model, *fresh_photos()) > 0.9
+        return (plain - mixed).abs().sum(dim=1).mean()
+
+    assert disagreement(jensen_shannon=True) < disagreement()
 
 
 @pytest.mark.slow
@@ -175,6 +251,32 @@ def test_ema_gives_the_moving_average_of_the_steps():
     assert not torch.allclose(path[-1], expected, atol=1e-3)
 
 
+def test_ema_warms_its_decay_up_and_averages_the_batch_norms_too():
+    trainer, batches, expected = trainer_of(steps=1000, ema=0.75, warmup=0), batches_of(), None
+    for step in range(12):
+        trainer.step(step, batches[step])
+        now = {name: own.clone() for name, own in trainer.network.body.state_dict().items()}
+        decay = min(
+            1 - (1 + step) ** (-2 / 3), 0.75
+        )  # timm's warm-up, which reaches 0.75 at step 7
+        expected = {name: decay * (expected or now)[name] + (1 - decay) * now[name] for name in now}
+    for name in ("0.weight", "1.running_mean", "1.running_var", "8.bias"):
+        assert torch.allclose(trainer.weights()[name], expected[name], atol=1e-6)
+
+
+def test_dropout_is_timms_drop_rate():
+    write(Path("timm.yaml"), f"source: timm:test_resnet\n{PREPROCESS}")
+    ours, (images, _) = trainer_of(model="timm.yaml", dropout=0.3).network.body, fresh_photos(8)
+    theirs = timm.create_model("test_resnet", num_classes=3, drop_rate=0.3)
+    theirs.load_state_dict(ours.state_dict())
+    outputs = []
+    for module, seed in ((ours, 0), (theirs, 0), (ours, 1)):
+        torch.manual_seed(seed)
+        outputs.append(module(images))
+    assert torch.equal(outputs[0], outputs[1])
+    assert not torch.allclose(outputs[0], outputs[2])
+
+
 def test_dropout_zeroes_its_share_of_the_features_and_only_in_training():
     student, seen = trainer_of(model="linear.yaml", dropout=0.4).network, []
     student.body[-1].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
@@ -195,6 +297,31 @@ def test_adamw_moves_every_weight_by_the_rate_and_sgd_by_its_gradient():
     assert torch.allclose(moved, 0.02 * gradient.sign(), atol=2e-4)
     moved, gradient = moves["sgd"]
     assert torch.allclose(moved, 0.02 * 1.9 * gradient, atol=1e-6)  # with Nesterov's 0.9
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_each_optimiser_follows_its_formula_with_warm_up_cosine_and_decay(optimizer):
+    keys = {"optimizer": optimizer, "warmup": 0.25, "weight_decay": 0.3}
+    trainer, batches = trainer_of(steps=8, model="linear.yaml", **keys), batches_of()
+    head = trainer.network.body[-1]
+    # For each tensor: its value, its two moments, and its decay. A bias has none.
+    states = [
+        [t.detach().double(), 0, 0, decay] for t, decay in ((head.weight, 0.3), (head.bias, 0))
+    ]
+    for step in range(8):
+        trainer.step(step, batches[step])
+        rate = 0.02 * min((step + 1) / 2, 1) * (1 + math.cos(math.pi * step / 8)) / 2
+        for state, tensor in zip(states, (head.weight, head.bias), strict=True):
+            (value, first, second, decay), gradient = state, tensor.grad.double()
+            if optimizer == "adamw":
+                first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+                spread = (second / (1 - 0.999 ** (step + 1))).sqrt() + 1e-8
+                move = first / (1 - 0.9 ** (step + 1)) / spread + decay * value
+            else:
+                first = 0.9 * first + gradient + decay * value
+                move = gradient + decay * value + 0.9 * first
+            state[:3] = value - rate * move, first, second
+            assert torch.allclose(tensor.double(), state[0], atol=1e-6)
 
 
 def test_a_student_takes_its_teachers_answers_matched_by_name():
@@ -229,6 +356,22 @@ def test_branches_learn_and_fold_into_the_plain_network_exactly():
     assert torch.equal(trainer.network.eval()(images), plain(images))
     with refused("no convolution", "Turn reparameterize off"):
         trainer_of(model="linear.yaml", reparameterize=True)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_branches_fold_into_the_kernel_that_timms_repvgg_block_does(groups):
+    """MobileOneBlock is timm's RepVGG block that can fold itself. Its batch norms only scale."""
+    block = MobileOneBlock(4, 4, 3, group_size=4 // groups).eval()
+    layer = nn.Conv2d(4, 4, 3, groups=groups, bias=False)
+    branches = Branches(layer).requires_grad_(False)
+    for tensor in branches.parameters():
+        tensor.normal_()
+    block.conv_kxk[0].conv.weight.data = layer.weight.data
+    block.conv_scale.conv.weight.data = branches.pointwise.data
+    block.conv_kxk[0].bn.weight.data = branches.gains.data
+    block.identity.weight.data = branches.shortcut.data
+    block.reparameterize()
+    assert torch.allclose(branches(layer.weight), block.reparam_conv.weight, atol=1e-4)
 
 
 def test_branches_make_a_kernels_centre_learn_faster_than_its_edge():
@@ -291,6 +434,19 @@ def test_the_training_attack_fills_its_budget_and_leaves_the_batch_norms_alone()
     assert (examples - images).abs().max().item() == pytest.approx(4 / 255, abs=1e-6)
     assert student.training
     assert same(before, student.state_dict())
+
+
+def test_the_training_attack_takes_steps_of_the_size_that_is_given():
+    """On a linear model with two classes, the gradient's sign never changes."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 4 * 4, 2))
+
+    def attacked(steps):
+        seed_globally("0")
+        attack = {"budget": "16/255", "steps": steps, "step_size": "1/15"}
+        objective = Objective(Recipe(**BASE, adversarial=attack), classes=2)
+        return objective.inputs(model, torch.full((4, 3, 4, 4), 0.5), torch.zeros(4).long())[0]
+
+    assert (attacked(2) - attacked(1)).abs().max().item() == pytest.approx(16 / 255 / 15, abs=1e-6)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

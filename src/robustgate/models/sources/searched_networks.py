@@ -62,7 +62,7 @@ def make_network(family: str, layers: Layers, classes: int) -> nn.Sequential:
         later = (block(stage.width, stage, is_first=False) for _ in range(stage.depth - 1))
         parts[f"stage{number}"] = nn.Sequential(block(inputs, stage, is_first=True), *later)
         inputs = stage.width
-    return nn.Sequential(OrderedDict(parts, head=head(inputs, classes)))  # type: ignore[arg-type]
+    return nn.Sequential(OrderedDict(parts, head=head(inputs, classes)))
 
 
 class BasicBlock(nn.Module):

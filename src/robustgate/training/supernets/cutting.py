@@ -69,7 +69,7 @@ class Supernet:
         parts = np.array_split(inputs, max(len(inputs) // _BATCH_SIZE, 1))
         batches = (torch.from_numpy(to_batch(list(part))) for part in parts)
         with full_precision():
-            update_bn(batches, network, self._device)
+            update_bn(batches, network, torch.device(self._device))
         return network.cpu()
 
     def model(self, architecture: Architecture, name: str) -> Model:

@@ -1,5 +1,6 @@
 """Measuring many networks of one supernet: a few at a time, on noise that is made only once."""
 
+import gc
 import hashlib
 import math
 import pickle
@@ -51,11 +52,17 @@ def measure_networks(
         for start in range(0, len(numbers), together):
             group = {f"network {number}": number for number in numbers[start : start + together]}
             models = {role: supernet.model(networks[at], role) for role, at in group.items()}
-            evaluator = Evaluator(models, data, plans, config, executor=executor)
-            cells = list(evaluator.cells(next(iter(group))))
-            for role, table in evaluator.measure(dict.fromkeys(group, cells), quiet=True).items():
-                yield group[role], evaluator.results(role, table, suite)
+            measured = _measure(Evaluator(models, data, plans, config, executor=executor), suite)
+            yield from zip(group.values(), measured, strict=True)
+            gc.collect()  # an evaluator refers to itself, and would keep its networks in memory
             advance(len(group))
+
+
+def _measure(evaluator: Evaluator, suite: str) -> list[Results]:
+    """The networks have the same classes, and so the same cells."""
+    roles = list(evaluator.models)
+    tables = evaluator.measure(dict.fromkeys(roles, list(evaluator.cells(roles[0]))), quiet=True)
+    return [evaluator.results(role, tables[role], suite) for role in roles]
 
 
 def _networks_at_a_time(
