@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
-from robustgate.cli import cache, explain, init, registry, stage, study
+from robustgate.cli import cache, explain, init, registry, stage, study, supernet
 from robustgate.cli.exits import command, conclude
 from robustgate.cli.settings import SETTINGS, CommandWithSettings
 from robustgate.cli.startup import put_off_pandas
@@ -23,6 +23,7 @@ app.add_typer(init.app)
 app.add_typer(explain.app)
 app.add_typer(registry.app)
 app.add_typer(study.app)
+app.add_typer(supernet.app, name="supernet")
 app.add_typer(cache.app, name="cache")
 app.add_typer(stage.app)
 

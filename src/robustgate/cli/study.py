@@ -5,12 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from robustgate.cli import supernet
 from robustgate.cli.exits import command
 from robustgate.cli.training_options import DeviceOption, NoMlflow, Out, Workers
 
 app = Typer()
-app.add_typer(supernet.app, name="supernet")
 
 
 @app.command()
