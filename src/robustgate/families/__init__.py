@@ -19,6 +19,7 @@ from robustgate.models.isolation.custom_noises import CustomNoise
 from robustgate.models.isolation.relocation import Relocation
 from robustgate.models.preprocess import clean_input, own_resizer
 from robustgate.noise.canvas import STANDARD_CANVAS, Scene, scene_of
+from robustgate.noise.seeding import content_hash
 from robustgate.spec.arrays import WHITE, Background, Pixels
 from robustgate.spec.cards import CropMode, Preprocess
 from robustgate.spec.conditions import Condition, Protocol
@@ -68,6 +69,10 @@ class ImageFile:
     @cached_property
     def pixels(self) -> Pixels:
         return decode_pillow(self.content, self.background)
+
+    @cached_property
+    def pixels_hash(self) -> str:
+        return content_hash(self.pixels)
 
     def scene(self, side: int | None = None) -> Scene:
         side = side or STANDARD_CANVAS

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from robustgate.families import Family, ImageFile, SuiteContext
 from robustgate.models.isolation.custom_noises import find_function
-from robustgate.noise.seeding import content_hash, generator
+from robustgate.noise.seeding import generator
 from robustgate.spec.arrays import Pixels
 from robustgate.spec.conditions import Condition
 from robustgate.spec.numbers import Whole
@@ -53,7 +53,7 @@ def _conditions(section: CustomSection, suite: SuiteContext) -> Iterator[Conditi
 
 
 def _make(image: ImageFile, condition: Condition) -> list[Pixels]:
-    rng = generator(image.seed, content_hash(image.pixels), condition.name)
+    rng = generator(image.seed, image.pixels_hash, condition.name)
     return [image.noises[condition.kind](image.pixels, int(condition.level), rng)]
 
 
