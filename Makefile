@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export DVC_NO_ANALYTICS ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: run test test-slow test-zoo test-ray test-browser test-oldest test-gpu gpu-report bench lint fidelity statistics changes templates ui install
+.PHONY: run test test-slow test-zoo test-ray test-browser test-oldest test-gpu gpu-report bench lint fidelity statistics changes explain templates ui install
 
 run: $(RUNNABLE)
 	$(BIN)/dvc repro
@@ -72,6 +72,9 @@ statistics: $(INSTALLED)
 
 changes: $(INSTALLED)
 	$(BIN)/python -m benchmarks.changes $(ARGS)
+
+explain: $(INSTALLED)
+	$(BIN)/python -m benchmarks.explain $(ARGS)
 
 # What `robustgate init` writes: copies of this project's own files.
 templates:
