@@ -27,6 +27,17 @@ def test_a_copy_that_was_resized_or_saved_again_is_refused(sample_photos, shrink
         compare([*files[:10], copy], files[10:])
 
 
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [(lambda own: own // 24, "BMP"), (lambda own: np.hstack([own, own[:, ::-1]]), "JPEG")],
+    ids=["faint", "symmetric"],
+)
+def test_copies_whose_perceptual_hash_is_unstable_are_refused(sample_photos, change, kind):
+    photos = [change(photo) for photo in sample_photos]
+    with refused("20 photos of ours, edited or saved again"):
+        compare([encode(photo, kind) for photo in photos], [*map(encode, photos)])
+
+
 EDITS = {
     "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.25),
     "faded": lambda image: ImageEnhance.Contrast(image).enhance(0.6),

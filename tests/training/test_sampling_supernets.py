@@ -276,3 +276,30 @@ def test_files_of_the_users_are_never_replaced():
     with refused("sample/networks.csv would be lost"):
         sample()
     assert [path.read_text() for path in Path("sample").iterdir()] == ["mine"]
+
+
+def test_a_file_in_place_of_the_folder_is_refused_before_measuring(passes):
+    with refused("suite.yaml is a file"):
+        sample(out="suite.yaml")
+    assert not passes
+
+
+def test_a_run_whose_card_was_edited_is_refused():
+    edit(Path("runs/supernet/card.yaml"), "- red", "- crimson")
+    with refused("runs/supernet is missing or has changed"):
+        sample()
+
+
+def test_a_recipe_that_is_a_link_names_its_photos_from_the_links_folder():
+    Path("configs").mkdir()
+    Path("supernet.yaml").rename("configs/supernet.yaml")
+    Path("supernet.yaml").symlink_to("configs/supernet.yaml")
+    sample(count=1)
+    assert supernets.cut(Path("sample"), 1, Path("cut"), device="cpu").is_file()
+
+
+def test_a_study_cannot_search_beside_a_supernet():
+    search = {"samples": 3, "space": {"resolution": [16, 24, 32]}}
+    study = {"recipe": "supernet.yaml", "evaluate": {"data": "test"}, "search": search}
+    done = run("study", write(Path("study.yaml"), json.dumps(study)), "--no-mlflow")
+    assert (done.exit_code, "its recipe has a supernet" in done.stderr) == (2, True), done.output

@@ -12,6 +12,7 @@ from scipy.stats import beta, entropy, kstest
 from timm.data import auto_augment
 from timm.data.mixup import Mixup
 from timm.loss import SoftTargetCrossEntropy
+from timm.loss.jsd import JsdCrossEntropy
 from timm.models.byobnet import MobileOneBlock
 from torch import nn
 
@@ -106,8 +107,17 @@ def test_the_jensen_shannon_loss_is_the_papers():
     loss = Objective(recipe, 4).loss(logits.flatten(0, 1), torch.zeros(15), labels.repeat(3))
     assert loss.item() == pytest.approx(expected, rel=1e-5)
     # Three views that are sure of three different classes are as far apart as can be.
-    apart = Objective(recipe, 3).loss(30 * torch.eye(3), torch.zeros(3), torch.zeros(3).long())
+    sure = (200 * torch.eye(3)).requires_grad_()
+    apart = Objective(recipe, 3).loss(sure, torch.zeros(3), torch.zeros(3).long())
     assert apart.item() == pytest.approx(12 * math.log(3))
+    assert torch.autograd.grad(apart, sure)[0].isfinite().all()
+
+
+def test_the_jensen_shannon_loss_is_timms_with_smoothed_labels_too():
+    recipe = Recipe(**BASE, augmix=True, jensen_shannon=True, label_smoothing=True)
+    logits, labels = 2 * torch.randn(15, 4), torch.tensor([0, 1, 2, 3, 0]).repeat(3)
+    ours = Objective(recipe, 4).loss(logits, torch.zeros(15), labels)
+    torch.testing.assert_close(ours, JsdCrossEntropy(3, 12, 0.1)(logits, labels))
 
 
 def test_the_jensen_shannon_loss_gets_a_plain_view_and_two_of_augmix_of_each_crop():

@@ -23,7 +23,7 @@ from robustgate.spec.recipes import Recipe, Training
 from robustgate.spec.run_config import DeviceChoice, RunConfig
 from robustgate.spec.supernets import SAMPLE, Sample, Space
 from robustgate.storage.cache.pruning import within_limit
-from robustgate.training.folder import RECORD, path_from
+from robustgate.training.folder import RECORD, located, path_from
 from robustgate.training.held_out import require_apart
 from robustgate.training.jobs import Photos, pull_training_photos
 from robustgate.training.loop import is_finished
@@ -74,7 +74,7 @@ def open_run(folder: Path, recipe_file: Path | None = None) -> Run:
             f"{folder} has had {len(record.epochs)} of its {counted(record.recipe.epochs, 'epoch')}"
             ". Finish it with the same robustgate supernet train command."
         )
-    path = recipe_file or (folder / (record.recipe_file or "recipe.yaml")).resolve()
+    path = recipe_file or located(folder / (record.recipe_file or "recipe.yaml"))
     if not path.is_file():
         raise RobustgateError(
             f"The recipe of {folder}, which names its photos, is not at {path}. Give --recipe."
@@ -149,7 +149,8 @@ def _two_sets(
     if len(sources) == 1:
         return _halves(pull(sources[0]))
     ranking, other = map(pull, sources)
-    require_apart(_photos(ranking), [_photos(other)], run.recipe.allow_near_duplicates)
+    harm = "The best networks would be measured again on photos that chose them"
+    require_apart(_photos(ranking), [_photos(other)], run.recipe.allow_near_duplicates, harm)
     return ranking, other
 
 
@@ -188,7 +189,7 @@ def cut(
         raise RobustgateError(
             f"{folder} has no network {number}. Choose from 1 to {record.count:,}."
         )
-    run = open_run((folder / record.run).resolve(), recipe or (folder / record.recipe).resolve())
+    run = open_run(located(folder / record.run), recipe or located(folder / record.recipe))
     if run.record.weights_sha256 != record.weights_sha256:
         raise RobustgateError(
             f"{run.folder} has been trained again since {folder} was measured. Sample it again."

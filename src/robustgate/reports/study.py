@@ -13,7 +13,7 @@ from robustgate.storage.files import write_text
 
 _LEGEND = (
     "Effects are in points, with 95% intervals for new seeds and new photos. Those marked "
-    "\N{DAGGER} exclude zero; no allowance is made for their number."
+    "\N{DAGGER} exclude zero. The intervals are not corrected for multiple comparisons."
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from robustgate.errors import counted
+from robustgate.errors import RobustgateError, counted
 from robustgate.gates.ranking import Place
 from robustgate.reports import scatter
 from robustgate.reports.charts import Axis
@@ -25,8 +25,8 @@ EFFECTS = (
     "The change in points for each doubling of a dimension, among networks of equal FLOPs, so the "
     "other dimensions shrink to pay for it. The FLOPs row is the change for each doubling of the "
     "cost. The 95% intervals cover other photos and other networks of this supernet, but not "
-    "training it again. Those marked \N{DAGGER} exclude zero; no allowance is made for their "
-    "number."
+    "training it again. Those marked \N{DAGGER} exclude zero. The intervals are not corrected "
+    "for multiple comparisons."
 )
 FRONTS = (
     "A network is on a front if no network with as few FLOPs scored as well. That flatters it, so "
@@ -78,6 +78,8 @@ class Findings(NamedTuple):
 
 
 def require_room(folder: Path) -> None:
+    if folder.is_file():
+        raise RobustgateError(f"{folder} is a file. Give --out a folder.")
     paths = (folder / name for name in _FILES)
     require_own(paths, lambda path: is_signed(path) or starts_with(path, _SIGNATURE))
 

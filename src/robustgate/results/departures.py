@@ -21,7 +21,7 @@ def departures(provenance: Provenance) -> Iterator[str]:
     if provenance.protocol:
         yield (
             "These follow RobustART's protocol, so they cannot be compared with results of the "
-            "other built-in suites. robustgate leaderboard lays them out as its tables."
+            "other built-in suites."
         )
     if provenance.precision != "float32":
         yield (

@@ -174,4 +174,5 @@ class Training(Document):
     started: int = 0  # like `Epoch.finished`; it tells a repeat from the first time
     epochs: tuple[Epoch, ...] = ()
     weights_sha256: str | None = None  # None until it has finished
+    card_sha256: str | None = None  # a supernet's, whose networks take their classes from it
     recipe_file: str | None = None  # a supernet's, from this folder; sampling needs its photos

@@ -139,7 +139,7 @@ _USUAL_LAYERS = {"resnet": _resnet(), "mobilenetv3": _mobilenetv3()}
 
 
 class Space(Record):
-    """A recipe's `supernet`. Each list is a choice that a network makes apart from the others."""
+    """A recipe's `supernet`. A network picks from each of its lists independently."""
 
     family: NetworkFamily
     size: Choices[Side] = (128, 160, 192, 224)

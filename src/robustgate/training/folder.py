@@ -37,5 +37,10 @@ def make_room(folder: Path, names: Iterable[str]) -> None:
 
 
 def path_from(folder: Path, path: Path) -> str:
-    """For a record in `folder`: it stays true when the two move together, and names no user."""
-    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    """For a record in `folder`. It stays true when the two move together."""
+    return Path(os.path.relpath(located(path), folder.resolve())).as_posix()
+
+
+def located(path: Path) -> Path:
+    """Absolute. A link to a recipe stays a link, since the recipe's paths start from its folder."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name

@@ -76,7 +76,8 @@ def is_finished(record: Training | None, folder: Path) -> bool:
     if record is None or record.weights_sha256 is None:
         return False
     present = (folder / WEIGHTS).is_file() and (folder / CARD).is_file()
-    if not present or sha256_of(folder / WEIGHTS) != record.weights_sha256:
+    hashes = {WEIGHTS: record.weights_sha256, CARD: record.card_sha256}
+    if not present or any(own and sha256_of(folder / name) != own for name, own in hashes.items()):
         raise RobustgateError(
             f"The trained model in {folder} is missing or has changed. Restore it, or delete the "
             "folder to train again."
@@ -169,7 +170,10 @@ def _finish(
     about = trainer.about.model_copy(update=told)
     described = checkpoint.model_copy(update={"about": about})
     write_torch_card(described, folder, WEIGHTS, code, format_version=1, name=checkpoint.name)
-    record = record.model_copy(update={"weights_sha256": sha256_of(folder / WEIGHTS)})
+    hashes = {"weights_sha256": sha256_of(folder / WEIGHTS)}
+    if record.recipe.supernet:
+        hashes["card_sha256"] = sha256_of(folder / CARD)
+    record = record.model_copy(update=hashes)
     record.write(folder / RECORD)
     (folder / STATE).unlink(missing_ok=True)
     return record

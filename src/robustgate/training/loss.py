@@ -1,9 +1,10 @@
 """One batch's loss, with the techniques that act on it: the attack, mixing, and any teacher."""
 
+import math
+
 import numpy as np
 import torch
 from timm.data.mixup import Mixup
-from timm.loss.jsd import JsdCrossEntropy
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -19,11 +20,6 @@ class Objective:
             Mixup(recipe.mixup, recipe.cutmix, label_smoothing=0, num_classes=classes)
             if recipe.mixes
             else None
-        )
-        self._against_labels = (
-            JsdCrossEntropy(recipe.views, recipe.jensen_shannon, recipe.label_smoothing)
-            if recipe.jensen_shannon
-            else nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
         )
 
     def inputs(
@@ -55,14 +51,27 @@ class Objective:
     def loss(self, logits: Tensor, images: Tensor, targets: Tensor) -> Tensor:
         """A supernet's smaller networks follow its largest in `logits`, and learn from that."""
         own, *smaller = logits.float().split(len(images))
-        loss: Tensor = self._against_labels(own, targets)
-        distill = self._recipe.distill
+        recipe, distill = self._recipe, self._recipe.distill
+        views, labels = own.chunk(recipe.views), targets.chunk(recipe.views)[0]
+        loss = functional.cross_entropy(views[0], labels, label_smoothing=recipe.label_smoothing)
+        if recipe.jensen_shannon:
+            loss = loss + recipe.jensen_shannon * _jensen_shannon(torch.stack(views))
         if self._teacher and distill:
             with torch.no_grad():
                 teacher = self._teacher(images).float()
             gap = _divergence(own, teacher, distill.temperature)
             loss = (1 - distill.weight) * loss + distill.weight * gap
         return loss + sum(_divergence(student, own.detach()) for student in smaller)
+
+
+def _jensen_shannon(views: Tensor) -> Tensor:
+    """Among the logits of each photo's views.
+
+    timm's takes probabilities, and its gradient is NaN once one of them has rounded to 0.
+    """
+    logs = views.log_softmax(dim=2)
+    mixture = logs.logsumexp(dim=0) - math.log(len(views))
+    return (logs.exp() * (logs - mixture)).sum(dim=2).mean()
 
 
 def _divergence(student: Tensor, teacher: Tensor, temperature: float = 1) -> Tensor:

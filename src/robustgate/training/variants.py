@@ -76,6 +76,11 @@ def model_for(recipe: Recipe, variant: Variant, root: Path) -> Declaration:
     options = dict(variant.sample)
     if not options:
         return declared
+    if recipe.supernet:
+        raise RobustgateError(
+            "The study has a search, but its recipe has a supernet, which has a space of its own. "
+            "Remove one, or use robustgate supernet sample."
+        )
     card = declared.card.model_dump(exclude_none=True)
     if RESOLUTION in options:
         card["preprocess"]["size"] = options.pop(RESOLUTION)

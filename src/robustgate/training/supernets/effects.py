@@ -45,7 +45,8 @@ class Scored(NamedTuple):
 def _metrics(results: Results) -> list[str]:
     """The headline metrics that are means over photos."""
     names = (m for own in (*HEADLINES, "custom/top1") for m in matching(own, results.catalogue))
-    return [name for name in names if results.catalogue[name].definition.per_photo]
+    means = (name for name in names if results.catalogue[name].definition.per_photo)
+    return [name for name in means if name != "corruption/mean_error"]  # which is 1 - top-1
 
 
 def observations(results: Results, metric: str) -> NDArray[np.intp]:

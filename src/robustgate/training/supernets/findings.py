@@ -18,8 +18,9 @@ from robustgate.training.supernets.effects import FEWEST_NETWORKS, Scored, effec
 Measure = Callable[[Mapping[int, Architecture], EvaluationData], Iterator[tuple[int, Results]]]
 Places = Mapping[int, Mapping[str, Place | None]]  # by network and metric
 
-# So many of the first networks drawn are measured again too. Nothing chose them, so they show how
-# much of a change is due to the other photos being easier or harder.
+# So many of the first networks drawn are measured again too. No score chose them, so they show how
+# much of a change is due to the other photos being easier or harder. Any that are on a front stay
+# in, since the rest alone would have been chosen for bad luck.
 _AT_RANDOM = 30
 
 

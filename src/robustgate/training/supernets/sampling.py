@@ -61,7 +61,8 @@ def measure_networks(
 def _measure(evaluator: Evaluator, suite: str) -> list[Results]:
     """The networks have the same classes, and so the same cells."""
     roles = list(evaluator.models)
-    tables = evaluator.measure(dict.fromkeys(roles, list(evaluator.cells(roles[0]))), quiet=True)
+    cells = list(evaluator.cells(roles[0]))
+    tables = evaluator.measure(dict.fromkeys(roles, cells), quiet=True)
     return [evaluator.results(role, tables[role], suite) for role in roles]
 
 
