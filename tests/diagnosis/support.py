@@ -128,9 +128,15 @@ def quantised(folder, proto=None, form="QDQ", ranges=None):
 
 def coarsened(proto, *tensors):
     """These quantised tensors get steps so large that a tint rounds to nothing."""
-    for own in proto.graph.initializer:
-        if own.name in [f"{name}_scale" for name in tensors]:
-            own.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(own) * 300, own.name))
+    scales = [f"{name}_scale" for name in tensors]
+    # A QLinearConv counts its bias in its input's steps.
+    fused = (own for own in proto.graph.node if own.op_type == "QLinearConv")
+    factors = {own.input[8]: 1 / 300 for own in fused if own.input[1] in scales}
+    factors |= dict.fromkeys(scales, 300)
+    for own in (own for own in proto.graph.initializer if own.name in factors):
+        values = numpy_helper.to_array(own)
+        changed = np.asarray(values * factors[own.name], values.dtype)
+        own.CopyFrom(numpy_helper.from_array(changed, own.name))
     return proto
 
 

@@ -96,17 +96,20 @@ def test_a_slice_that_alone_regressed_is_explained_on_its_own_photos(project):
 
 def test_a_verdict_in_another_folder_and_of_other_params_is_found(project):
     (project / "params.yaml").rename(project / "other.yaml")
-    run("check", "--params", "other.yaml", "--out", "elsewhere")
+    blocked = run("check", "--params", "other.yaml", "--out", "elsewhere")
+    assert blocked.stdout.endswith("robustgate explain --verdict elsewhere\n")
     assert "There is no verdict to explain in outputs/check or outputs/gate" in refusal()
     assert explained("--verdict", "elsewhere", "--no-gallery")[0].cause == "weights"
     assert "data:image/jpeg" not in (project / "outputs/explain/explanation.html").read_text()
 
 
-@pytest.mark.parametrize("changed", ["candidate", "baseline", "photos"])
+@pytest.mark.parametrize("changed", ["candidate", "baseline", "photos", "suite"])
 def test_a_verdict_that_is_out_of_date_is_refused(changed, project):
     run("check")
     if changed == "photos":
         write(project / "params.yaml", (project / "params.yaml").read_text() + "images: 90\n")
+    elif changed == "suite":
+        edit(project / "suite.yaml", ", contrast", "")
     else:
         save(project, {"candidate": "new", "baseline": "old"}[changed], jittered(seed=5))
     assert (

@@ -78,6 +78,12 @@ def test_several_causes_each_get_their_share(explain, tmp_path):
     assert all(0.3 < own.recovered < 0.7 for own in found.causes)
 
 
+def test_two_changes_that_cancel_out_are_not_blamed(explain, tmp_path):
+    proto = network(stem_w=lambda own: own[:, ::-1].copy(), last_w=never(2))
+    found = explain(save(tmp_path, "new", proto, channels="bgr"))
+    assert (found.cause, names(found)) == ("weights", ["last"])
+
+
 def test_a_bad_export_is_named_by_its_node(explain, tmp_path):
     node(proto := jittered(), "last_relu").op_type = "Neg"
     renamed = anonymous(proto)
@@ -190,6 +196,32 @@ def test_without_labels_it_is_consistency_that_is_explained(explain, tmp_path):
         explain(card, unlabelled=True)
 
 
+@pytest.mark.parametrize("unlabelled", [False, True])
+def test_clean_photos_are_known_under_robustarts_protocol(unlabelled, explain, tmp_path):
+    suite = write(tmp_path / "theirs.yaml", f"protocol: robustart\n{SUITE}")
+    card = save(tmp_path, "new", jittered(last_w=never(2)))
+    found = explain(card, only=(), suite=suite, unlabelled=unlabelled)
+    assert ("clean" in found.conditions) == (not unlabelled)
+    assert names(found) == ([] if unlabelled else ["last"])
+
+
+def test_a_class_that_only_one_model_has_is_pointed_out(explain, tmp_path):
+    proto = network(head_w=lambda own: own[[0, 1, 2, 2]], head_b=lambda own: np.r_[own, 0.1])
+    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 4
+    found = explain(save(tmp_path, "new", proto, classes=[*COLOURS, "navy"]))
+    assert any("Only one of the two models has navy" in note for note in found.notes)
+    assert (found.confusions[0].label, found.confusions[0].prediction) == ("blue", "navy")
+
+
+def test_a_repair_with_another_output_than_the_users_file_says_so(explain, tmp_path):
+    proto = jittered(last_w=never(2))
+    proto.graph.node.append(onnx.helper.make_node("Cast", ["logits"], ["half"], to=10))
+    proto.graph.output[0].name, proto.graph.output[0].type.tensor_type.elem_type = "half", 10
+    found = explain(save(tmp_path, "new", proto), repair=True)
+    (output,) = onnx.load(tmp_path / "out/repaired.onnx").graph.output
+    assert any(f"The repair's output is {output.name}" in note for note in found.notes)
+
+
 def test_a_hybrid_that_cannot_run_does_not_end_the_search(explain, tmp_path):
     """The candidate's pooling only fits its own size."""
     proto = jittered(last_w=never(2))
@@ -268,12 +300,9 @@ def test_a_budget_that_is_too_small_says_what_would_do(explain, tmp_path):
     card = save(tmp_path, "new", jittered(last_w=never(2)))
     with refused("A budget of 50 passes is too small") as caught:
         explain(card, budget=50)
-    assert (
-        explain(
-            card, budget=int(str(caught.value).split()[-1].strip(".").replace(",", ""))
-        ).loss.images
-        >= 20
-    )
+    found = explain(card, budget=int(str(caught.value).split()[-1].strip(".").replace(",", "")))
+    assert found.loss.images >= 20
+    assert f"The budget left {60 - found.loss.images} held-out photos" in found.notes[0]
 
 
 def test_too_few_photos_are_refused(explain, tmp_path):
@@ -302,6 +331,7 @@ def test_an_earlier_repair_is_replaced_only_while_it_is_unchanged_and_unused(exp
         tmp_path / "out/repaired.yaml",
     )
     assert explain(card, repair=True) == explain(card, repair=True)
+    assert "is from an earlier run" in explain(card).notes[-1]
     with refused("is being explained", "another --out"):
         explain(repaired, repair=True)
     edit(repaired, "classifier", "mine")

@@ -72,10 +72,32 @@ def test_two_int8_files_differ_only_around_the_range_that_changed(mix, tmp_path)
     assert_spans_the_two(hybrids, tmp_path)
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_other_weights_under_the_quantisation_are_told_from_it(form, mix, tmp_path):
-    hybrids = mix(quantised(tmp_path, network(last_w=never(2)), form))
-    assert [own.name[:4] for own in hybrids.differences if own.cause == "weights"] == ["last"]
+def coarse(folder, proto, form):
+    if form == "float16":
+        return convert_float_to_float16(proto, keep_io_types=True)
+    return quantised(folder, proto, form)
+
+
+OTHER_WEIGHTS = {
+    "a dead channel": {"last_w": never(2)},
+    "a negated kernel": {"last_w": lambda own: -own},
+    "two channels exchanged": {"last_w": lambda own: own[[1, 0, 2, 3, 4, 5]]},
+    "a convolution's bias": {"last_b": lambda own: own + 0.3 * np.eye(6)[0]},
+    "the head's bias": {"head_b": lambda own: own - [0, 0, 0.3]},
+}
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic", "float16"])
+@pytest.mark.parametrize("change", OTHER_WEIGHTS)
+def test_other_weights_under_the_quantisation_are_told_from_it(change, form, mix, tmp_path):
+    hybrids = mix(coarse(tmp_path, network(**OTHER_WEIGHTS[change]), form))
+    (tensor,) = OTHER_WEIGHTS[change]
+    assert [own.name[:4] for own in hybrids.differences if own.cause == "weights"] == [tensor[:4]]
+
+
+def test_a_float_files_other_weights_are_told_from_its_baselines_quantisation(mix, tmp_path):
+    hybrids = mix(network(**OTHER_WEIGHTS["the head's bias"]), quantised(tmp_path))
+    assert [own.name for own in hybrids.differences if own.cause == "weights"] == ["head"]
 
 
 def test_a_file_that_is_only_renamed_and_of_another_opset_has_no_difference(mix):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 import robustgate
 from robustgate.models.model import load_model
 from tests.diagnosis.support import PREPROCESS
-from tests.support import COLOURS, write
+from tests.support import COLOURS, refused, write
 
 FACTORY = """
 import torch
@@ -114,3 +114,45 @@ def test_a_torch_model_is_repaired_from_a_bare_onnx_file(explain, tiny, tmp_path
     write(tmp_path / "old.onnx", load_model(str(tiny / "good.yaml")).onnx.read_bytes())
     found = explain(changed(tiny, tmp_path, "new", stale), f"onnx:{tmp_path}/old.onnx", repair=True)
     assert (found.cause, len(found.parts), found.repair.verdict.passed) == ("weights", 1, True)
+
+
+@pytest.mark.slow
+def test_modules_with_equal_weights_and_other_code_are_compared(explain):
+    exec(FACTORY, names := {})
+    modules = names["build"]("Softshrink"), names["build"]()
+    found = explain(*modules, classes=COLOURS, preprocess=PREPROCESS, repair=True)
+    assert (found.cause, len(found.parts), found.repair.share.recovered) == ("graph", 1, 1)
+    assert (found.candidate.title, found.baseline.title) == ("the candidate", "the baseline")
+
+
+WITH_A_PRIOR = """
+class Prior(nn.Module):
+    def __init__(self, blue):
+        super().__init__()
+        self.register_buffer("prior", torch.tensor([0.01, 0.02, blue]), persistent=False)
+
+    def forward(self, logits):
+        return logits + self.prior
+
+def with_prior(blue=0.03):
+    return build().append(Prior(blue))
+"""
+
+
+@pytest.mark.slow
+def test_a_buffer_that_is_not_saved_is_repaired_in_an_onnx_file(explain, tmp_path):
+    write(tmp_path / "tints.py", FACTORY + WITH_A_PRIOR)
+    card = {"source": "python:tints:with_prior", "classes": COLOURS, "preprocess": PREPROCESS}
+    new = write(tmp_path / "new.yaml", json.dumps(card | {"options": {"blue": -9.0}}))
+    found = explain(new, write(tmp_path / "old.yaml", json.dumps(card)), repair=True)
+    assert (found.cause, found.repair.share.recovered) == ("weights", 1)
+    assert "source: onnx:repaired.onnx" in (tmp_path / "out/repaired.yaml").read_text()
+
+
+@pytest.mark.slow
+def test_the_cause_is_written_even_if_the_repair_has_no_room(explain, tiny, tmp_path):
+    mine = write(tmp_path / "out/weights.safetensors", "mine")
+    with refused("weights.safetensors", "would be lost"):
+        explain(tiny / "bad.yaml", tiny / "good.yaml", repair=True)
+    assert json.loads((tmp_path / "out/explanation.json").read_text())["parts"][0]["name"] == "fc"
+    assert mine.read_text() == "mine"

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from robustgate.cli.startup import collect_less
@@ -49,12 +50,12 @@ def command() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def conclude(verdict: "Verdict") -> NoReturn:
+def conclude(verdict: "Verdict", folder: Path | None = None) -> NoReturn:
     from robustgate.reports.terminal import print_verdict
 
     # rich exits with 1 if the reader has gone, as under `| head`. The verdict still stands.
     with suppress(SystemExit):
-        print_verdict(verdict)
+        print_verdict(verdict, folder)
     sys.exit(OUTCOMES[verdict.outcome])
 
 

@@ -13,7 +13,7 @@ app = Typer()
 
 _USAGE = (
     "Give CANDIDATE, BASELINE and --data together, or none of them to explain the project's last "
-    "verdict."
+    "verdict, or the one in --verdict."
 )
 
 

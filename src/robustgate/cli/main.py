@@ -137,7 +137,7 @@ def check(
         project = Project(
             overrides=overrides, chosen_params=params and Path(os.path.relpath(params))
         )
-        conclude(check(project, out or project.outputs / "check", base_ref=base_ref))
+        conclude(check(project, out or project.outputs / "check", base_ref=base_ref), out)
 
 
 @app.command()

@@ -74,7 +74,8 @@ def _recalibrations(diagnosis: Diagnosis, swaps: Swaps) -> Iterator[Choice]:
         except Exception as error:  # the quantiser raises all kinds, and the other repair stands
             diagnosis.notes.append(f"Calibrating again by {name} failed: {gist(error)}.")
             continue
-        change = f"is calibrated again by {name}, on {len(noisy)} photos with and without the noise"
+        source = "its twin" if hybrids.candidate.info.twin else "the baseline"
+        change = f"is calibrated again by {name}, from the float weights of {source}"
         yield Choice(rest, graph, change + f", and {_describe(hybrids, rest)}" * bool(rest))
 
 
@@ -109,10 +110,8 @@ def _describe(hybrids: Hybrids, swaps: Swaps) -> str:
     changes = [f"takes {listing(taken, 6)} from the baseline"] * bool(taken)
     if nodes:
         total = sum(own.cause == "quantisation" for own in hybrids.differences)
-        how = (
-            "as the baseline has them"
-            if read_operators(hybrids.baseline.onnx).is_quantised
-            else "in float"
-        )
-        changes.append(f"keeps {len(nodes):,} of {counted(total, 'quantised layer')} {how}")
+        if read_operators(hybrids.baseline.onnx).is_quantised:
+            changes.append(f"quantises {counted(len(nodes), 'layer')} as the baseline does")
+        else:
+            changes.append(f"keeps {len(nodes):,} of {counted(total, 'quantised layer')} in float")
     return " and ".join(changes)

@@ -1,7 +1,7 @@
 """From two models to an explanation: measure the loss, search for its cause, and share it out."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import accumulate
@@ -19,7 +19,7 @@ from robustgate.diagnosis.parts import Group, grouped, spread_among
 from robustgate.diagnosis.quantisation import failing_ranges
 from robustgate.diagnosis.search import Search
 from robustgate.diagnosis.shares import bounds, gains_of_parts, is_real, loss_of, share_of
-from robustgate.errors import counted
+from robustgate.errors import counted, listing
 from robustgate.evaluation.cells import Cell
 from robustgate.gates.bounds import Floats
 from robustgate.models.model import Model
@@ -44,11 +44,7 @@ class Diagnosis:
     def explain(self, *, reserved: float = 0) -> Explanation:
         """`reserved` is the share of the budget to leave unspent."""
         experiment, focus, held_out = self.experiment, self.focus, self.focus.held_out
-        if focus.left_out:
-            self.notes.append(
-                f"The {' and '.join(focus.left_out)} conditions take many passes, and were left "
-                f"out. To explain those instead, give a pattern: --only '{focus.left_out[-1]}/*'."
-            )
+        self.notes += self._limits()
         logger.info("Measuring the loss under %s", focus.title)
         by_condition = losses_by(experiment, focus.shown, lambda condition: condition.name)
         classes, confusions = by_class(*experiment.results(held_out))
@@ -74,6 +70,25 @@ class Diagnosis:
             confusions=tuple(confusions),
             **self.work(),
         )
+
+    def _limits(self) -> Iterator[str]:
+        focus, experiment = self.focus, self.experiment
+        if focus.left_out:
+            yield (
+                f"The {' and '.join(focus.left_out)} conditions take many passes, and were left "
+                f"out. To explain those instead, give a pattern: --only '{focus.left_out[-1]}/*'."
+            )
+        if unseen := focus.left_unseen:
+            yield (
+                f"The budget left {counted(unseen, 'held-out photo')} unmeasured. Raise it to "
+                "narrow the bounds."
+            )
+        ours, theirs = (set(m.info.classes) for m in (experiment.candidate, experiment.baseline))
+        if ours != theirs:
+            yield (
+                f"Only one of the two models has {listing(sorted(ours ^ theirs))}. No hybrid "
+                "changes the set of classes, so look in the confusions for answers that went there."
+            )
 
     def work(self) -> dict[str, Any]:
         """The keys of an explanation that say what it has taken so far."""

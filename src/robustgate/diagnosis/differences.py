@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from robustgate.diagnosis.alignment import Alignment, in_float
 from robustgate.diagnosis.explanation import Cause
-from robustgate.diagnosis.graphs import Graph, name_of
+from robustgate.diagnosis.graphs import Graph, attributes_of, name_of
+from robustgate.diagnosis.rounding import has_other_weights
 from robustgate.diagnosis.unfused import BODY
 from robustgate.models.onnx_operators import is_quantising
 from robustgate.spec.arrays import Batch
@@ -99,11 +100,7 @@ def _paired_constants(alignment: Alignment, at: int) -> list[tuple[str, str]] | 
 def _signature(graph: Graph, node: NodeProto) -> object:
     constants = [graph.constants.get(name) for name in node.input]
     shapes = [own and (own.data_type, list(own.dims)) for own in constants]
-    return node.op_type, _attributes(node), shapes
-
-
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    return {own.name: helper.get_attribute_value(own) for own in node.attribute}
+    return node.op_type, attributes_of(node), shapes
 
 
 def _shared(pairs: Sequence[tuple[str, str]]) -> set[str]:
@@ -195,7 +192,7 @@ def _described(layer: Difference, both: Graph, images: Batch, *, same_weights: b
     main = next((node for node in working if graph.weights(node)), (working or ours)[0])
     growth = alignment.theirs.bytes_for(theirs) - graph.bytes_for(ours)
     layer = replace(layer, name=name_of(main), growth=growth)
-    if not same_weights and _has_other_weights(alignment, at):
+    if not same_weights and has_other_weights(alignment, at):
         return replace(layer, cause="weights", detail="its weights are not the baseline's")
     if _is_coarse(alignment, at):
         where = "of" if _module(alignment, at) else "after"
@@ -203,44 +200,6 @@ def _described(layer: Difference, both: Graph, images: Batch, *, same_weights: b
         return replace(layer, cause="quantisation", detail=f"the {main.op_type}{place}")
     node, detail = _first_departure(alignment, at, both, images)
     return replace(layer, name=name_of(node), detail=detail)
-
-
-def _has_other_weights(alignment: Alignment, at: int) -> bool:
-    """Whether its kernels differ by more than their rounding. False where that cannot be told."""
-    sides = list(zip((alignment.ours, alignment.theirs), alignment.nodes(at), strict=True))
-    if len({sum(n.op_type == "BatchNormalization" for n in nodes) for _, nodes in sides}) > 1:
-        return False  # one has folded a batch norm into them
-    ours, theirs = (
-        [_magnitudes(graph, nodes, name) for name in map(graph.weights, nodes) if name]
-        for graph, nodes in sides
-    )
-    return any(
-        own[0].shape == other[0].shape
-        and np.abs(own[0] - other[0]).max() > own[1] + other[1] + 0.01 * np.abs(other[0]).max()
-        for own, other in zip(ours, theirs, strict=False)
-        if own and other
-    )
-
-
-def _magnitudes(
-    graph: Graph, nodes: Sequence[NodeProto], weights: str
-) -> tuple[NDArray[Any], float] | None:
-    """A kernel's values in float, and its coarsest step. They are sorted, since layouts differ."""
-    values = graph.value(weights)
-    if values.dtype.kind == "f":
-        return np.sort(values, axis=None), 0.0
-    node = next(node for node in nodes if weights in node.input)
-    quantiser = node.input[list(node.input).index(weights) + 1 :][:2]
-    if node.op_type.endswith("Integer") or not set(quantiser) <= graph.constants.keys():
-        return None
-    scale, *zero = (graph.value(name).astype(np.float32) for name in quantiser)
-    by_row = node.op_type == "QLinearConv" or _attributes(node).get("transB")
-    axis = _attributes(node).get("axis", 0 if by_row else 1)
-    if scale.ndim > 1 or scale.size not in (1, values.shape[axis]):
-        return None  # it is quantised in blocks
-    return np.sort((np.moveaxis(values, axis, -1) - sum(zero)) * scale, axis=None), float(
-        scale.max()
-    )
 
 
 def _first_departure(
@@ -267,7 +226,7 @@ def _first_departure(
     elif own.op_type != other.op_type:
         how = f"it has {own.op_type} where the baseline has {other.op_type}"
     else:
-        left, right = _attributes(own), _attributes(other)
+        left, right = attributes_of(own), attributes_of(other)
         changed = [f"{k} {v}, not {right[k]}" for k, v in left.items() if right.get(k, v) != v]
         how = f"this {own.op_type} has {'; '.join(changed) or 'other constants or inputs'}"
     return own, f"{own.output[0]} is the first tensor that departs: {how}"

@@ -101,7 +101,7 @@ class Experiment:
     def is_scorable(self, cell: Cell) -> bool:
         """Both models must know its class, as the gate compares them only on those."""
         if self.config.unlabelled and not cell.condition.source:
-            return cell.condition != CLEAN
+            return cell.condition.name != CLEAN.name
         return all(self._pair.label(role, cell.image) is not None for role in self._pair.models)
 
     def pair(self, cells: Cells) -> tuple[Floats, Floats]:
@@ -190,7 +190,7 @@ class Experiment:
 
     def _note(self, key: Hashable, cells: Sequence[Cell], table: pa.Table) -> None:
         conditions = dict.fromkeys([CLEAN, *(cell.condition for cell in cells)])
-        outcomes = Outcomes.of(table, (condition.name for condition in conditions))
+        outcomes = Outcomes.of(table, dict.fromkeys(condition.name for condition in conditions))
         scores = {own: self._score(outcomes, own) for own in conditions}
         for cell in cells:
             self._known[key][_id(cell)] = scores[cell.condition][outcomes.index[cell.image.name]]

@@ -54,13 +54,22 @@ class Focus:
         return self.conditions[0].name if len(self.conditions) == 1 else listing(kinds, 3)
 
     @property
+    def left_unseen(self) -> int:
+        """The held-out photos that the budget has no passes for."""
+        if self._budget == math.inf:
+            return 0
+        everything = self._cells(self.held_out_data, 1).first(_CELLS)
+        return max(everything.observations - self.held_out.observations, 0)
+
+    @property
     def is_attack(self) -> bool:
         return self.conditions[0].family == "attack"
 
     @cached_property
     def shown(self) -> Cells:
         """The held-out cells, and their photos when clean."""
-        clean = [] if CLEAN in self.conditions else self.when_clean(self.held_out).cells
+        has_clean = any(condition.name == CLEAN.name for condition in self.conditions)
+        clean = [] if has_clean else self.when_clean(self.held_out).cells
         return replace(self.held_out, cells=[*self.held_out.cells, *clean])
 
     @cached_property
@@ -82,7 +91,8 @@ class Focus:
             return (
                 experiment.candidate.info.has_gradients and experiment.baseline.info.has_gradients
             )
-        return not condition.outliers and not (experiment.config.unlabelled and condition == CLEAN)
+        is_unscored = experiment.config.unlabelled and condition.name == CLEAN.name
+        return not condition.outliers and not is_unscored
 
     def _cells(self, data: EvaluationData, about: float) -> Cells:
         experiment, chosen = self._experiment, set(self.conditions)

@@ -232,6 +232,10 @@ def inputs_of(node: NodeProto) -> list[str]:
     return [*node.input, *(name for own in inner for name in inputs_of(own))]
 
 
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    return {own.name: helper.get_attribute_value(own) for own in node.attribute}
+
+
 def name_of(node: NodeProto) -> str:
     return str(node.name or node.output[0])
 

@@ -134,7 +134,9 @@ def _with_layers(hybrids: Hybrids, images: Batch) -> Hybrids:
     candidate, baseline = hybrids.candidate, hybrids.baseline
     same_weights = _have_one_network(candidate, baseline)
     is_torch = candidate.info.kind != "onnx"
-    if is_torch and same_weights and _size(candidate) == _size(baseline):
+    # Two live modules of one class and state may still have been built with other arguments.
+    is_declared = is_torch and candidate.info.kind != "live"
+    if is_declared and same_weights and _size(candidate) == _size(baseline):
         return hybrids
     paired_nodes(hybrids.own, *read_graphs({"": baseline.onnx}))  # or an export would be wasted
     files, normalisation = _files(candidate, baseline)

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from io import StringIO
 from pathlib import Path
@@ -57,15 +57,15 @@ def write_repair(
     """
     info, model = hybrids.info(swaps), hybrids.candidate.torch
     layers = [own for own in swaps if own.alignment]
-    can_be_edited = info.kind != "torch" and all(own.is_in_state for own in layers)
+    in_state = _in_state(model, layers)
+    can_be_edited = info.kind != "torch" and in_state == layers
     with TemporaryDirectory(prefix="robustgate-") as name:
         scratch = Path(name)
         if model and info.kind not in ("onnx", "live") and (can_be_edited or not layers):
             card = _write_torch(model, info, layers, scratch)
         else:
             card = _write_onnx(hybrids, swaps, graph, scratch)
-            # A torch candidate still has the fault, so its gradients would mislead an attack.
-            twin, edits = (model, layers) if info.kind == "onnx" else (hybrids.baseline.torch, [])
+            twin, edits = _twin(hybrids, layers, in_state)
             if twin and twin.checkpoint.kind != "live":
                 alike = _normalising_as(twin.checkpoint, info)
                 described = _write_torch(twin, alike, edits, scratch / _TWIN)
@@ -73,6 +73,33 @@ def write_repair(
                 card["twin"] = f"{_TWIN}/{bundle.CARD}"
         _move({"name": info.name} | card, scratch, folder)
     return folder / CARD
+
+
+def _in_state(model: TorchModel | None, layers: Sequence[Difference]) -> list[Difference]:
+    """An export also names the buffers that are not saved with the weights."""
+    named = [own for own in layers if own.is_in_state]
+    keys = model.run(_state_keys) if model and named else set()
+    return [own for own in named if all(state_key(ours) in keys for ours, _ in own.constants)]
+
+
+def _state_keys(model: TorchModel) -> set[str]:
+    from robustgate.models.network import build_body
+
+    return set(build_body(model).state_dict())
+
+
+def _twin(
+    hybrids: Hybrids, layers: Sequence[Difference], in_state: Sequence[Difference]
+) -> tuple[TorchModel | None, Sequence[Difference]]:
+    """A torch model with a repaired file's weights, if there is one, and the swaps that it needs.
+
+    The gradients of any other would weaken the attacks on the repair.
+    """
+    if hybrids.candidate.info.kind == "onnx":
+        fits = all(own in in_state for own in layers if own.alignment in hybrids.alignments[1:])
+        return hybrids.candidate.torch if fits else None, in_state
+    fits = all(own in layers for own in hybrids.differences if own.cause == "weights")
+    return hybrids.baseline.torch if fits else None, []
 
 
 def _normalising_as(other: Checkpoint, info: ModelInfo) -> ModelInfo:
@@ -167,6 +194,10 @@ def _move(card: Mapping[str, Any], scratch: Path, folder: Path) -> None:
     for name in hashes:
         with replacing(folder / name) as partial:
             shutil.copyfile(scratch / name, partial)
+
+
+def holds_a_repair(folder: Path) -> bool:
+    return bool(_written(folder))
 
 
 def _written(folder: Path) -> dict[Path, str]:

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import combinations, groupby, takewhile
 
 import numpy as np
 
@@ -24,6 +24,7 @@ Chunk = tuple[Difference, ...]
 _ENOUGH = 0.95  # of what swapping everything recovers
 _LEAST = 0.7  # that it comes down to where the photos are few
 _MOST_CHUNKS = 12  # with more, splitting them further would name half the network
+_MOST_PAIRED = 6  # differences, among which every pair is tried
 _HOPELESS = 0.5  # of the lost answers that are won back so far
 _AS_THE_BASELINE = 0.99
 
@@ -65,7 +66,21 @@ class Search:
             if len(halves) > len(chunks) <= _MOST_CHUNKS:
                 chunks = halves
             elif self.kept == before:
-                return
+                if not self._drop_a_pair(target):
+                    return
+                chunks = [(own,) for own in self.differences if own in self.kept]
+
+    def _drop_a_pair(self, target: float) -> bool:
+        """Two changes may cancel out, such as BGR and a stem that was reversed to suit it."""
+        kept = [own for own in self.differences if own in self.kept]
+        if not 2 < len(kept) <= _MOST_PAIRED:
+            return False
+        pairs = combinations([own for own in kept if own.cause != "quantisation"], 2)
+        options = [self.kept - set(pair) for pair in pairs]
+        now, *_ = self.won_back([self.kept, *options])
+        fewer = next((own for own in options if self._is_enough(own, target, now)), None)
+        self.kept = fewer or self.kept
+        return fewer is not None
 
     def _share(self, swaps: Swaps) -> float:
         return float(self.gains(swaps).mean() / self.losses.mean())

@@ -11,7 +11,8 @@ LEAST_LOSS = 0.01  # a smaller one is within the default policy's tolerance
 
 _ERROR = 0.025  # of each of an interval's two bounds
 _STANDARD_ERRORS = 2.33
-_SHARES = np.arange(-400, 601) / 200  # those that bounds are looked for among
+_FAR = np.geomspace(3, 100, 200)
+_SHARES = np.r_[1 - _FAR, np.arange(-400, 601) / 200, _FAR]  # that bounds are looked for among
 
 
 def loss_of(name: str, baseline: Floats, candidate: Floats) -> Loss:

@@ -10,6 +10,8 @@ from robustgate.errors import RobustgateError, listing, suggest
 from robustgate.models.preprocess import LUMA, grey_normalisation
 from robustgate.spec.cards import Preprocess
 
+LOGITS = "robustgate.logits"  # the output of a graph whose own had to be adapted
+
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 # These may follow a final sigmoid without changing what it says.
 _TRAILING = {
@@ -160,10 +162,10 @@ def adapt_output(proto: onnx.ModelProto, name: str | None) -> bool:
         steps.add("Mul", np.array([[0, 1]], np.float32))
     if not steps.nodes:
         return bool(name)
-    steps.nodes[-1].output[0] = "robustgate.logits"
+    steps.nodes[-1].output[0] = LOGITS
     proto.graph.node.extend(steps.nodes)
     shape = [None, 2 if count == 1 else count]
-    output.CopyFrom(helper.make_tensor_value_info("robustgate.logits", TensorProto.FLOAT, shape))
+    output.CopyFrom(helper.make_tensor_value_info(LOGITS, TensorProto.FLOAT, shape))
     return True
 
 

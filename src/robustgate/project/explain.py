@@ -15,7 +15,7 @@ from robustgate.diagnosis.diagnose import Diagnosis
 from robustgate.diagnosis.experiment import Experiment
 from robustgate.diagnosis.explanation import Explanation, Repair
 from robustgate.diagnosis.focus import Focus
-from robustgate.diagnosis.repair import require_room, write_repair
+from robustgate.diagnosis.repair import holds_a_repair, require_room, write_repair
 from robustgate.diagnosis.shares import share_of
 from robustgate.errors import RobustgateError, suggest
 from robustgate.evaluation.columns import keep_data_columns
@@ -29,6 +29,7 @@ from robustgate.gates.policy import Policy, metrics_of
 from robustgate.gates.verdict import Verdict
 from robustgate.models.declarations import card_path, local_files
 from robustgate.models.model import Model, export_model, load_model
+from robustgate.models.onnx_adapters import LOGITS
 from robustgate.project import last_verdict
 from robustgate.project.comparison import references_of
 from robustgate.project.labels import filled_labels
@@ -156,6 +157,8 @@ def explain(
             else _load(own, None, None)
             for role, own in sides.items()
         }
+        if models["candidate"].info.title == models["baseline"].info.title:
+            models = {role: _titled(m, f"the {role}") for role, m in models.items()}
         return _explain(project, models, photos, request, conditions)
 
 
@@ -173,13 +176,14 @@ def explain_last_verdict(
     with within_limit(), last_verdict.reopened(own, verdict) as judged:
         project = judged.project
         if repair:
-            cards = [declared for declared in judged.declared.values() if not declared.relocate]
+            cards = [part for one in judged.declared.values() for part in one.parts]
+            cards = [declared for declared in cards if not declared.relocate]
             files = (path for one in cards for path in (one.card_path, *one.weights_files) if path)
             require_room(out, [own.root / path for path in files])
         data = project.pull_data(project.plans)
         if data.manifest.summary().sha256 != verdict.data_sha256:
             raise last_verdict.out_of_date(verdict, "the photos")
-        blocked = last_verdict.conditions_of(project, judged.findings)
+        blocked = last_verdict.conditions_of(project, verdict, judged.findings)
         conditions = _matching(project.plans, only) if only else blocked
         photos = None if only else last_verdict.photos_of(judged, data)
         return _explain(project, judged.models, data, request, conditions, photos, judged.against)
@@ -197,6 +201,10 @@ def _request(only: str | Sequence[str], repair: bool, out: Location | None) -> R
 def _load(model: object, classes: object, preprocess: Mapping[str, Any] | None) -> Model:
     checkpoint, torch_model, onnx = pull_model(model, classes, preprocess, cache_home())
     return export_model(checkpoint, torch_model, onnx, cache_home())
+
+
+def _titled(model: Model, title: str) -> Model:
+    return replace(model, info=model.info.model_copy(update={"label": title}))
 
 
 def _files(model: str) -> list[Path]:
@@ -237,14 +245,21 @@ def _explain(
         == "anchor",
     }
     diagnosis.notes += [remark for remark, applies in remarks.items() if applies]
-    explanation = diagnosis.explain(reserved=_FOR_THE_REPAIR * request.repair)
-    if request.repair and request.out:
-        repair = _repair(project, diagnosis, models, request.out)
-        explanation = explanation.model_copy(update={"repair": repair, **diagnosis.work()})
     if request.out:
-        results, share = experiment.results(focus.shown), params.share_photos
-        shows = params.gallery and explanation.cause != "none"
-        gallery = make_gallery(*results, project.open_source, share_photos=share) if shows else ()
+        request.out.mkdir(parents=True, exist_ok=True)
+    explanation = diagnosis.explain(reserved=_FOR_THE_REPAIR * request.repair)
+    if request.out is None:
+        return explanation
+    results, share = experiment.results(focus.shown), params.share_photos
+    shows = params.gallery and explanation.cause != "none"
+    gallery = make_gallery(*results, project.open_source, share_photos=share) if shows else ()
+    repair = None
+    try:
+        repair = _repair(project, diagnosis, models, request.out) if request.repair else None
+        if repair is None and holds_a_repair(request.out):
+            diagnosis.notes.append(f"The repair in {request.out} is from an earlier run.")
+    finally:  # the cause is worth having even if the repair fails
+        explanation = explanation.model_copy(update={"repair": repair, **diagnosis.work()})
         write_explanation(explanation, request.out, gallery)
     return explanation
 
@@ -260,9 +275,13 @@ def _repair(
     with experiment.reserving(_FOR_THE_REPAIR / 2):
         choice, attempts = choose_repair(diagnosis)
     card = write_repair(diagnosis.hybrids, choice.swaps, choice.graph, out)
+    if diagnosis.hybrids.own.output == LOGITS:
+        diagnosis.notes.append(
+            f"The repair's output is {LOGITS}, a float32 logit for each class. Your own file's has "
+            "another form, so adapt the code that reads it."
+        )
     logger.info("Judging %s on the held-out photos", card)
-    repaired = load_model(os.fspath(card.absolute()))
-    repaired = replace(repaired, info=repaired.info.model_copy(update={"label": card.as_posix()}))
+    repaired = _titled(load_model(os.fspath(card.absolute())), card.as_posix())
     (scores,) = experiment.scores({card: lambda folder: repaired}, cells).values()
     return Repair(
         card=card.as_posix(),

@@ -91,14 +91,18 @@ def _blocking(verdict: Verdict) -> list[Finding]:
     return [finding for finding in blocking if finding.slice is None] or blocking
 
 
-def conditions_of(project: Project, findings: Sequence[Finding]) -> list[Condition]:
+def conditions_of(
+    project: Project, verdict: Verdict, findings: Sequence[Finding]
+) -> list[Condition]:
     """Those that the findings' metrics read. Without any, the whole suite's."""
     metrics = catalogue(project.plans, unlabelled=project.params.unlabelled)
-    read = {c for f in findings if f.metric in metrics for c in metrics[f.metric].conditions}
+    if any(finding.metric not in metrics for finding in findings):
+        raise out_of_date(verdict, "the suite")
+    read = {c.name for finding in findings for c in metrics[finding.metric].conditions}
     if project.params.unlabelled:  # clean photos have no score, so the loss is looked for elsewhere
-        read.discard(CLEAN)
+        read.discard(CLEAN.name)
     everything = [condition for plan in project.plans for condition in plan.conditions]
-    return [condition for condition in everything if condition in read] or everything
+    return [condition for condition in everything if condition.name in read] or everything
 
 
 def photos_of(judged: Judged, data: EvaluationData) -> set[str] | None:

@@ -121,7 +121,7 @@ def _parts(explanation: Explanation) -> str:
 def _remedy(explanation: Explanation) -> str:
     if repair := explanation.repair:
         return (
-            f"{repair.card} {repair.change}, is {repair.size:.2f} times as large, and recovers "
+            f"{repair.card} {repair.change}; it is {repair.size:.2f} times as large, and recovers "
             f"{share(repair.share)}."
         )
     if explanation.cause == "none":
@@ -129,7 +129,7 @@ def _remedy(explanation: Explanation) -> str:
         return (
             f"A loss of up to {missed:.1f} points could have been missed; more photos narrow that."
         )
-    if explanation.parts:
+    if explanation.parts or (explanation.spread and explanation.cause == "quantisation"):
         return "Add --repair to write that change as a card, and to have it judged."
     if explanation.spread and explanation.cause == "weights":
         return (

@@ -32,7 +32,7 @@ _MOST_ROWS = 40
 _LONGEST_CELL = 72  # one long name would push every row's figures off the screen
 
 
-def print_verdict(verdict: Verdict) -> None:
+def print_verdict(verdict: Verdict, folder: Path | None = None) -> None:
     _say(wording.headline(verdict), f"bold {_COLOURS[verdict.outcome]}")
     _say("\n".join(wording.setting(verdict)))
     _say_notes(wording.warnings(verdict))
@@ -45,7 +45,8 @@ def print_verdict(verdict: Verdict) -> None:
         _say()
         _say("\n".join(causes), "bold")
     _say_notes(notes(verdict))
-    commands = {"reproduce": verdict.command, "find the cause": wording.explain_command(verdict)}
+    explain = wording.explain_command(verdict, folder)
+    commands = {"reproduce": verdict.command, "find the cause": explain}
     if lines := [f"To {purpose}: {printable(own)}" for purpose, own in commands.items() if own]:
         _say("\n".join(["", *lines]))
 

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from robustgate.errors import counted, listing
@@ -126,12 +127,16 @@ def causes(verdict: Verdict) -> list[str]:
     return lines
 
 
-def explain_command(verdict: Verdict) -> str | None:
-    """A verdict on folders of results knows no card, so the user must name the two."""
+def explain_command(verdict: Verdict, folder: Path | None = None) -> str | None:
+    """A verdict on folders of results knows no card, so the user must name the two.
+
+    `folder` is where the verdict is, if that is not the usual place.
+    """
     if verdict.outcome != "regressed" or verdict.baseline is None or verdict.first_release:
         return None
     if verdict.work is not None:
-        return "robustgate explain"
+        place = ["--verdict", folder.as_posix()] if folder else []
+        return shlex.join(["robustgate", "explain", *place])
     words = ["CANDIDATE", "BASELINE", "--data", verdict.data, "--suite", verdict.suite]
     return shlex.join(["robustgate", "explain", *words])
 
