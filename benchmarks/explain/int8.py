@@ -75,7 +75,8 @@ class Comparison:
         cells = cells if noisy else [Cell(cell.image, CLEAN) for cell in cells]
         info, name = self.models["baseline"].info, onnx.load(self.parent).graph.input[0].name
         mean, std = (
-            np.float32(own).reshape(3, 1, 1) for own in (info.preprocess.mean, info.preprocess.std)
+            np.array(own, np.float32).reshape(3, 1, 1)
+            for own in (info.preprocess.mean, info.preprocess.std)
         )
         images = (self.experiment.inputs(cells, self.models["baseline"], runs=0) - mean) / std
         labels = [info.classes.index(cell.image.photo.label) for cell in cells]

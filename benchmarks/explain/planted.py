@@ -283,7 +283,8 @@ def prepare(clothing: Path, folder: Path) -> None:
 
 def trained(network: str, photos: Path, classes: list[str]) -> dict[str, torch.Tensor]:
     paths = sorted(photos.glob("*/*"))
-    pixels = np.stack([ImageOps.fit(Image.open(own).convert("RGB"), (SIDE, SIDE)) for own in paths])
+    fitted = (ImageOps.fit(Image.open(own).convert("RGB"), (SIDE, SIDE)) for own in paths)
+    pixels = np.stack([np.asarray(image) for image in fitted])
     images = torch.tensor((pixels / 255 - MEAN) / STD, dtype=torch.float32).permute(0, 3, 1, 2)
     labels = torch.tensor([classes.index(path.parent.name) for path in paths])
     torch.manual_seed(0)

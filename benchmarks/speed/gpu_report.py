@@ -27,6 +27,7 @@ from robustgate.data.sources import open_source
 from robustgate.errors import gist
 from robustgate.evaluation.executors import local
 from robustgate.evaluation.forward_passes import batch_size
+from robustgate.evaluation.threads import prefetch
 from robustgate.models.declarations import declare
 from robustgate.models.devices import resolve_device, usable_cores
 from robustgate.models.model import load_model
@@ -89,7 +90,7 @@ class Bench:
             time.sleep(len(batch) / images_a_second)
             return np.tile(scores, (len(batch), 1))
 
-        leaving_the_cores_free = mock.patch.object(local, "in_turns", local.prefetch)
+        leaving_the_cores_free = mock.patch.object(local, "in_turns", prefetch)
         with mock.patch.object(Predictor, "logits", wait), leaving_the_cores_free:
             return self.grid_rate("onnx", None)
 

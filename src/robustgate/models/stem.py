@@ -20,13 +20,10 @@ class StackedStem(nn.Module):
         self.stacked.bias = stem.bias
 
     def forward(self, images: Tensor) -> Tensor:
-        features: Tensor
         if images.shape[-1] % 2 or images.shape[-2] % 2:
-            features = self.plain(images)
-        else:
-            blocks = functional.pixel_unshuffle(images, 2)
-            features = self.stacked(functional.pad(blocks, (2, 1, 2, 1)))
-        return features
+            return self.plain.forward(images)
+        blocks = functional.pixel_unshuffle(images, 2)
+        return self.stacked.forward(functional.pad(blocks, (2, 1, 2, 1)))
 
 
 def stack_stem(network: nn.Module) -> None:
