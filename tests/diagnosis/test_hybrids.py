@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -56,6 +57,19 @@ def test_every_layer_of_a_renamed_int8_file_can_be_put_back_in_float(form, mix, 
     for one in hybrids.differences:
         mixed = logits(hybrids.build([one], tmp_path))
         assert mixed == pytest.approx(logits(hybrids.baseline), abs=0.1)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_onnx_runtime_does_not_quantise_a_lone_float_layer_again(form, mix, tmp_path):
+    hybrids = mix(quantised(tmp_path, form=form))
+    (inner,) = (own for own in hybrids.differences if own.name.startswith("inner"))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    hybrid = hybrids.build([inner], tmp_path).onnx
+    onnxruntime.InferenceSession(hybrid, options, providers=["CPUExecutionProvider"])
+    operators = [own.op_type for own in onnx.load(options.optimized_model_filepath).graph.node]
+    assert operators.count("QLinearConv") == 3
 
 
 def test_float16_is_a_kind_of_quantisation(mix, tmp_path):

@@ -227,7 +227,14 @@ def _add(layers: list[Layer], ours: Port, theirs: Port) -> None:
 
 
 def _linked(source: Port, targets: Sequence[Port]) -> list[NodeProto]:
-    return [source.read(in_float(source)), *(port.write(in_float(source)) for port in targets)]
+    value = in_float(source)
+    writers = [port.write(value) for port in targets]
+    for node in writers:
+        # ONNX Runtime quantises the weights of a float node that lies right between quantised
+        # tensors. The maximum of one tensor changes nothing, and is not optimised away.
+        if source.quantiser and node.op_type == "Identity":
+            node.op_type = "Max"
+    return [source.read(value), *writers]
 
 
 def _cast(source: str, target: str, before: int, after: int) -> NodeProto:
