@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,15 +47,34 @@ def test_each_of_several_separate_causes_is_found(needed):
     assert search(lambda swapped: len(swapped & needed) / len(needed))[0] == needed
 
 
-def test_of_two_parts_that_each_suffice_the_smaller_is_kept():
-    def with_growth(growths):
-        layers = [
-            Difference(str(n), "quantisation", "", "", False, "any", n, (), own)
-            for n, own in enumerate(growths)
-        ]
-        return search(lambda swapped: bool(swapped), layers)[0]
+def quantised(growths):
+    return [
+        Difference(str(n), "quantisation", "", "", False, "any", n, (), own)
+        for n, own in enumerate(growths)
+    ]
 
-    assert (with_growth([900, 10]), with_growth([10, 900])) == ({1}, {0})
+
+def test_of_two_parts_that_each_suffice_the_smaller_is_kept():
+    assert search(bool, quantised([900, 10]))[0] == {1}
+    assert search(bool, quantised([10, 900]))[0] == {0}
+
+
+@pytest.mark.parametrize(
+    ("shares", "growths", "kept"),
+    [
+        ([15 / 16, 1 / 16], [10, 500], {0}),
+        ([15 / 16, 1 / 16], [10, 20], {0, 1}),
+        ([0.7, 0.3], [10, 500], {0, 1}),
+        ([1 / 16, 15 / 16], [500, 500], {1}),
+    ],
+)
+def test_a_small_share_is_not_worth_a_much_larger_file(shares, growths, kept):
+    assert search(lambda swapped: sum(shares[n] for n in swapped), quantised(growths))[0] == kept
+
+
+def test_many_small_shares_are_not_all_given_up_for_size():
+    kept, *_ = search(lambda swapped: len(swapped) / 16, quantised([100] * 16))
+    assert len(kept) == 13
 
 
 def test_a_search_that_runs_out_keeps_what_it_has_not_ruled_out():

@@ -1,22 +1,20 @@
 """The repairs that are worth trying, and the choice among them on the search photos."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from robustgate.diagnosis.diagnose import Diagnosis
-from robustgate.diagnosis.experiment import OutOfBudgetError
+from robustgate.diagnosis.experiment import Build, OutOfBudgetError
 from robustgate.diagnosis.explanation import Attempt
 from robustgate.diagnosis.graphs import Graph
-from robustgate.diagnosis.halves import Cells
 from robustgate.diagnosis.hybrids import Hybrids, Swaps, has_their_input
 from robustgate.diagnosis.quantisation import METHODS, has_ranges, recalibrated
 from robustgate.diagnosis.shares import is_real
 from robustgate.errors import counted, gist, listing
 from robustgate.evaluation.cells import Cell
-from robustgate.gates.bounds import Floats
 from robustgate.models.onnx_operators import read_operators
 from robustgate.spec.conditions import CLEAN
 
@@ -79,25 +77,27 @@ def _recalibrations(diagnosis: Diagnosis, swaps: Swaps) -> Iterator[Choice]:
         yield Choice(rest, graph, change + f", and {_describe(hybrids, rest)}" * bool(rest))
 
 
-def _gains(diagnosis: Diagnosis, choice: Choice, cells: Cells) -> Floats:
-    build = partial(diagnosis.hybrids.build, choice.swaps, network=choice.graph)
-    (scores,) = diagnosis.experiment.scores({choice.graph or choice.swaps: build}, cells).values()
-    return diagnosis.gains(scores, cells)
+def _model(hybrids: Hybrids, choice: Choice) -> tuple[Hashable, Build]:
+    """With the key by which the search may know it already."""
+    return choice.graph or choice.swaps, partial(hybrids.build, choice.swaps, network=choice.graph)
 
 
 def _attempt(diagnosis: Diagnosis, choice: Choice) -> Attempt:
-    hybrids, cells = diagnosis.hybrids, diagnosis.focus.search
+    hybrids, losses = diagnosis.hybrids, diagnosis.losses(diagnosis.focus.search)
     return Attempt(
         change=choice.change,
-        recovered=_gains(diagnosis, choice, cells).mean() / diagnosis.losses(cells).mean(),
+        recovered=diagnosis.search_gains(*_model(hybrids, choice)).mean() / losses.mean(),
         size=hybrids.graph(choice.swaps, choice.graph).bytes / hybrids.own.bytes,
     )
 
 
 def _keeps_clean(diagnosis: Diagnosis, choice: Choice) -> bool:
     """Ranges that suit the noise may clip on clean photos."""
-    cells = diagnosis.focus.when_clean(diagnosis.focus.search)
-    return not cells or not is_real(-_gains(diagnosis, choice, cells))
+    if not (cells := diagnosis.focus.when_clean(diagnosis.focus.search)):
+        return True
+    key, build = _model(diagnosis.hybrids, choice)
+    scores = diagnosis.experiment.scores({key: build}, cells)[key]
+    return not is_real(-diagnosis.gains(scores, cells))
 
 
 def _describe(hybrids: Hybrids, swaps: Swaps) -> str:

@@ -1,7 +1,7 @@
 """From two models to an explanation: measure the loss, search for its cause, and share it out."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import accumulate
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from robustgate.diagnosis.experiment import Experiment, OutOfBudgetError
+from robustgate.diagnosis.experiment import Build, Experiment, OutOfBudgetError
 from robustgate.diagnosis.explanation import Cause, ComparedModel, Explanation, Part, Range, Share
 from robustgate.diagnosis.focus import Focus
 from robustgate.diagnosis.halves import Cells
@@ -32,6 +32,8 @@ AnyShare = TypeVar("AnyShare", bound=Share)
 _PROBED_CELLS = 8
 _MOST_OF_A_SPREAD_LOSS = 0.6  # what a few parts must recover, to be named in spite of the rest
 _FOR_THE_SHARES = 0.25  # of a budget
+_SHARED_CELLS = 5000  # for all the hybrids that the shares take, unless the loss is then unclear
+_CLEAR_LOSS = 7  # standard errors
 
 
 class Diagnosis:
@@ -126,8 +128,20 @@ class Diagnosis:
         scores = self.experiment.scores(builds, cells)
         return [scores[swaps] if swaps else self.experiment.pair(cells)[1] for swaps in hybrids]
 
+    def search_gains(self, key: Hashable, build: Build) -> Floats:
+        """For each search photo, of a model that is meant to answer as the baseline does.
+
+        It is run only where the baseline and the candidate score differently, which is often a
+        fifth of the cells. Elsewhere, its few gains and losses about cancel.
+        """
+        cells = self.focus.search
+        baseline, candidate = self.experiment.pair(cells)
+        is_run, scores = (baseline != candidate) | bool(self.hybrids.unmixable), candidate.copy()
+        scores[is_run] = self.experiment.scores({key: build}, cells.where(is_run))[key]
+        return self.gains(scores, cells)
+
     def _search_gains(self, swaps: Swaps) -> Floats:
-        return self.gains(self._scores([swaps], self.focus.search)[0], self.focus.search)
+        return self.search_gains(swaps, partial(self.hybrids.build, swaps))
 
     def _won_back(self, hybrids: Sequence[Swaps]) -> list[float]:
         baseline, candidate = self.experiment.pair(self.focus.lost)
@@ -160,7 +174,8 @@ class Diagnosis:
 
     def _helps_alone(self, swaps: Swaps) -> bool:
         with suppress(OutOfBudgetError):
-            return bounds(self._search_gains(swaps))[0] > 0
+            (scores,) = self._scores([swaps], self.focus.search)
+            return bounds(self.gains(scores, self.focus.search))[0] > 0
         return False
 
     def _ranges(self) -> list[Range]:
@@ -200,11 +215,13 @@ class Diagnosis:
         }
 
     def _gains_of_groups(self) -> tuple[Floats, dict[Group, Floats]]:
-        """The losses and each group's gains, on as many held-out photos as the budget allows."""
-        groups, experiment = self.groups, self.experiment
+        """The losses and each group's gains. The more groups, the fewer held-out photos."""
+        groups, experiment, held_out = self.groups, self.experiment, self.focus.held_out
         logger.info("Measuring the shares on the held-out photos")
-        each = experiment.left / (2 * len(groups) - 1) / (1 + experiment.config.unlabelled)
-        cells = self.focus.held_out.within(each)
+        count, losses = 2 * len(groups) - 1, self.losses(held_out)
+        clear = len(held_out) * (_CLEAR_LOSS * np.linalg.norm(losses) / losses.sum()) ** 2
+        cells = held_out.first(round(max(_SHARED_CELLS / count, clear)))
+        cells = cells.within(experiment.left / count / (1 + experiment.config.unlabelled))
         hybrids = [
             swaps
             for order in (groups, groups[::-1])

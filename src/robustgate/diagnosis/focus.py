@@ -19,7 +19,7 @@ from robustgate.spec.conditions import CLEAN, Condition
 logger = logging.getLogger(__name__)
 
 _FEWEST_IMAGES = 20  # in each half
-_CELLS, _SCANNED_CELLS, _LOST_CELLS = 1500, 2500, 128  # the second is for each family
+_CELLS, _SCANNED_CELLS, _LOST_CELLS = 1500, 2500, 96  # the second is for each family
 _PASSES, _LOST_PASSES = 6000, 1000  # of one model, which limit sequences
 _DEARER = {"perturbation": 1, "attack": 2}  # than a family that takes one pass for a cell
 # Shares of a budget, for one model. They leave the search about a dozen hybrids on a whole half.

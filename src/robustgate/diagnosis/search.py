@@ -5,7 +5,7 @@ So it finds parts that only help together, which adding one at a time would miss
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, groupby, takewhile
@@ -27,6 +27,8 @@ _MOST_CHUNKS = 12  # with more, splitting them further would name half the netwo
 _MOST_PAIRED = 6  # differences, among which every pair is tried
 _HOPELESS = 0.5  # of the lost answers that are won back so far
 _AS_THE_BASELINE = 0.99
+_MOST_TRADED = 0.1  # of the loss, that one chunk may leave unrecovered for a smaller file
+_LEAST_AFTER_TRADING = 0.8
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Search:
     size: int  # of the candidate's file
     kept: Swaps = field(init=False, default=frozenset())
     ran_out: bool = False
+    _target: float = field(init=False, default=0)
 
     def run(self, enough: float = _ENOUGH) -> Swaps:
         """The differences that are needed. A second run goes on from the first, to keep fewer.
@@ -51,26 +54,27 @@ class Search:
             start, reachable = self._start
             self.kept = self.kept or start
             if reachable > 0:
-                self._narrow(enough * reachable)
+                self._target = enough * reachable
+                self._narrow()
         except OutOfBudgetError:
             self.kept, self.ran_out = self.kept or frozenset(self.differences), True
         return self.kept
 
-    def _narrow(self, target: float) -> None:
+    def _narrow(self) -> None:
         chunks = _by_kind([own for own in self.differences if own in self.kept])
         while True:
-            before, chunks = self.kept, self._drop(chunks, target)
+            before, chunks = self.kept, self._drop(chunks)
             if self.kept != before:
                 logger.info("%d of %d are left", len(self.kept), len(self.differences))
             halves = [half for chunk in chunks for half in _halves(chunk)]
             if len(halves) > len(chunks) <= _MOST_CHUNKS:
                 chunks = halves
             elif self.kept == before:
-                if not self._drop_a_pair(target):
+                if not self._drop_a_pair():
                     return
                 chunks = [(own,) for own in self.differences if own in self.kept]
 
-    def _drop_a_pair(self, target: float) -> bool:
+    def _drop_a_pair(self) -> bool:
         """Two changes may cancel out, such as BGR and a stem that was reversed to suit it."""
         kept = [own for own in self.differences if own in self.kept]
         if not 2 < len(kept) <= _MOST_PAIRED:
@@ -78,7 +82,7 @@ class Search:
         pairs = combinations([own for own in kept if own.cause != "quantisation"], 2)
         options = [self.kept - set(pair) for pair in pairs]
         now, *_ = self.won_back([self.kept, *options])
-        fewer = next((own for own in options if self._is_enough(own, target, now)), None)
+        fewer = next((own for own in options if self._is_enough(own, now)), None)
         self.kept = fewer or self.kept
         return fewer is not None
 
@@ -97,39 +101,53 @@ class Search:
         best = options[int(np.argmax(self.won_back(options)))]
         return best, min(self._share(best), 1)
 
-    def _drop(self, chunks: Sequence[Chunk], target: float) -> list[Chunk]:
+    def _drop(self, chunks: Sequence[Chunk]) -> list[Chunk]:
         """Take back as many chunks as can be, first those that cost the most and do the least."""
         if len(chunks) < 2:
             return list(chunks)
         kept = self.kept
         now, *without = self.won_back([kept, *(kept - set(chunk) for chunk in chunks)])
         harm = {
-            chunk: (max(now - own, 0) + 0.01) / self._cost(chunk)
+            chunk: max(now - own, 0)
             for chunk, own in zip(chunks, without, strict=True)
             if own >= _HOPELESS * now
         }
-        order = sorted(harm, key=harm.__getitem__)[: len(chunks) - 1]
+        order = sorted(harm, key=lambda c: (harm[c] + 0.01) / self._cost(c))[: len(chunks) - 1]
+        self._trade_for_size({chunk: harm[chunk] for chunk in order})
         low, high = 0, len(order)
         while low < high:
             middle = (low + high + 1) // 2
             fewer = kept.difference(*order[:middle])
-            if self._is_enough(fewer, target, now):
+            if self._is_enough(fewer, now):
                 low, self.kept = middle, fewer
             else:
                 high = middle - 1
         return [chunk for chunk in chunks if chunk not in order[:low]]
 
-    def _is_enough(self, swaps: Swaps, target: float, now: float) -> bool:
+    def _trade_for_size(self, harm: Mapping[Chunk, float]) -> None:
+        """Settle for less, if a chunk recovers a smaller share than it adds to the file.
+
+        Every quantised layer loses a little, and the last few points would take most of them.
+        """
+        traded = sum(own for c, own in harm.items() if own < min(self._growth(c), _MOST_TRADED))
+        if traded:
+            settled = max(self._share(self.kept) - traded, _LEAST_AFTER_TRADING)
+            self._target = min(self._target, settled)
+
+    def _is_enough(self, swaps: Swaps, now: float) -> bool:
         """The target is lowered by a standard error, or chance would keep harmless parts."""
         (won_back,) = self.won_back([swaps])
         if won_back < _HOPELESS * now:
             return False
         gaps = self.gains(swaps) - self.losses
         error = float(gaps.std() / np.sqrt(len(gaps)) / self.losses.mean())
-        return self._share(swaps) >= max(target - error, _LEAST * target)
+        return self._share(swaps) >= max(self._target - error, _LEAST * self._target)
 
     def _cost(self, chunk: Chunk) -> float:
-        return len(chunk) / len(self.differences) + sum(max(d.growth, 0) for d in chunk) / self.size
+        return len(chunk) / len(self.differences) + self._growth(chunk)
+
+    def _growth(self, chunk: Chunk) -> float:
+        return sum(max(own.growth, 0) for own in chunk) / self.size
 
 
 def _by_kind(differences: Sequence[Difference]) -> list[Chunk]:
