@@ -8,6 +8,7 @@ from onnx import helper
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from robustgate.diagnosis.hybrids import plan_hybrids
+from robustgate.diagnosis.quantisation import failing_ranges
 from robustgate.models.model import load_model
 from robustgate.models.runtime import onnx_scorer
 from tests.diagnosis.support import (
@@ -70,6 +71,17 @@ def test_onnx_runtime_does_not_quantise_a_lone_float_layer_again(form, mix, tmp_
     onnxruntime.InferenceSession(hybrid, options, providers=["CPUExecutionProvider"])
     operators = [own.op_type for own in onnx.load(options.optimized_model_filepath).graph.node]
     assert operators.count("QLinearConv") == 3
+
+
+def test_noise_that_flattens_each_channel_makes_its_range_too_coarse(mix, tmp_path):
+    (alignment,) = mix(quantised(tmp_path)).alignments
+    grain = np.random.default_rng(0).normal(0, 1, (4, 3, 16, 16)).astype(np.float32)
+    tints = pixels(4).mean(axis=(2, 3), keepdims=True)
+    clean, flat = tints + grain / 20, tints + grain / 2000
+    coarse = [own for own in failing_ranges(alignment, flat, clean) if own.fault == "too coarse"]
+    assert coarse
+    assert all(own.levels < own.clean_levels / 2 for own in coarse)
+    assert "too coarse" not in [own.fault for own in failing_ranges(alignment, clean, clean)]
 
 
 def test_float16_is_a_kind_of_quantisation(mix, tmp_path):

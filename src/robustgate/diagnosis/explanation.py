@@ -53,7 +53,7 @@ class Range(Record):
     low: float
     high: float
     clipped: float  # the share of its values that are outside, under the conditions that regressed
-    levels: int  # how many steps of the range hold all but the outer 0.2% of those values
+    levels: int  # how many steps of the range a typical channel's values span there
     clean_levels: int
     fault: Literal["clips", "too coarse"]
 

@@ -23,10 +23,11 @@ from robustgate.spec.arrays import Batch
 # ONNX Runtime's ways to choose a range, and what to call each.
 METHODS = {"MinMax": "min-max", "Percentile": "percentiles"}
 
-_VALUES_PER_IMAGE = 20_000
+_VALUES_PER_IMAGE = 50_000
 _OUTER = 0.001  # the share of values, at each end, that is left out of the span
 _MOST_CLIPPED = 0.005
-_FEWEST_LEVELS = 32  # five bits
+_FEW_LEVELS = 32  # for a channel, if the noise has taken half of those that it has when clean
+_FEWEST_LEVELS = 16  # for a whole tensor
 _MOST_SHOWN = 12
 
 
@@ -43,22 +44,28 @@ def failing_ranges(alignment: Alignment, noisy: Batch, clean: Batch) -> list[Ran
         return []
     names = [in_float(own.theirs[0]) for own in layers]
     graph = alignment.theirs.edited(own.theirs[0].read(in_float(own.theirs[0])) for own in layers)
-    rng = np.random.default_rng(0)
     drawn = [
-        [rng.choice(values[name].ravel(), _VALUES_PER_IMAGE) for name in names]
+        [_by_channel(values[name]) for name in names]
         for values in graph.tensors(names, np.concatenate([noisy, clean]))
     ]
-    by_layer = np.moveaxis(np.array(drawn), 1, 0)
     found = (
-        _range(alignment.ours, layer.ours[0], values[: len(noisy)], values[len(noisy) :])
-        for layer, values in zip(layers, by_layer, strict=True)
+        _range(alignment.ours, layer.ours[0], *np.split(np.array(values), [len(noisy)]))
+        for layer, values in zip(layers, zip(*drawn, strict=True), strict=True)
     )
     failing = [own for own in found if own]
     worst = sorted(failing, key=lambda own: (-own.clipped * (own.fault == "clips"), own.levels))
     return [own for own in failing if own in worst[:_MOST_SHOWN]]
 
 
+def _by_channel(tensor: NDArray[Any]) -> NDArray[Any]:
+    """A sample of one image's values, with a row for each channel of a feature map."""
+    rows = tensor[0].reshape(tensor.shape[1], -1) if tensor.ndim == 4 else tensor.reshape(1, -1)
+    count = min(rows.shape[1], max(_VALUES_PER_IMAGE // len(rows), 16))
+    return np.random.default_rng(0).choice(rows, count, replace=False, axis=1)
+
+
 def _range(graph: Graph, port: Port, noisy: NDArray[Any], clean: NDArray[Any]) -> Range | None:
+    """The values are by image, channel and position."""
     if not set(port.quantiser) <= graph.constants.keys():
         return None
     step, zero = (*(float(graph.value(name).item()) for name in port.quantiser), 0.0)[:2]
@@ -66,7 +73,9 @@ def _range(graph: Graph, port: Port, noisy: NDArray[Any], clean: NDArray[Any]) -
     low, high = (integers.min - zero) * step, (integers.max - zero) * step
     clipped = float(((noisy < low - step) | (noisy > high + step)).mean())
     levels, clean_levels = (_levels(values.clip(low, high), step) for values in (noisy, clean))
-    if clipped <= _MOST_CLIPPED and levels >= _FEWEST_LEVELS:
+    in_all = _levels(noisy.clip(low, high).reshape(len(noisy), 1, -1), step)
+    is_coarse = in_all < _FEWEST_LEVELS or levels < min(_FEW_LEVELS, clean_levels / 2)
+    if clipped <= _MOST_CLIPPED and not is_coarse:
         return None
     maker = graph.makers[port.tensor]
     return Range(
@@ -81,9 +90,12 @@ def _range(graph: Graph, port: Port, noisy: NDArray[Any], clean: NDArray[Any]) -
 
 
 def _levels(values: NDArray[Any], step: float) -> int:
-    """For the median image, since one that has much contrast would hide the others."""
-    low, high = np.quantile(values, [_OUTER, 1 - _OUTER], axis=1)
-    return round(float(np.median(high - low)) / step) + 1
+    """For the mean channel, since noise may flatten each and leave them as far apart as before.
+
+    It is the median image's, since one that has much contrast would hide the others.
+    """
+    low, high = np.quantile(values, [_OUTER, 1 - _OUTER], axis=2)
+    return round(float(np.median((high - low).mean(axis=1))) / step) + 1
 
 
 def recalibrated(alignment: Alignment, floats: Graph, images: Batch, method: str) -> Graph:
