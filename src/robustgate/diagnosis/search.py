@@ -44,6 +44,7 @@ class Search:
     kept: Swaps = field(init=False, default=frozenset())
     ran_out: bool = False
     _target: float = field(init=False, default=0)
+    _settled: float = field(init=False, default=1)  # a lower share, that a smaller file is worth
 
     def run(self, enough: float = _ENOUGH) -> Swaps:
         """The differences that are needed. A second run goes on from the first, to keep fewer.
@@ -132,16 +133,20 @@ class Search:
         traded = sum(own for c, own in harm.items() if own < min(self._growth(c), _MOST_TRADED))
         if traded:
             settled = max(self._share(self.kept) - traded, _LEAST_AFTER_TRADING)
-            self._target = min(self._target, settled)
+            self._settled = min(self._settled, settled)
 
     def _is_enough(self, swaps: Swaps, now: float) -> bool:
-        """The target is lowered by a standard error, or chance would keep harmless parts."""
+        """The target is lowered by a standard error, or chance would keep harmless parts.
+
+        A share that was settled for is not, since that would give up more than was traded.
+        """
         (won_back,) = self.won_back([swaps])
         if won_back < _HOPELESS * now:
             return False
         gaps = self.gains(swaps) - self.losses
         error = float(gaps.std() / np.sqrt(len(gaps)) / self.losses.mean())
-        return self._share(swaps) >= max(self._target - error, _LEAST * self._target)
+        least = max(self._target - error, _LEAST * self._target)
+        return self._share(swaps) >= min(least, self._settled)
 
     def _cost(self, chunk: Chunk) -> float:
         return len(chunk) / len(self.differences) + self._growth(chunk)
