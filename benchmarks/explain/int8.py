@@ -143,11 +143,15 @@ def by_quantisation_error(comparison: Comparison, name: str, count: int, *, nois
         qdq_loss_debug.create_activation_matching(*activations)
     )
     worst = sorted(errors, key=lambda tensor: errors[tensor]["qdq_err"])  # in decibels
-    nodes = list(dict.fromkeys(_responsible(Graph.of(onnx.load(parent)), worst)))[:count]
+    ranked = list(dict.fromkeys(_responsible(Graph.of(onnx.load(parent)), worst)))
+    # A sum that is left out may still have quantised operands, and then does not count.
+    for nodes in (ranked[:end] for end in range(count, len(ranked) + 1)):
+        quantization.quantize_static(
+            parent, target, Reader(calibration), nodes_to_exclude=nodes, **options
+        )
+        if float_nodes(target) >= count:
+            break
     print(f"{name} keeps {nodes} in float", file=sys.stderr)
-    quantization.quantize_static(
-        parent, target, Reader(calibration), nodes_to_exclude=nodes, **options
-    )
     comparison.card(name)
 
 
