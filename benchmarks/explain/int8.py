@@ -1,6 +1,6 @@
-"""The repair of the int8 ResNet-18 beside two other tools', at the same number of float nodes.
+"""The repair of the int8 ResNet-18 beside two other tools', with about as many float nodes.
 
-Every tool may use the search photos, and all are scored on the held-out ones.
+The tools use only search photos, and all are scored on the held-out ones.
 """
 
 import json

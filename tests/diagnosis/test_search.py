@@ -72,6 +72,13 @@ def test_a_small_share_is_not_worth_a_much_larger_file(shares, growths, kept):
     assert search(lambda swapped: sum(shares[n] for n in swapped), quantised(growths))[0] == kept
 
 
+def test_what_is_traded_for_size_is_not_spent_on_a_key():
+    keys = [Difference(name, "preprocessing", "", layer=n) for n, name in ((1, "a"), (2, "b"))]
+    shares = [3 / 32, 27 / 32, 2 / 32]
+    kept, *_ = search(lambda swapped: sum(shares[n] for n in swapped), [*keys, *quantised([100])])
+    assert {1, 2} <= kept
+
+
 def test_many_small_shares_are_not_all_given_up_for_size():
     kept, *_ = search(lambda swapped: len(swapped) / 16, quantised([100] * 16))
     assert len(kept) == 13

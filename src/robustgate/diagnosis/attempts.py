@@ -47,6 +47,8 @@ def choose_repair(diagnosis: Diagnosis) -> tuple[Choice, list[Attempt]]:
         least = min(first.recovered, 1) - _AS_GOOD - min(max(first.size - 1, 0) / 2, _FOR_GROWTH)
         for choice in _recalibrations(diagnosis, swaps):
             attempts.append(_attempt(diagnosis, choice))
+            if attempts[-1].recovered > least:  # new ranges may break what both models get right
+                attempts[-1] = _attempt(diagnosis, choice, everywhere=True)
             if attempts[-1].recovered > least and _keeps_clean(diagnosis, choice):
                 chosen, least = choice, attempts[-1].recovered
     except OutOfBudgetError:
@@ -82,11 +84,12 @@ def _model(hybrids: Hybrids, choice: Choice) -> tuple[Hashable, Build]:
     return choice.graph or choice.swaps, partial(hybrids.build, choice.swaps, network=choice.graph)
 
 
-def _attempt(diagnosis: Diagnosis, choice: Choice) -> Attempt:
+def _attempt(diagnosis: Diagnosis, choice: Choice, *, everywhere: bool = False) -> Attempt:
     hybrids, losses = diagnosis.hybrids, diagnosis.losses(diagnosis.focus.search)
+    gains = diagnosis.search_gains(*_model(hybrids, choice), everywhere=everywhere)
     return Attempt(
         change=choice.change,
-        recovered=diagnosis.search_gains(*_model(hybrids, choice)).mean() / losses.mean(),
+        recovered=gains.mean() / losses.mean(),
         size=hybrids.graph(choice.swaps, choice.graph).bytes / hybrids.own.bytes,
     )
 

@@ -128,15 +128,16 @@ class Diagnosis:
         scores = self.experiment.scores(builds, cells)
         return [scores[swaps] if swaps else self.experiment.pair(cells)[1] for swaps in hybrids]
 
-    def search_gains(self, key: Hashable, build: Build) -> Floats:
+    def search_gains(self, key: Hashable, build: Build, *, everywhere: bool = False) -> Floats:
         """For each search photo, of a model that is meant to answer as the baseline does.
 
-        It is run only where the baseline and the candidate score differently, which is often a
-        fifth of the cells. Elsewhere, its few gains and losses about cancel.
+        Unless told otherwise, it is run only where the baseline and the candidate score
+        differently. That is often a fifth of the cells, and has most of its gains and losses.
         """
         cells = self.focus.search
         baseline, candidate = self.experiment.pair(cells)
-        is_run, scores = (baseline != candidate) | bool(self.hybrids.unmixable), candidate.copy()
+        is_run = (baseline != candidate) | everywhere | bool(self.hybrids.unmixable)
+        scores = candidate.copy()
         scores[is_run] = self.experiment.scores({key: build}, cells.where(is_run))[key]
         return self.gains(scores, cells)
 
@@ -174,8 +175,8 @@ class Diagnosis:
 
     def _helps_alone(self, swaps: Swaps) -> bool:
         with suppress(OutOfBudgetError):
-            (scores,) = self._scores([swaps], self.focus.search)
-            return bounds(self.gains(scores, self.focus.search))[0] > 0
+            build = partial(self.hybrids.build, swaps)
+            return bounds(self.search_gains(swaps, build, everywhere=True))[0] > 0
         return False
 
     def _ranges(self) -> list[Range]:

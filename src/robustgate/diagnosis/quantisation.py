@@ -24,6 +24,7 @@ from robustgate.spec.arrays import Batch
 METHODS = {"MinMax": "min-max", "Percentile": "percentiles"}
 
 _VALUES_PER_IMAGE = 50_000
+_FEWEST_POSITIONS = 16  # that tell how far a channel's values vary
 _OUTER = 0.001  # the share of values, at each end, that is left out of the span
 _MOST_CLIPPED = 0.005
 _FEW_LEVELS = 32  # for a channel, if the noise has taken half of those that it has when clean
@@ -59,8 +60,9 @@ def failing_ranges(alignment: Alignment, noisy: Batch, clean: Batch) -> list[Ran
 
 def _by_channel(tensor: NDArray[Any]) -> NDArray[Any]:
     """A sample of one image's values, with a row for each channel of a feature map."""
-    rows = tensor[0].reshape(tensor.shape[1], -1) if tensor.ndim == 4 else tensor.reshape(1, -1)
-    count = min(rows.shape[1], max(_VALUES_PER_IMAGE // len(rows), 16))
+    is_map = tensor.ndim == 4 and tensor[0, 0].size >= _FEWEST_POSITIONS
+    rows = tensor[0].reshape(tensor.shape[1], -1) if is_map else tensor.reshape(1, -1)
+    count = min(rows.shape[1], max(_VALUES_PER_IMAGE // len(rows), _FEWEST_POSITIONS))
     return np.random.default_rng(0).choice(rows, count, replace=False, axis=1)
 
 

@@ -138,7 +138,7 @@ class Search:
     def _is_enough(self, swaps: Swaps, now: float) -> bool:
         """The target is lowered by a standard error, or chance would keep harmless parts.
 
-        A share that was settled for is not, since that would give up more than was traded.
+        A share that was settled for is not, and only quantised layers are given back for it.
         """
         (won_back,) = self.won_back([swaps])
         if won_back < _HOPELESS * now:
@@ -146,7 +146,10 @@ class Search:
         gaps = self.gains(swaps) - self.losses
         error = float(gaps.std() / np.sqrt(len(gaps)) / self.losses.mean())
         least = max(self._target - error, _LEAST * self._target)
-        return self._share(swaps) >= min(least, self._settled)
+        settled = self._settled
+        if settled < 1 and any(own.cause != "quantisation" for own in self.kept - swaps):
+            settled = max(settled, self._share(self.kept) - error)
+        return self._share(swaps) >= min(least, settled)
 
     def _cost(self, chunk: Chunk) -> float:
         return len(chunk) / len(self.differences) + self._growth(chunk)
