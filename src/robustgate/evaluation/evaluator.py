@@ -59,7 +59,7 @@ class Evaluator:
         root: Path = Path(),
         relocate: Relocation | None = None,
         cache: Path | None = None,
-        executor: Callable[..., Executor] = choose_executor,
+        executor: Callable[..., Executor] | None = None,
     ) -> None:
         self.models, self.data, self.config = models, data, choose_device(config)
         self.suite_plans = plans
@@ -67,6 +67,7 @@ class Evaluator:
         self._matched = lru_cache(maxsize=None)(self._match)
         self._surrogates = _load_surrogates(plans, root, relocate)
         self._noises = custom_noises(plans, root, relocate)
+        executor = executor or choose_executor
         self._executor = executor(models, self._surrogates, self.config, self._noises)
         # Two roles that are one model share their rows, and so are measured once.
         self._model_keys = {role: model_key(model, self.config) for role, model in models.items()}

@@ -16,7 +16,7 @@ from robustgate.models.declarations import Declaration
 from robustgate.models.fetching import published_on_hub
 from robustgate.models.sources import Description
 from robustgate.storage.cache.in_use import cache_entry
-from robustgate.storage.files import digest, sha256_of, write_json
+from robustgate.storage.files import cache_home, digest, sha256_of, write_json
 
 LIBRARIES = ("timm", "torchvision")
 
@@ -46,6 +46,8 @@ def remembered(
 
 def read_facts(key: str, cache: Path | None = None) -> dict[str, Any] | None:
     """None unless they are as `write_facts` left them."""
+    if not os.path.exists((cache or cache_home()) / "descriptions" / f"{key}.json"):
+        return None  # asking for an entry would leave a trace of it
     path = cache_entry("descriptions", f"{key}.json", cache)
     try:
         stored = json.loads(path.read_bytes())
