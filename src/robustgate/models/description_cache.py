@@ -46,10 +46,10 @@ def remembered(
 
 def read_facts(key: str, cache: Path | None = None) -> dict[str, Any] | None:
     """None unless they are as `write_facts` left them."""
-    if not os.path.exists((cache or cache_home()) / "descriptions" / f"{key}.json"):
-        return None  # asking for an entry would leave a trace of it
-    path = cache_entry("descriptions", f"{key}.json", cache)
     try:
+        # Asking for an entry that is not there would leave a trace of it.
+        ((cache or cache_home()) / "descriptions" / f"{key}.json").stat()
+        path = cache_entry("descriptions", f"{key}.json", cache)
         stored = json.loads(path.read_bytes())
         intact = stored["seal"] == digest(path.name, stored["fields"])
         return dict(stored["fields"]) if intact else None
