@@ -176,9 +176,9 @@ def test_metrics_and_plots(project):
 
 @pytest.mark.slow
 def test_an_experiment_in_a_copy_uses_the_real_projects_photos_and_store(project):
-    shell(project, "dvc", "exp", "run", "--temp", "-S", "images=6")
+    shell(project, "dvc", "exp", "run", "--temp", "-S", "images=15")
     runs, verdicts = registered(project)
-    assert sorted(run.data.params["images"] for run in runs) == ["18", "18", "6", "6"]
+    assert sorted(run.data.params["images"] for run in runs) == ["15", "15", "18", "18"]
     assert verdicts == {1: None, 2: "pass"}
     with open_store(project) as store:
         assert store.client.get_model_version("classifier", "2").tags["measured_on"][:2] == "18"
@@ -207,12 +207,14 @@ def test_a_bare_onnx_candidate_and_a_shifted_set(project):
 @pytest.mark.slow
 def test_an_anchor_is_measured_and_a_changed_one_is_noticed(project):
     shutil.copy(project / "good.yaml", project / "first.yaml")
+    shutil.copy(project / "good.safetensors", project / "first.safetensors")
+    edit(project / "first.yaml", "good", "first")
     write(
         project / "policy.yaml", "anchor: first.yaml\nchecks: [{metric: clean/top1, max_drop: 5%}]"
     )
     assert repro(project) == ALWAYS | {"evaluate"}
     assert "vs anchor" in check(project, 0)
-    edit(project / "first.yaml", "good", "bad")
+    shutil.copy(project / "bad.safetensors", project / "first.safetensors")
     assert "the anchor changed" in check(project, 2)
 
 
