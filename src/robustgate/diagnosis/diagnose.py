@@ -141,8 +141,8 @@ class Diagnosis:
         scores[is_run] = self.experiment.scores({key: build}, cells.where(is_run))[key]
         return self.gains(scores, cells)
 
-    def _search_gains(self, swaps: Swaps) -> Floats:
-        return self.search_gains(swaps, partial(self.hybrids.build, swaps))
+    def _search_gains(self, swaps: Swaps, *, everywhere: bool = False) -> Floats:
+        return self.search_gains(swaps, partial(self.hybrids.build, swaps), everywhere=everywhere)
 
     def _won_back(self, hybrids: Sequence[Swaps]) -> list[float]:
         baseline, candidate = self.experiment.pair(self.focus.lost)
@@ -175,8 +175,7 @@ class Diagnosis:
 
     def _helps_alone(self, swaps: Swaps) -> bool:
         with suppress(OutOfBudgetError):
-            build = partial(self.hybrids.build, swaps)
-            return bounds(self.search_gains(swaps, build, everywhere=True))[0] > 0
+            return bounds(self._search_gains(swaps, everywhere=True))[0] > 0
         return False
 
     def _ranges(self) -> list[Range]:

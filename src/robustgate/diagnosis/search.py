@@ -43,7 +43,6 @@ class Search:
     size: int  # of the candidate's file
     kept: Swaps = field(init=False, default=frozenset())
     ran_out: bool = False
-    _target: float = field(init=False, default=0)
     _settled: float = field(init=False, default=1)  # a lower share, that a smaller file is worth
 
     def run(self, enough: float = _ENOUGH) -> Swaps:
@@ -55,27 +54,26 @@ class Search:
             start, reachable = self._start
             self.kept = self.kept or start
             if reachable > 0:
-                self._target = enough * reachable
-                self._narrow()
+                self._narrow(enough * reachable)
         except OutOfBudgetError:
             self.kept, self.ran_out = self.kept or frozenset(self.differences), True
         return self.kept
 
-    def _narrow(self) -> None:
+    def _narrow(self, target: float) -> None:
         chunks = _by_kind([own for own in self.differences if own in self.kept])
         while True:
-            before, chunks = self.kept, self._drop(chunks)
+            before, chunks = self.kept, self._drop(chunks, target)
             if self.kept != before:
                 logger.info("%d of %d are left", len(self.kept), len(self.differences))
             halves = [half for chunk in chunks for half in _halves(chunk)]
             if len(halves) > len(chunks) <= _MOST_CHUNKS:
                 chunks = halves
             elif self.kept == before:
-                if not self._drop_a_pair():
+                if not self._drop_a_pair(target):
                     return
                 chunks = [(own,) for own in self.differences if own in self.kept]
 
-    def _drop_a_pair(self) -> bool:
+    def _drop_a_pair(self, target: float) -> bool:
         """Two changes may cancel out, such as BGR and a stem that was reversed to suit it."""
         kept = [own for own in self.differences if own in self.kept]
         if not 2 < len(kept) <= _MOST_PAIRED:
@@ -83,7 +81,7 @@ class Search:
         pairs = combinations([own for own in kept if own.cause != "quantisation"], 2)
         options = [self.kept - set(pair) for pair in pairs]
         now, *_ = self.won_back([self.kept, *options])
-        fewer = next((own for own in options if self._is_enough(own, now)), None)
+        fewer = next((own for own in options if self._is_enough(own, target, now)), None)
         self.kept = fewer or self.kept
         return fewer is not None
 
@@ -102,7 +100,7 @@ class Search:
         best = options[int(np.argmax(self.won_back(options)))]
         return best, min(self._share(best), 1)
 
-    def _drop(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+    def _drop(self, chunks: Sequence[Chunk], target: float) -> list[Chunk]:
         """Take back as many chunks as can be, first those that cost the most and do the least."""
         if len(chunks) < 2:
             return list(chunks)
@@ -119,7 +117,7 @@ class Search:
         while low < high:
             middle = (low + high + 1) // 2
             fewer = kept.difference(*order[:middle])
-            if self._is_enough(fewer, now):
+            if self._is_enough(fewer, target, now):
                 low, self.kept = middle, fewer
             else:
                 high = middle - 1
@@ -135,7 +133,7 @@ class Search:
             settled = max(self._share(self.kept) - traded, _LEAST_AFTER_TRADING)
             self._settled = min(self._settled, settled)
 
-    def _is_enough(self, swaps: Swaps, now: float) -> bool:
+    def _is_enough(self, swaps: Swaps, target: float, now: float) -> bool:
         """The target is lowered by a standard error, or chance would keep harmless parts.
 
         A share that was settled for is not, and only quantised layers are given back for it.
@@ -145,7 +143,7 @@ class Search:
             return False
         gaps = self.gains(swaps) - self.losses
         error = float(gaps.std() / np.sqrt(len(gaps)) / self.losses.mean())
-        least = max(self._target - error, _LEAST * self._target)
+        least = max(target - error, _LEAST * target)
         settled = self._settled
         if settled < 1 and any(own.cause != "quantisation" for own in self.kept - swaps):
             settled = max(settled, self._share(self.kept) - error)
